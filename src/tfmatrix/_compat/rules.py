@@ -1,0 +1,134 @@
+"""The compatibility rules. A rule is a function from a stack, and perhaps a GPU, to reasons; list it at the end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from tfmatrix._compat import tables
+from tfmatrix._compat.tables import Cuda, Cudnn, TensorFlow
+from tfmatrix._model import Cell, Gpu, Reason, Verdict, numbers, worst
+
+
+@dataclass(frozen=True)
+class _Stack:
+    tf: TensorFlow
+    cuda: Cuda
+    cudnn: str
+    cudnn_build: Cudnn | None
+
+
+def _fails(code: str, message: str) -> Reason:
+    return Reason(Verdict.FAILS, code, message)
+
+
+def _major(version: str) -> int:
+    return numbers(version)[0]
+
+
+def _cuda_libraries(stack: _Stack) -> Iterator[Reason]:
+    tf, cuda = stack.tf, stack.cuda
+    missing = [name for name in tf.sonames if name not in cuda.sonames and not name.startswith("libcudnn")]
+    if missing:
+        yield _fails(
+            "missing-soname",
+            f"TensorFlow {tf.version} loads {', '.join(missing)}, which CUDA {cuda.version} does not have;"
+            f" it was built with CUDA {tf.cuda}.",
+        )
+    elif numbers(cuda.version) < numbers(tf.cuda_min):
+        yield Reason(
+            Verdict.UNKNOWN,
+            "cuda-older-than-compiled",
+            f"TensorFlow {tf.version} was built with CUDA {tf.cuda}, and may call what {cuda.version} lacks.",
+        )
+
+
+def _cudnn_version(stack: _Stack) -> Iterator[Reason]:
+    tf = stack.tf
+    if _major(stack.cudnn) != _major(tf.cudnn):
+        yield _fails(
+            "missing-soname",
+            f"TensorFlow {tf.version} loads libcudnn.so.{_major(tf.cudnn)}, which cuDNN {stack.cudnn} does not have.",
+        )
+    elif numbers(stack.cudnn) < numbers(tf.cudnn):
+        yield _fails(
+            "cudnn-older-than-compiled",
+            f"TensorFlow {tf.version} was compiled with cuDNN {tf.cudnn} and refuses the older {stack.cudnn}.",
+        )
+
+
+def _packages(stack: _Stack) -> Iterator[Reason]:
+    if not stack.cuda.release:
+        yield _fails("not-obtainable", f"tfmatrix knows no package of CUDA {stack.cuda.version}.")
+    elif stack.cudnn not in tables.obtainable("cudnn"):
+        yield _fails("not-obtainable", f"tfmatrix knows no package of cuDNN {stack.cudnn}.")
+    elif not stack.cudnn_build:
+        yield _fails(
+            "cudnn-cuda-mismatch", f"tfmatrix knows no build of cuDNN {stack.cudnn} for CUDA {stack.cuda.version}."
+        )
+
+
+def _known_issues(stack: _Stack, gpu: Gpu | None = None) -> Iterator[Reason]:
+    for issue in tables.known_issues():
+        for_this_gpu = bool(issue.capability) and gpu.capability in issue.capability if gpu else not issue.capability
+        if for_this_gpu and stack.tf.version in issue.tensorflow and stack.cudnn in issue.cudnn:
+            yield issue.reason
+
+
+def _tensorflow_kernels(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
+    """Machine code runs on later minors of its own major; PTX is compiled by the driver for anything later."""
+    tf, capability = stack.tf, numbers(gpu.capability)
+    if any(_major(code) == capability[0] and numbers(code) <= capability for code in tf.sass):
+        return
+    if any(numbers(code) <= capability for code in tf.ptx):
+        yield Reason(
+            Verdict.DEGRADED,
+            "ptx-jit",
+            f"TensorFlow {tf.version} has no machine code for {gpu}: the driver compiles its kernels at each"
+            " container's first use, which can take many minutes.",
+        )
+    else:
+        yield _fails("gpu-too-old", f"TensorFlow {tf.version} starts at capability {tf.sass[0]}, above {gpu}.")
+
+
+def _library_architectures(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
+    for name, library in (("CUDA", stack.cuda), ("cuDNN", stack.cudnn_build)):
+        if library is None:
+            continue
+        if numbers(gpu.capability) < numbers(library.min_cc):
+            yield _fails("gpu-too-old", f"{name} {library.version} starts at capability {library.min_cc}, above {gpu}.")
+        elif _major(gpu.capability) > _major(library.max_cc):
+            yield _fails("gpu-too-new", f"{name} {library.version} ends at capability {library.max_cc}, below {gpu}.")
+
+
+_STACK_RULES = (_cuda_libraries, _cudnn_version, _packages, _known_issues)
+_GPU_RULES = (_tensorflow_kernels, _library_architectures, _known_issues)
+
+
+@cache
+def judge_stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[Reason, ...]:
+    stack = _Stack(tables.tensorflows()[tensorflow], tables.cudas()[cuda], cudnn, tables.cudnn_build(cudnn, cuda))
+    reasons = [reason for rule in _STACK_RULES for reason in rule(stack)]
+    reasons += [reason for gpu in gpus for gpu_rule in _GPU_RULES for reason in gpu_rule(stack, gpu)]
+    return tuple(dict.fromkeys(reasons))
+
+
+@cache
+def judge_python(tensorflow: str, python: str) -> tuple[Reason, ...]:
+    pythons = tables.tensorflows()[tensorflow].pythons
+    if python not in pythons:
+        message = f"TensorFlow {tensorflow} has no wheel for Python {python}, only for {', '.join(pythons)}."
+        return (_fails("no-wheel-for-python", message),)
+    if python not in tables.obtainable("python"):
+        return (_fails("not-obtainable", f"Images start at Python {tables.OLDEST_PYTHON}."),)
+    return ()
+
+
+def served_capabilities(cell: Cell) -> list[str]:
+    """The compute capabilities that the rules expect a cell to run on."""
+
+    def serves(capability: str) -> bool:
+        added = set(judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, (Gpu(capability, capability),)))
+        added -= set(judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, ()))
+        return worst(added) in (Verdict.WORKS, Verdict.DEGRADED)
+
+    return [capability for capability in tables.gpu_names() if serves(capability)]

@@ -1,0 +1,25 @@
+"""Every error that tfmatrix expects, with its exit code. A message says what to do next."""
+
+
+class TfmatrixError(Exception):
+    exit_code = 1
+
+
+class StepError(TfmatrixError):
+    """One cell's step failed; the other cells go on."""
+
+
+class InputError(TfmatrixError):
+    exit_code = 2
+
+
+class HostError(TfmatrixError):
+    """This machine cannot do it: no engine, no disk, no network, no GPU where one is required."""
+
+    exit_code = 3
+
+
+class CancelledError(TfmatrixError):
+    """The run was told to stop."""
+
+    exit_code = 130

@@ -1,0 +1,37 @@
+import pytest
+
+from tfmatrix._compat import tables
+from tfmatrix._compat.gpus import find_gpu
+
+
+@pytest.mark.parametrize(
+    ("text", "capability"),
+    [
+        ("Tesla V100-SXM2-16GB", "7.0"),
+        ("NVIDIA H100 80GB HBM3", "9.0"),
+        ("NVIDIA A100-SXM4-40GB", "8.0"),
+        ("a10", "8.6"),
+        ("rtx3090ti", "8.6"),
+        ("3090", "8.6"),
+        ("1080 Ti", "6.1"),
+        ("NVIDIA GeForce RTX 4070 Laptop GPU", "8.9"),
+        ("Quadro RTX 6000", "7.5"),
+        ("NVIDIA RTX 6000 Ada Generation", "8.9"),
+        ("GeForce GTX TITAN X", "5.2"),
+        ("TITAN X (Pascal)", "6.1"),
+        ("GTX 780M", "3.0"),
+        ("sm_120", "12.0"),
+        ("9.0", "9.0"),
+        ("RTX 6000", None),
+        ("4.2", None),
+        ("", None),
+    ],
+)
+def test_names(text, capability):
+    gpu = find_gpu(text)
+    assert (gpu and gpu.capability) == capability
+
+
+def test_no_name_in_the_table_hides_another():
+    for capability, names in tables.gpu_names().items():
+        assert {find_gpu(name).capability for name in names} == {capability}
