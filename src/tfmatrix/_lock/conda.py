@@ -1,0 +1,62 @@
+"""Resolve conda-forge packages with rattler, for the image's platform and not the host's."""
+
+import asyncio
+import os
+
+from rattler import BuildString, Gateway, GenericVirtualPackage, MatchSpec, PackageName, RepoDataRecord, Version, solve
+from rattler.exceptions import FetchRepoDataError, GatewayError, SolverError
+
+from tfmatrix._components import Request
+from tfmatrix._errors import HostError, StepError
+from tfmatrix._host import Host
+from tfmatrix._lock.file import Pin
+
+_TIMEOUT = 900
+_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+
+
+async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
+    name, _, wanted = spec.partition(" ")
+    found = await gateway.query([channel], ["linux-64", "noarch"], [name], recursive=False)
+    records = [record for source in found for record in source]
+    if matching := [record for record in records if MatchSpec(spec).matches(record)]:
+        return max(matching, key=lambda record: (record.version, record.build_number))
+    asked = Version(wanted.split(" ")[0].strip("=.*") or "0")
+    versions = sorted({str(record.version) for record in records}, key=Version)
+    below = [version for version in versions if Version(version) <= asked]
+    nearest = " and ".join(below[-1:] + versions[len(below) :][:1])
+    raise StepError(f"The conda channel has no {spec}; " + (f"nearest: {nearest}." if nearest else "nor any other."))
+
+
+async def _records(request: Request, channel: str) -> list[RepoDataRecord]:
+    gateway = Gateway()
+    records = [await _newest(gateway, channel, spec) for spec in request.specs]
+    if not request.python:
+        return records
+    system = [GenericVirtualPackage(PackageName(n), Version(v), BuildString("0")) for n, v in _SYSTEM.items()]
+    return await solve([channel], request.specs, gateway, ["linux-64", "noarch"], virtual_packages=system)
+
+
+def resolve_conda(request: Request, host: Host) -> tuple[Pin, ...]:
+    if host.ca_bundle:
+        os.environ["SSL_CERT_FILE"] = str(host.ca_bundle)  # rattler takes it no other way
+    try:
+        channel = host.build_args.get("CONDA_CHANNEL", "conda-forge")
+        records = asyncio.run(asyncio.wait_for(_records(request, channel), _TIMEOUT))
+    except SolverError as error:
+        raise StepError(host.redact(" ".join(str(error).split()))) from None
+    except (GatewayError, FetchRepoDataError, TimeoutError) as error:
+        raise HostError(
+            "The conda channel cannot be used; check TFMATRIX_CONDA_CHANNEL, https_proxy and SSL_CERT_FILE. "
+            + host.redact(" ".join(str(error).split()))
+        ) from None
+    pins = []
+    for record in records:
+        if not record.sha256:
+            raise HostError(f"The conda channel gives no SHA-256 for {record.file_name}; lock through one that does.")
+        pins.append(
+            Pin(
+                record.name.normalized, str(record.version), record.size or 0, (record.sha256.hex(),), str(record.build)
+            )
+        )
+    return tuple(sorted(pins, key=lambda pin: pin.name))

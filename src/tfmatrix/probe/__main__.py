@@ -1,0 +1,54 @@
+"""Check that this image holds what its tag says and that TensorFlow works in it, on each GPU if it has any."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from ._check import Json
+from ._driver import NO_GPU
+from ._levels import validate
+
+_LINES = (
+    ("TensorFlow", "tensorflow"),
+    ("Python", "python"),
+    ("Eager mode", "eager"),
+    ("CUDA built against", "cuda_built"),
+    ("cuDNN built against", "cudnn_built"),
+    ("CUDA loaded", "cuda_loaded"),
+    ("cuDNN loaded", "cudnn_loaded"),
+    ("Device name", "device_name"),
+    ("Compute capability", "compute_capability"),
+    ("Driver", "driver"),
+    ("Seconds", "seconds"),
+)
+
+
+def _print(report: Json) -> None:
+    for label, key in _LINES:
+        print(f"{label:21}{'-' if report[key] is None else report[key]}")
+    print()
+    for check in report["checks"]:
+        print("{outcome:9}{name:22}{detail}".format(**check).encode("ascii", "replace").decode())
+    print("\n" + report["status"] + ("" if report["gpus"] else " (no GPU was used)"))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="tfmatrix-validate", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--gpu", choices=["auto", "require", "off"], default="auto", help="whether to test on GPUs")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for each check; six times this on a GPU")
+    parser.add_argument("--expect", type=json.loads, default={}, help=argparse.SUPPRESS)
+    parser.add_argument("--stand-in", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    expected = json.loads((Path(__file__).parents[1] / "cell.json").read_text(encoding="utf-8"))
+    report = validate({**expected, **args.expect}, args.gpu, args.stand_in, args.timeout)
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print(report)
+    failures = {check["code"] for check in report["checks"] if check["outcome"] == "failed"}
+    return 3 if failures == {NO_GPU} else int(bool(failures))
+
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""Checks of what XLA compiles with: ptxas and libdevice, sought where XLA seeks them."""
+
+import os
+import re
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import List
+
+from ._check import CheckFailedError, Context
+
+_KERNEL = """
+.version 6.0
+.target sm_35
+.address_size 64
+.visible .entry fill(.param .u64 out) {
+    .reg .u64 %address;
+    ld.param.u64 %address, [out];
+    st.u32 [%address], 1;
+    ret;
+}
+"""
+
+
+def _roots() -> List[Path]:
+    flagged = re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    return [Path(folder) for folder in flagged[-1:] + ["/usr/local/cuda"]]
+
+
+def _run(*command: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", check=False)
+
+
+def ptxas(context: Context) -> str:
+    roots = [str(root / "bin") for root in _roots()]
+    program = shutil.which("ptxas", path=os.pathsep.join([*roots[:-1], *os.get_exec_path(), roots[-1]]))
+    if not program:
+        raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + roots[0])
+    banner = _run(program, "--version").stdout
+    match = re.search(r"\bV(\d[\d.]+)", banner)
+    if not match:
+        raise CheckFailedError("ptxas-missing", f"{program} does not run: {banner.strip()}")
+    version = context.facts["ptxas"] = match.group(1)
+    if version == "12.3.103":
+        raise CheckFailedError("ptxas-blocklisted", f"XLA refuses {program}, which is {version}")
+
+    targets = ["sm_" + capability.replace(".", "") for capability in context.capabilities]
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "fill.ptx")
+        source.write_text(_KERNEL)
+        for target in targets:
+            output = Path(folder, target)
+            result = _run(program, str(source), "--gpu-name", target, "--output-file", str(output))
+            if result.returncode or not output.read_bytes().startswith(b"\x7fELF"):
+                raise CheckFailedError("ptxas-too-old", f"ptxas {version} fails for {target}: {result.stdout.strip()}")
+    return f"{program} {version} compiled for {', '.join(targets)}"
+
+
+def _is_whole_bitcode(data: bytes) -> bool:
+    """LLVM bitcode is a magic number, then blocks that each give their length in words; a cut file ends in one."""
+    position = 4
+    while position + 8 <= len(data) and data[position] & 3 == 1:
+        position += 8 + 4 * struct.unpack_from("<I", data, position + 4)[0]
+    return data.startswith(b"BC\xc0\xde") and 4 < position <= len(data) and not data[position:].strip(b"\0\n")
+
+
+def libdevice(context: Context) -> str:
+    paths = [root / "nvvm/libdevice/libdevice.10.bc" for root in _roots()]
+    path = next((path for path in paths if path.is_file()), None)
+    if path is None:
+        raise CheckFailedError("libdevice-missing", f"there is no {paths[0]}")
+    if not _is_whole_bitcode(path.read_bytes()):
+        raise CheckFailedError("libdevice-missing", f"{path} is not whole LLVM bitcode")
+    return f"{path} is whole LLVM bitcode"

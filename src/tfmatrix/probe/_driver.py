@@ -1,0 +1,60 @@
+"""The host's GPUs, as its driver describes them."""
+
+import ctypes
+from typing import List, Optional
+
+from ._check import CheckFailedError, Context, Json
+from ._tensorflow import STAND_IN_MARK
+
+NO_GPU = "container-no-gpu-access"
+
+_CODES = {35: "driver-too-old", 100: NO_GPU, 803: "driver-library-mismatch", 804: "forward-compat"}
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
+    status = getattr(driver, function)(*arguments)
+    if status:
+        name = ctypes.c_char_p()
+        driver.cuGetErrorName(status, ctypes.byref(name))
+        raise CheckFailedError(
+            _CODES.get(status, "driver-error"), f"{function}: {(name.value or b'').decode()} ({status})"
+        )
+
+
+def _driver_version() -> Optional[str]:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:  # the container was given the `compute` capability without `utility`
+        return None
+    text = ctypes.create_string_buffer(96)
+    return None if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, len(text)) else text.value.decode()
+
+
+def list_gpus(driver: ctypes.CDLL) -> List[Json]:
+    _call(driver, "cuInit", 0)
+    count, device, major, minor = (ctypes.c_int() for _ in range(4))
+    name = ctypes.create_string_buffer(256)
+    _call(driver, "cuDeviceGetCount", ctypes.byref(count))
+    gpus = []
+    for index in range(count.value):
+        _call(driver, "cuDeviceGet", ctypes.byref(device), index)
+        _call(driver, "cuDeviceGetName", name, len(name), device)
+        _call(driver, "cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        _call(driver, "cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
+        gpus.append({"device_name": name.value.decode(), "compute_capability": f"{major.value}.{minor.value}"})
+    return gpus
+
+
+def devices(context: Context) -> str:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise CheckFailedError(NO_GPU, "there is no NVIDIA driver in this container; run it with --gpus all") from error
+    if hasattr(driver, STAND_IN_MARK):
+        raise CheckFailedError(NO_GPU, "the only driver here is tfmatrix's stand-in, which is not a GPU")
+    gpus = list_gpus(driver)
+    if not gpus:
+        raise CheckFailedError(NO_GPU, "the driver lists no GPU")
+    context.facts.update(gpus[0], gpus=gpus, driver=_driver_version())
+    return ", ".join("{device_name} ({compute_capability})".format(**gpu) for gpu in gpus)

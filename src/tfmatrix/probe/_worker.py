@@ -1,0 +1,144 @@
+"""Run checks in a child process, so that a crash or a hang fails one check and the others still report."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from typing import IO, Dict, List, NamedTuple, Sequence
+
+from . import _compiler, _driver, _libraries, _tensorflow, _workloads
+from ._check import Check, CheckFailedError, CheckSkippedError, Context, Json, code_for
+
+CHECKS: Dict[str, Check] = {
+    "import": _tensorflow.imports,
+    "versions": _tensorflow.versions,
+    "training": _tensorflow.training,
+    "matmul": _workloads.check(_workloads.MATMUL, xla=False),
+    "matmul-xla": _workloads.check(_workloads.MATMUL, xla=True),
+    "convolution": _workloads.check(_workloads.CONVOLUTION, xla=False),
+    "convolution-xla": _workloads.check(_workloads.CONVOLUTION, xla=True),
+    "discovery": _tensorflow.discovery,
+    "libraries": _libraries.libraries,
+    "cuda": _libraries.cuda,
+    "cudnn": _libraries.cudnn,
+    "ptxas": _compiler.ptxas,
+    "libdevice": _compiler.libdevice,
+    "devices": _driver.devices,
+    "listed": _tensorflow.lists_gpu,
+}
+
+
+class Job(NamedTuple):
+    """Checks that share a process, and so one import of TensorFlow."""
+
+    names: Sequence[str]
+    expected: Json
+    environment: Dict[str, str]
+    device: str = "/CPU:0"
+
+
+def result(name: str, outcome: str, detail: str, code: str = "") -> Json:
+    return {"name": name, "outcome": outcome, "detail": f"{code}: {detail}" if code else detail, "code": code or None}
+
+
+def _attempt(name: str, context: Context) -> Json:
+    try:
+        return result(name, "passed", CHECKS[name](context))
+    except CheckSkippedError as error:
+        return result(name, "skipped", str(error))
+    except CheckFailedError as error:
+        return {"error": str(error), "code": error.code}
+    except Exception as error:  # whatever TensorFlow raises is this check's failure
+        traceback.print_exc()
+        return {"error": f"{type(error).__name__}: {error}"[:1000], "code": "check-error"}
+
+
+def serve() -> None:
+    """The child: one line of JSON per check, on a descriptor that TensorFlow's chatter does not reach."""
+    job = Job(*json.loads(sys.argv[2]))
+    with os.fdopen(int(sys.argv[1]), "w") as answers:
+        for name in job.names:
+            context = Context(job.expected, job.device)
+            print(json.dumps([_attempt(name, context), context.facts]), file=answers, flush=True)
+    os._exit(0)  # TensorFlow's own shutdown is no part of any check
+
+
+def _read_line(answers: IO[bytes], timeout: float) -> bytes:
+    """Empty if the child has died. Raises TimeoutError if it stays silent."""
+    deadline, line = time.monotonic() + timeout, b""
+    while not line.endswith(b"\n"):
+        if not select.select([answers], [], [], max(deadline - time.monotonic(), 0))[0]:
+            raise TimeoutError
+        byte = answers.read(1)
+        if not byte:
+            return b""
+        line += byte
+    return line
+
+
+def _failure(name: str, answer: Json, output: str) -> Json:
+    """A failure that has no precise code of its own gets one from what TensorFlow printed meanwhile."""
+    sys.stderr.write(f"--- output of {name}\n{output[-20000:]}\n")
+    vague = answer["code"] in ("check-error", "check-crashed", "gpu-not-listed")
+    code = code_for(answer["error"] + output, answer["code"]) if vague else answer["code"]
+    return result(name, "failed", answer["error"], code)
+
+
+def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
+    """The results up to the check that kills the child, if one does."""
+    results = []
+    read_end, write_end = os.pipe()
+    start = f"import sys; sys.path[0] = sys.argv[3]; from {__name__} import serve; serve()"
+    root = Path(__file__).parents[__name__.count(".")]
+    with tempfile.NamedTemporaryFile() as log, Path(log.name).open("rb") as output, os.fdopen(
+        read_end, "rb", 0
+    ) as pipe:
+        child = subprocess.Popen(
+            [sys.executable, "-B", "-c", start, str(write_end), json.dumps(job), str(root)],
+            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "0", **job.environment},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[write_end],
+        )
+        os.close(write_end)
+        try:
+            for name in job.names:
+                answer, measured = _next_answer(child, pipe, timeout)
+                facts.update(measured)
+                printed = output.read().decode(errors="replace")
+                results.append(_failure(name, answer, printed) if "error" in answer else answer)
+                if "error" in answer:  # the next check gets a process that nothing has spoilt
+                    break
+        finally:
+            child.kill()
+            child.wait()
+    return results
+
+
+def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: float) -> List[Json]:
+    try:
+        line = _read_line(answers, timeout)
+    except TimeoutError:
+        return [{"error": f"no answer in {timeout:g} s", "code": "check-timed-out"}, {}]
+    if line:
+        return list(json.loads(line))
+    status = child.wait()
+    cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+    return [{"error": "the process died of " + cause, "code": "check-crashed"}, {}]
+
+
+def run(job: Job, timeout: float, facts: Json) -> List[Json]:
+    """A result for each of the job's checks. What they measure goes into `facts`."""
+    results: List[Json] = []
+    while len(results) < len(job.names):
+        results += _run_child(job._replace(names=job.names[len(results) :]), timeout, facts)
+        if results[-1]["name"] == "import" and results[-1]["outcome"] == "failed":
+            results += [result(name, "skipped", "TensorFlow does not import") for name in job.names[len(results) :]]
+    return results
