@@ -1,0 +1,50 @@
+"""Thin sessions over the command line. Arguments after `--` are passed on."""
+
+import sys
+
+import nox
+from nox.command import CommandFailed
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+CLEAN_UP_SECONDS = 300
+"""After Ctrl-C, nox would otherwise kill tfmatrix before it has removed its containers."""
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session(name="build-matrix")
+def build_matrix(session: nox.Session) -> None:
+    """Build and validate the images of matrix.yaml."""
+    install(session)
+    try:
+        session.run("tfmatrix", "build", *session.posargs, interrupt_timeout=CLEAN_UP_SECONDS)
+    except CommandFailed as failure:
+        sys.exit(failure.return_code)  # nox would make every exit code 1
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Without Docker, those that need it are skipped, except in CI."""
+    install(session, "tests")
+    session.run("pytest", *session.posargs, interrupt_timeout=CLEAN_UP_SECONDS)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and strict mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Measure tfmatrix beside two conventional builds; see docs/performance.md."""
+    install(session)
+    session.run("python", "-m", "benchmarks", *session.posargs, interrupt_timeout=CLEAN_UP_SECONDS)

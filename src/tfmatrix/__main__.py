@@ -1,0 +1,3 @@
+from tfmatrix._cli import main
+
+main(prog_name="tfmatrix")

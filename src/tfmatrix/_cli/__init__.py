@@ -1,0 +1,5 @@
+"""The command line. It alone prints."""
+
+from tfmatrix._cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,120 @@
+"""Tables and progress. Everything is shown as plain text, never read as markup."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from tfmatrix._plan import Plan
+from tfmatrix._report import Report, Result, Status
+
+if TYPE_CHECKING:
+    from tfmatrix._workspace import Workspace
+
+_STYLES = {
+    "works": "green",
+    "degraded": "yellow",
+    "unknown": "yellow",
+    "gpu-validated": "bold green",
+    "preflight-passed": "cyan",
+    "failed": "bold red",
+}
+_PIPE_WIDTH = 200
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def _table(*headings: str) -> Table:
+    first, *others = headings
+    columns = [Column(first, no_wrap=True), *(Column(heading, overflow="fold") for heading in others)]
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _styled(word: str) -> Text:
+    return Text(word, _STYLES.get(word, ""))
+
+
+def print_plan(plan: Plan) -> None:
+    console = _console()
+    width = max(len(cell.id) for cell in (*plan.cells, *plan.skipped)) if plan.cells or plan.skipped else 0
+    for cell, word in [(c, c.verdict.value) for c in plan.cells] + [(c, "skipped") for c in plan.skipped]:
+        lines = Text(f"{cell.id:{width}}  ") + _styled(word)
+        for reason in cell.reasons:
+            lines.append(f"\n    {reason.code}: {reason.message}", "dim")
+        console.print(lines, soft_wrap=True)
+    console.print(
+        f"\n{len(plan.cells)} to build, {len(plan.skipped)} skipped. Verdicts come from rules; `build` measures."
+    )
+
+
+def print_report(report: Report, workspace: "Workspace", *, to_stderr: bool) -> None:
+    console = _console(stderr=to_stderr)
+    on_gpu = any(cell.device_name for cell in report.cells)
+    table = _table("Cell", "Status", "cuDNN loaded", *(["GPU"] if on_gpu else []), "Size")
+    for cell in report.cells:
+        gpu = f"{cell.device_name} ({cell.compute_capability})" if cell.device_name else "-"
+        size = "removed" if cell.removed else f"{cell.size / 1e9:.1f} GB" if cell.size else "-"
+        table.add_row(cell.id, _styled(cell.status), cell.cudnn_loaded or "-", *([gpu] if on_gpu else []), size)
+    console.print(table)
+    for cell in report.cells:
+        for check in cell.checks:
+            if check.outcome == "failed":
+                console.print(f"\n{cell.id}, {check.name}: {check.detail}", soft_wrap=True)
+    if any(cell.status is Status.PREFLIGHT_PASSED for cell in report.cells):
+        console.print(
+            "\npreflight-passed: no GPU was used. `tfmatrix validate` on a machine with one tests the rest.",
+            soft_wrap=True,
+        )
+    console.print(f"Report: {workspace.report_file}. Logs: {workspace.folder / 'logs'}.", soft_wrap=True)
+
+
+class _Progress:
+    """A live row per cell at work on a terminal; a line per event elsewhere."""
+
+    def __init__(self, console: Console, rows: Progress) -> None:
+        self._console, self._rows = console, rows
+        self._tasks: dict[str, TaskID] = {}
+        self._started = time.monotonic()
+
+    def note(self, text: str | Text) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def _event(self, cell_id: str, text: Text) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        self.note(Text(f"{minutes:3}:{seconds:02} {cell_id} ") + text)
+
+    def step(self, cell_id: str, text: str) -> None:
+        if self._rows.disable:
+            self._event(cell_id, Text(text))
+        elif cell_id in self._tasks:
+            self._rows.update(self._tasks[cell_id], step=text)
+        else:
+            self._tasks[cell_id] = self._rows.add_task(cell_id, step=text)
+
+    def finished(self, result: Result) -> None:
+        if result.id in self._tasks:
+            self._rows.remove_task(self._tasks.pop(result.id))
+        self._event(result.id, _styled(result.status) + (" (unchanged)" if result.reused else ""))
+
+
+@contextmanager
+def live_progress(plan: Plan) -> Iterator[_Progress]:
+    console = _console(stderr=True)
+    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description} {task.fields[step]}", markup=False))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as rows:
+        progress = _Progress(console, rows)
+        for cell, word in [(c, "skipped") for c in plan.skipped] + [(c, c.verdict.value) for c in plan.cells]:
+            for reason in cell.reasons:
+                progress.note(f"{cell.id} {word}: {reason.message} [{reason.code}]")
+        yield progress

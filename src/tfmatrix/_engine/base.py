@@ -1,0 +1,170 @@
+"""Get a base image: from the engine, from its registry or, for the default one, from Debian's packages."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker.credentials.errors import StoreError
+from docker.utils import parse_repository_tag
+
+from tfmatrix._engine.client import ENGINE_ERRORS, Engine
+from tfmatrix._errors import HostError, StepError
+from tfmatrix._host import Host
+from tfmatrix._matrix import DEFAULT_BASE
+
+BOOTSTRAPPED = "tfmatrix-base:debian-12"
+
+_TIMEOUT = 1200
+
+# Drop what Debian's slim image drops, and what came from this host: its names, and a mirror with any password in it.
+_TIDY = "rm -rf usr/share/man/* usr/share/info/* usr/share/locale/* etc/hostname etc/resolv.conf"
+_FORGET_MIRROR = ": > etc/apt/sources.list"
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    image_id: str
+    digest: str
+    """In its registry; empty if it came from none."""
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.digest}" if self.digest and "@" not in self.name else self.name
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "image_id": self.image_id,
+            "digest": self.digest or None,
+            "bootstrapped": self.name == BOOTSTRAPPED,
+        }
+
+
+def _described(name: str, image: dict[str, Any], digest: str) -> Base:
+    if image["Architecture"] != "amd64":
+        raise HostError(f"The base {name} is for {image['Architecture']}, and TensorFlow's GPU wheels for x86-64.")
+    repository = _repository(name).removeprefix("docker.io/").removeprefix("library/")
+    digests = (known.partition("@") for known in image.get("RepoDigests") or ())
+    own = next((found for where, _, found in digests if where == repository), "")
+    return Base(name, image["Id"], "" if name == BOOTSTRAPPED else digest or own)
+
+
+def _repository(name: str) -> str:
+    return str(parse_repository_tag(name.partition("@")[0])[0])
+
+
+def _pull(engine: Engine, reference: str) -> None:
+    repository, tag = parse_repository_tag(reference)
+    try:
+        engine.stream(
+            f"pulling {reference}",
+            _TIMEOUT,
+            lambda: engine.api.pull(repository, tag or "latest", stream=True, decode=True),
+            lambda item: None,
+        )
+    except StoreError as error:
+        raise StepError(f"pulling {reference}: {error}") from error
+
+
+def _mmdebstrap(folder: Path, run: Callable[..., None]) -> list[str]:
+    """The host's own or, unpacked in `folder` and not installed, the one of the host's distribution."""
+    if program := shutil.which("mmdebstrap"):
+        return [program]
+    if not shutil.which("apt-get"):
+        raise StepError("this host has neither mmdebstrap nor apt")
+    (folder / "lists/partial").mkdir(parents=True)
+    apt = (
+        "apt-get",
+        "-qq",
+        f"-oDir::State::Lists={folder}/lists",
+        f"-oDir::Cache={folder}",
+        "-oAcquire::Languages=none",
+    )
+    run(*apt, "update")
+    run(*apt, "download", "mmdebstrap")
+    run("dpkg-deb", "--extract", str(next(folder.glob("mmdebstrap*.deb"))), "unpacked")
+    return ["perl", str(folder / "unpacked/usr/bin/mmdebstrap")]
+
+
+def _bootstrap(engine: Engine, host: Host, log: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="tfmatrix-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)  # apt downloads as a user of its own
+
+        def run(*command: str) -> None:
+            try:
+                done = subprocess.run(
+                    command,
+                    cwd=folder,
+                    env=os.environ | host.build_args | {"LC_ALL": "C"},
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    errors="replace",
+                    timeout=_TIMEOUT,
+                )
+            except subprocess.TimeoutExpired:
+                raise StepError(f"{command[0]} was not done in {_TIMEOUT} s") from None
+            with log.open("a", encoding="utf-8") as file:
+                file.write(host.redact(done.stdout))
+            if done.returncode:
+                raise StepError(f"{Path(command[command[0] == 'perl']).name} failed; see {log}")
+
+        mirror = host.build_args.get("DEBIAN_MIRROR")
+        run(
+            *_mmdebstrap(folder, run),
+            "--variant=minbase",
+            "--architectures=amd64",
+            f'--customize-hook=cd "$1" && {_TIDY}' + (f" && {_FORGET_MIRROR}" if mirror else ""),
+            "bookworm",
+            "base.tar",
+            *([mirror] if mirror else []),
+        )
+        repository, _, tag = BOOTSTRAPPED.partition(":")
+        with (folder / "base.tar").open("rb") as archive:
+            engine.api.import_image_from_data(archive, repository, tag)
+
+
+def registry_digest(engine: Engine, name: str) -> str:
+    try:
+        return str(engine.api.inspect_distribution(name)["Descriptor"]["digest"])  # type: ignore[no-untyped-call]
+    except (*ENGINE_ERRORS, StoreError) as error:
+        raise HostError(f"The registry of {name} does not give it.") from error
+
+
+def get_base(engine: Engine, name: str, digest: str, host: Host, log: Path, note: Callable[[str], None]) -> Base:
+    """`digest` is the lock's, if it has one."""
+    reference = f"{_repository(name)}@{digest}" if digest else name
+    may_bootstrap = name == DEFAULT_BASE
+    here = engine.inspect(reference) or (may_bootstrap and not digest and engine.inspect(BOOTSTRAPPED))
+    cause = f"{reference} is not on this engine"
+    if not here:
+        try:
+            _pull(engine, reference)
+        except StepError as error:
+            cause = str(error)
+    if image := engine.inspect(reference):
+        return _described(name, image, digest)
+    if not may_bootstrap:
+        raise HostError(f"The base cannot be had ({cause}). Pull or load it, or change `base`.")
+
+    if not engine.inspect(BOOTSTRAPPED):
+        note(f"{name} cannot be pulled, so Debian 12 is bootstrapped from its packages, installing nothing here.")
+        log.write_text(f"{cause}\n", encoding="utf-8")
+        try:
+            _bootstrap(engine, host, log)
+        except StepError as error:
+            raise HostError(
+                f"{name} can neither be pulled ({cause}) nor bootstrapped ({error})."
+                " Load it with `docker load`, or set `base` to a mirror's copy."
+            ) from error
+    image = engine.inspect(BOOTSTRAPPED)
+    if not image:
+        raise HostError(f"The engine did not import {BOOTSTRAPPED}; check its disk.")
+    note(f"The base is {BOOTSTRAPPED}, bootstrapped here in place of {reference}.")
+    return _described(BOOTSTRAPPED, image, "")

@@ -1,0 +1,53 @@
+"""Build a cell with `docker buildx bake`. BuildKit itself shares the stages of builds that run side by side."""
+
+import os
+import subprocess
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfmatrix._engine.classic import BuildSettings, Log, advice
+from tfmatrix._engine.client import Engine
+from tfmatrix._errors import HostError, StepError
+
+
+def require_buildx() -> None:
+    try:
+        subprocess.run(["docker", "buildx", "version"], capture_output=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise HostError("--builder buildx needs the docker command and its buildx plugin; install them.") from error
+
+
+def bake(
+    engine: Engine, bake_file: Path, target: str, overrides: Sequence[str], settings: BuildSettings, log: Log
+) -> None:
+    """Builds the target and loads it into the engine under its tag."""
+    command = ["docker", "buildx", "bake", "--file", bake_file.name, "--load", "--progress=plain", "--provenance=false"]
+    if settings.network:
+        command += [
+            f"--set=*.network={settings.network}",
+            *(["--allow=network.host"] if settings.network == "host" else []),
+        ]
+    # With no value, an argument is taken from the environment, and so stays off the command line.
+    command += [f"--set=*.args.{name}" for name in settings.host.build_args if name.lower().endswith("_proxy")]
+    lines: deque[str] = deque(maxlen=40)
+    with (
+        subprocess.Popen(
+            [*command, *(f"--set={override}" for override in overrides), target],
+            cwd=bake_file.parent,
+            env=os.environ | settings.host.build_args,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process,
+        engine.step("buildx", settings.timeout, process.terminate),
+    ):
+        for line in process.stdout or ():
+            lines.append(settings.host.redact(line.rstrip()))
+            log(lines[-1])
+        if process.wait():
+            said = next(
+                (line for line in reversed(lines) if line.startswith("ERROR")), f"exit status {process.returncode}"
+            )
+            raise StepError(said + advice(" ".join(lines)))

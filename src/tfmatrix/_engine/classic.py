@@ -1,0 +1,117 @@
+"""Build one stage with the classic builder, the only one that the SDK drives."""
+
+import io
+import re
+import tarfile
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from tfmatrix._engine.client import Engine
+from tfmatrix._engine.containers import remove_container
+from tfmatrix._errors import StepError
+from tfmatrix._host import Host
+from tfmatrix._render import CA_FILE, Context, file_mode
+
+Log = Callable[[str], None]
+
+_ADVICE = (
+    (
+        "[Cc]ertificate verif|invalid peer certificate|CERTIFICATE_VERIFY",
+        "Set SSL_CERT_FILE to a CA bundle that covers the proxy or mirror.",
+    ),
+    (
+        "Temporary failure|(Could not|Unable to) connect|dns error|Network is unreachable|error sending request",
+        "Build containers cannot reach the package indexes: try --network host, or set https_proxy or a mirror.",
+    ),
+    ("[Nn]o space left on device", "The engine's disk is full: try --remove, or `tfmatrix clean`."),
+    (
+        "[Hh]ash mismatch|no package that matches|no version of",
+        "A package differs from the lock file, or is gone: see `tfmatrix lock --upgrade`.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    host: Host
+    network: str | None
+    timeout: float
+
+
+def advice(output: str) -> str:
+    return next((f" {text}" for signs, text in _ADVICE if re.search(signs, output)), "")
+
+
+def _archive(context: Context) -> io.BytesIO:
+    buffer = io.BytesIO()
+    folders = {str(parent) for path in context for parent in PurePosixPath(path).parents[:-1]}
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path in sorted({*folders, *context}):
+            entry = tarfile.TarInfo(path)
+            if path in context:
+                entry.size, entry.mode = len(context[path]), file_mode(context[path])
+            else:
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            archive.addfile(entry, io.BytesIO(context.get(path, b"")))
+    buffer.seek(0)
+    return buffer
+
+
+def build_image(engine: Engine, what: str, context: Context, settings: BuildSettings, log: Log) -> str:
+    """The new image's ID. A stream that ends without one is a failure, whatever else it said."""
+    host = settings.host
+    if CA_FILE in context:
+        context = context | {CA_FILE: host.ca_certificates}
+    # The engine warns of arguments that a Dockerfile does not declare, except for the proxies.
+    declared = context["Dockerfile"].decode()
+    args = {
+        name: value for name, value in host.build_args.items() if name in declared or name.lower().endswith("_proxy")
+    }
+    lines: deque[str] = deque(maxlen=30)
+    seen: dict[str, str] = {}
+    unfinished_line = ""
+
+    def each(item: dict[str, Any]) -> None:
+        nonlocal unfinished_line
+        if image_id := item.get("aux", {}).get("ID"):
+            seen["image"] = image_id
+        *whole, unfinished_line = (unfinished_line + item.get("stream", "")).split("\n")
+        for raw in whole:  # whole lines only, so that no secret is cut in two
+            line = host.redact(re.sub(r"\x1b\[[0-9;]*m", "", raw)).rstrip()
+            if match := re.fullmatch(r" ---> (Running in )?([0-9a-f]{12})|(Successfully built) \w+", line):
+                seen["done" if match[3] else "container" if match[1] else "step"] = match[2] or ""
+            elif line and not line.startswith(("Step ", "Removing intermediate", " ---> ")):
+                lines.append(line)
+            log(line)
+
+    try:
+        engine.stream(
+            what,
+            settings.timeout,
+            lambda: engine.api.build(
+                fileobj=_archive(context),
+                custom_context=True,
+                decode=True,
+                rm=True,
+                forcerm=True,
+                buildargs=args,
+                network_mode=settings.network,
+            ),
+            each,
+        )
+        if "image" not in seen or "done" not in seen:  # every FROM before the last yields an ID too
+            raise StepError(f"{what}: the engine's answer ended without an image")
+    except BaseException as error:
+        if "container" in seen:
+            remove_container(engine, seen["container"])
+        if "step" in seen:
+            engine.remove_untagged(seen["step"])
+        if isinstance(error, StepError):
+            said = re.sub(r"The command '.*' returned", "the step returned", host.redact(str(error)), flags=re.DOTALL)
+            tail = "".join(f"\n{line}" for line in list(lines)[-6:])
+            raise StepError(f"{said.rstrip('.')}.{advice(said + ' '.join(lines))}{tail}") from error
+        raise
+    return seen["image"]

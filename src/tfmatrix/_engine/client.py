@@ -1,0 +1,170 @@
+"""The connection to the engine, and the means to stop any step on it, by time-out or all at once."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+from docker.types.daemon import CancellableStream
+
+from tfmatrix._errors import CancelledError, HostError, StepError
+
+ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+"""The SDK lets all of these through."""
+
+_CALL_TIMEOUT = 600
+"""For calls that are no step of their own. Removing a large image from a busy engine takes minutes."""
+
+
+def explain(error: BaseException) -> str:
+    return str(error.explanation or error) if isinstance(error, APIError) else str(error)
+
+
+def _connect() -> docker.APIClient:
+    try:
+        api = docker.from_env(timeout=20, use_ssh_client=True).api
+    except (*ENGINE_ERRORS, ValueError) as error:
+        if "Permission denied" in str(error):
+            raise HostError(
+                "No permission on the Docker socket: join the `docker` group and log in again, or use rootless Docker."
+            ) from error
+        raise HostError(
+            "No Docker engine answers: start Docker, or point DOCKER_HOST or the Docker context at an engine."
+        ) from error
+    api.timeout = _CALL_TIMEOUT
+    # A build would send every stored credential, and fail on one missing helper. Ours start from local images.
+    api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
+    return api
+
+
+class Engine:
+    def __init__(self, workspace_id: str) -> None:
+        self.workspace_id = workspace_id
+        self.cancelled = threading.Event()
+        self._local = threading.local()
+        self._stops: set[Callable[[], None]] = set()
+        try:
+            self.info: dict[str, Any] = self.api.info()
+        except ENGINE_ERRORS as error:
+            raise HostError(f"The Docker engine does not answer: {explain(error)}") from error
+        system = f"{self.info['OSType']}/{self.info['Architecture']}"
+        if system not in ("linux/x86_64", "linux/amd64"):
+            raise HostError(
+                f"TensorFlow's GPU wheels are for Linux on x86-64, and this engine is {system}:"
+                " point DOCKER_HOST at an x86-64 engine."
+            )
+
+    @property
+    def api(self) -> docker.APIClient:
+        """One client per thread, as the SDK makes no promise about sharing one."""
+        if not hasattr(self._local, "api"):
+            self._local.api = _connect()
+        api: docker.APIClient = self._local.api
+        return api
+
+    @property
+    def containerd_store(self) -> bool:
+        return any("containerd" in value for _, value in self.info.get("DriverStatus") or ())
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        for stop in list(self._stops):
+            stop()
+
+    @contextmanager
+    def step(self, what: str, timeout: float, stop: Callable[[], object]) -> Iterator[None]:
+        """Calls `stop`, from another thread, at the time-out or on `cancel`, and then raises accordingly."""
+        stopped = threading.Event()
+
+        def interrupt() -> None:
+            stopped.set()
+            with suppress(*ENGINE_ERRORS, HostError):
+                stop()
+
+        timer = threading.Timer(timeout, interrupt)
+        timer.daemon = True
+        self._stops.add(interrupt)
+        try:
+            if self.cancelled.is_set():
+                raise CancelledError("Interrupted.")
+            timer.start()
+            yield
+        except (*ENGINE_ERRORS, StepError) as error:
+            if not stopped.is_set():
+                raise StepError(f"{what}: {explain(error)}") from error
+        finally:
+            timer.cancel()
+            self._stops.discard(interrupt)
+        if self.cancelled.is_set():
+            raise CancelledError("Interrupted.")
+        if stopped.is_set():
+            raise StepError(f"{what}: not done in {timeout:g} s; --timeout allows more.")
+
+    def stream(
+        self,
+        what: str,
+        timeout: float,
+        start: Callable[[], Iterator[dict[str, Any]]],
+        each: Callable[[dict[str, Any]], None],
+    ) -> None:
+        """Follow a build or a pull, whose errors arrive as items of a 200 response."""
+        responses: list[requests.Response] = []
+        late = threading.Event()
+
+        def hang_up() -> None:
+            late.set()
+            for response in responses:
+                CancellableStream(iter(()), response).close()
+
+        self.api.hooks["response"].append(lambda response, **_: responses.append(response))
+        try:
+            with self.step(what, timeout, hang_up):
+                for item in start():
+                    if late.is_set():  # stopped before the response had come, or over SSH, where it cannot be cut
+                        break
+                    if (
+                        problem := item.get("errorDetail", {}).get("message")
+                        or item.get("error")
+                        or item.get("message")
+                    ):
+                        raise StepError(problem)
+                    each(item)
+        finally:
+            self.api.hooks["response"].pop()
+            for response in responses:
+                response.close()
+
+    def inspect(self, reference: str) -> dict[str, Any] | None:
+        try:
+            image: dict[str, Any] = self.api.inspect_image(reference)  # type: ignore[no-untyped-call]
+        except NotFound:
+            return None
+        return image
+
+    def image_id(self, reference: str | None) -> str | None:
+        image = self.inspect(reference) if reference else None
+        return image["Id"] if image else None
+
+    def tag(self, image_id: str, reference: str) -> None:
+        repository, _, tag = reference.rpartition(":")
+        self.api.tag(image_id, repository, tag, force=True)
+
+    def tags(self, repository: str) -> list[str]:
+        listed = (tag for image in self.api.images(name=repository) for tag in image.get("RepoTags") or ())
+        return [tag for tag in listed if tag.startswith(f"{repository}:")]
+
+    def remove(self, reference: str) -> bool:
+        """Never by force: an image that a container or another image uses stays."""
+        try:
+            self.api.remove_image(reference)
+        except APIError:
+            return False
+        return True
+
+    def remove_untagged(self, image_id: str) -> bool:
+        image = self.inspect(image_id)
+        return bool(image and not image["RepoTags"] and self.remove(image_id))

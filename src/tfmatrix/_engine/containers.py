@@ -1,0 +1,93 @@
+"""Run one command in a container, and leave nothing behind. No bind mounts: the engine may be remote."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from docker.types import DeviceRequest, LogConfig
+
+from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
+from tfmatrix._errors import StepError
+
+_LABEL = "io.tfmatrix.workspace"
+
+_NOBODY = "65534:65534"
+"""What works for a user with no rights and no home works for root and under --user."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+
+
+@contextmanager
+def _created(engine: Engine, image_id: str, command: Sequence[str], gpus: DeviceRequest | None = None) -> Iterator[str]:
+    config = engine.api.create_host_config(
+        network_mode="none", log_config=LogConfig(type="json-file"), device_requests=[gpus] if gpus else None
+    )
+    try:
+        container = engine.api.create_container(
+            image_id,
+            entrypoint=list(command),
+            user=_NOBODY,
+            environment={} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
+            labels={_LABEL: engine.workspace_id},
+            host_config=config,
+            use_config_proxy=False,
+        )["Id"]
+    except ENGINE_ERRORS as error:
+        raise StepError(f"{command[0]}: {explain(error)}") from error
+    try:
+        yield container
+    finally:
+        remove_container(engine, container)
+
+
+def remove_container(engine: Engine, container: str) -> None:
+    with suppress(*ENGINE_ERRORS):
+        engine.api.remove_container(container, v=True, force=True)
+
+
+def remove_leftovers(engine: Engine) -> None:
+    """The containers of a run in this folder that was killed."""
+    for container in engine.api.containers(all=True, filters={"label": f"{_LABEL}={engine.workspace_id}"}):
+        remove_container(engine, container["Id"])
+
+
+def run(
+    engine: Engine,
+    image_id: str,
+    command: Sequence[str],
+    timeout: float,
+    *,
+    archive: bytes = b"",
+    gpus: DeviceRequest | None = None,
+) -> Finished:
+    """`archive`, a tar, is unpacked in /tmp first."""
+    api = engine.api
+    with (
+        _created(engine, image_id, command, gpus) as container,
+        engine.step(command[0], timeout, lambda: remove_container(engine, container)),
+    ):
+        if archive:
+            api.put_archive(container, "/tmp", archive)
+        api.start(container)
+        status = api.wait(container)["StatusCode"]
+        stdout, stderr = (
+            api.logs(container, stdout=out, stderr=not out).decode(errors="replace") for out in (True, False)
+        )
+    return Finished(status, stdout, stderr)
+
+
+def read_folder(engine: Engine, image_id: str, path: str) -> bytes:
+    """A folder of an image, as a tar."""
+    with _created(engine, image_id, ["true"]) as container:
+        return b"".join(engine.api.get_archive(container, path)[0])
+
+
+def free_bytes(engine: Engine, image_id: str) -> int:
+    """On the disk that holds the engine's images, wherever that is."""
+    blocks, block_size = run(engine, image_id, ["stat", "--file-system", "--format=%a %S", "/"], 120).stdout.split()
+    return int(blocks) * int(block_size)

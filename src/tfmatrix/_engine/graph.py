@@ -1,0 +1,103 @@
+"""Build the stages of many images: each distinct stage once, several at a time, and none that exists."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+from tfmatrix._engine.classic import BuildSettings, Log, build_image
+from tfmatrix._engine.client import Engine
+from tfmatrix._stages import Stage
+from tfmatrix._workspace import Ledger
+
+STAGE_REPOSITORY = "tfmatrix-stage"
+
+
+def stage_tags(engine: Engine) -> list[str]:
+    """This folder's temporary tags."""
+    return [tag for tag in engine.tags(STAGE_REPOSITORY) if f":{engine.workspace_id}-" in tag]
+
+
+class Graph:
+    """Call `reserve` for every image that is wanted, then `build` and `release` for each.
+
+    A stage holds a temporary tag while an unreleased image needs it. When that goes, the engine deletes the
+    stages that only gathered a component and keeps those that are layers of a tagged image. A run that is
+    interrupted or killed leaves its tags, and the next carries on from them.
+    """
+
+    def __init__(self, engine: Engine, ledger: Ledger, settings: BuildSettings, jobs: int) -> None:
+        self._engine, self._ledger, self._settings = engine, ledger, settings
+        self._slots = threading.Semaphore(jobs)
+        self._lock = threading.Lock()
+        self._futures: dict[str, Future[str]] = {}
+        self._users: Counter[str] = Counter()
+        self._reserved: dict[str, dict[str, Stage]] = {}
+
+    def _tag(self, stage: Stage) -> str:
+        return f"{STAGE_REPOSITORY}:{self._engine.workspace_id}-{stage.name}-{stage.key}"
+
+    def _needed(self, stage: Stage) -> dict[str, Stage]:
+        """The missing stages under this one, and the existing ones that those start from."""
+        if stage.key not in self._futures and (image_id := self._engine.image_id(self._ledger.stages.get(stage.key))):
+            self._engine.tag(image_id, self._tag(stage))
+            self._futures[stage.key] = Future()
+            self._futures[stage.key].set_result(image_id)
+        needed = {stage.key: stage}
+        if stage.key not in self._futures:
+            for need in stage.needs.values():
+                needed |= self._needed(need)
+        return needed
+
+    def reserve(self, image: Stage) -> list[Stage]:
+        """The stages that are still to be built for it."""
+        self._reserved[image.key] = needed = self._needed(image)
+        self._users.update(needed.keys())
+        return [stage for key, stage in needed.items() if key not in self._futures]
+
+    def drop_unreserved(self) -> None:
+        """Temporary tags of an earlier run that this one has no use for."""
+        for tag in stage_tags(self._engine):
+            if not self._users[tag.rpartition("-")[2]]:
+                self._engine.remove(tag)
+
+    def build(self, image: Stage, log: Log, working_on: Callable[[str], None]) -> str:
+        return self._start(image, log, working_on).result()
+
+    def _start(self, stage: Stage, log: Log, working_on: Callable[[str], None]) -> Future[str]:
+        with self._lock:
+            if stage.key in self._futures:
+                log(f"[{stage.name}] is shared with another image or an earlier run")
+                return self._futures[stage.key]
+            future = self._futures[stage.key] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(self._make(stage, log, working_on))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name=stage.name).start()
+        return future
+
+    def _make(self, stage: Stage, log: Log, working_on: Callable[[str], None]) -> str:
+        needs = {name: self._start(need, log, working_on) for name, need in stage.needs.items()}
+        wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
+        dockerfile = stage.dockerfile({name: future.result() for name, future in needs.items()})
+        with self._slots:
+            working_on(stage.name)
+            context = {"Dockerfile": dockerfile.encode(), **stage.files}
+            image_id = build_image(
+                self._engine, f"stage {stage.name}", context, self._settings, lambda line: log(f"[{stage.name}] {line}")
+            )
+        self._engine.tag(image_id, self._tag(stage))
+        self._ledger.record(image_id, key=stage.key)
+        return image_id
+
+    def release(self, image: Stage) -> None:
+        needed = self._reserved.pop(image.key, {})
+        with self._lock:
+            self._users.subtract(needed.keys())
+            unused = [stage for key, stage in needed.items() if not self._users[key]]
+        for stage in unused:
+            self._engine.remove(self._tag(stage))

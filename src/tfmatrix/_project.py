@@ -1,0 +1,55 @@
+"""A matrix file with its plan, and the steps on it that need no engine: lock and render."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfmatrix._errors import InputError
+from tfmatrix._host import Host
+from tfmatrix._lock.file import Lock, format_lock, read_lock
+from tfmatrix._lock.update import staleness, update
+from tfmatrix._matrix import Matrix
+from tfmatrix._model import Cell
+from tfmatrix._plan import Plan
+from tfmatrix._render import Bases, Context, render, render_bake
+from tfmatrix._workspace import Workspace, write_whole
+
+
+@dataclass(frozen=True)
+class Project:
+    workspace: Workspace
+    matrix: Matrix
+    whole: Plan
+    chosen: Plan
+
+    def image(self, cell: Cell) -> str:
+        return f"{self.matrix.repository}:{cell.id}"
+
+    def read_lock(self, *, locked: bool = False) -> Lock:
+        path = self.workspace.lock_file
+        lock = read_lock(path)
+        if locked and not path.exists():
+            raise InputError(f"--locked needs {path}; run `tfmatrix lock`.")
+        if locked and (faults := staleness(lock, self.matrix.base, self.whole.cells)):
+            more = f", and {len(faults) - 1} more" if len(faults) > 1 else ""
+            raise InputError(f"{path} is stale: {faults[0]}{more}. Run `tfmatrix lock`.")
+        return lock if lock.base == self.matrix.base else replace(lock, base=self.matrix.base, base_digest="")
+
+    def update_lock(
+        self, lock: Lock, host: Host, note: Callable[[str], None], *, upgrade: bool = False
+    ) -> tuple[Lock, dict[str, str]]:
+        """The saved lock, and why each cell that cannot be obtained cannot."""
+        lock, failures = update(lock, self.whole.cells, self.chosen.cells, upgrade, host, note)
+        if lock != read_lock(self.workspace.lock_file):
+            write_whole(self.workspace.lock_file, format_lock(lock).encode())
+        return lock, failures
+
+    def render(self, cells: Sequence[Cell], bases: Bases, lock: Lock, host: Host) -> dict[Cell, Context]:
+        contexts = {cell: render(cell, self.matrix.repository, bases, lock) for cell in cells}
+        for cell, context in contexts.items():
+            self.workspace.write_context(cell.id, context, host.ca_certificates)
+        return contexts
+
+    def write_bake_file(self, cells: Iterable[Cell]) -> Path:
+        write_whole(self.workspace.bake_file, render_bake(cells, self.matrix.repository).encode())
+        return self.workspace.bake_file

@@ -1,0 +1,76 @@
+"""A cell's result and a run's report, as users store them."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from tfmatrix import __version__
+
+SCHEMA = 1
+
+
+class Status(StrEnum):
+    GPU_VALIDATED = "gpu-validated"
+    PREFLIGHT_PASSED = "preflight-passed"
+    FAILED = "failed"
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    outcome: str
+    detail: str
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    image: str
+    image_id: str | None
+    status: Status
+    checks: tuple[Check, ...]
+    device_name: str | None = None
+    compute_capability: str | None = None
+    cudnn_loaded: str | None = None
+    measured: dict[str, Any] = field(default_factory=dict)
+    """The probe's other facts."""
+    size: int | None = None
+    date: str = field(default_factory=now)
+    reused: bool = False
+    removed: bool = False
+
+    @classmethod
+    def failure(cls, cell_id: str, image: str, image_id: str | None, step: str, code: str, detail: str) -> "Result":
+        return cls(cell_id, image, image_id, Status.FAILED, (Check(step, "failed", f"{code}: {detail}", code),))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Result":
+        checks = tuple(Check(**check) for check in data["checks"])
+        return cls(**{**data, "status": Status(data["status"]), "checks": checks})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Report:
+    cells: tuple[Result, ...]
+    unfinished: tuple[str, ...]
+    """The ids of the cells that the run has not got to the end of."""
+    context: dict[str, object]
+    """The engine, the base and the cells that the plan skipped."""
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "schema": SCHEMA,
+            "tfmatrix": __version__,
+            "cells": [cell.to_json() for cell in self.cells],
+            "unfinished": list(self.unfinished),
+            **self.context,
+        }

@@ -1,0 +1,1 @@
+"""The commands that use an engine: build, validate and clean."""

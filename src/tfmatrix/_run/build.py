@@ -1,0 +1,166 @@
+"""`tfmatrix build`: base, lock, render, then for each cell build and validate what has changed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tfmatrix._disk import estimate
+from tfmatrix._engine import buildx, containers
+from tfmatrix._engine.base import Base
+from tfmatrix._engine.classic import Log
+from tfmatrix._errors import HostError, StepError
+from tfmatrix._lock.file import Lock
+from tfmatrix._model import Cell
+from tfmatrix._plan import by_stack
+from tfmatrix._project import Project
+from tfmatrix._render import Bases, bake_target
+from tfmatrix._report import Report, Result, Status
+from tfmatrix._run.session import Session
+from tfmatrix._stages import Stage, last_stage
+from tfmatrix._validate import Validator, expectation
+from tfmatrix._workspace import read_cache, write_json
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    locked: bool
+    remove: bool
+    check_disk: bool
+    buildx: bool
+    bake_overrides: tuple[str, ...]
+
+
+class _CellBuild:
+    def __init__(
+        self, session: Session, project: Project, options: BuildOptions, validator: Validator, cell: Cell, stage: Stage
+    ) -> None:
+        self._session, self._options, self._validator = session, options, validator
+        self._cell, self._stage, self._tag = cell, stage, project.image(cell)
+        self._expected = expectation(cell, project.matrix.gpus)
+        self._inputs = f"{stage.key}-{validator.key(self._expected)}"
+        self._result_file = session.workspace.result_file(cell.id)
+        self._image_id = session.engine.image_id(session.ledger.stages.get(stage.key))
+        self._earlier = self._earlier_result()
+
+    def _earlier_result(self) -> Result | None:
+        """A pass of this very image under the same conditions or, with --remove, of one that was removed."""
+        saved = read_cache(self._result_file)
+        if saved.get("inputs") == self._inputs:
+            with suppress(KeyError, TypeError, ValueError):
+                result = Result.from_json(saved["result"])
+                same = result.image_id == self._image_id or (self._options.remove and not self._image_id)
+                if same and result.status is not Status.FAILED:
+                    return replace(result, image=self._tag, reused=True, removed=not self._image_id)
+        return None
+
+    def reserve(self) -> list[Stage]:
+        """The stages that it will build."""
+        if self._earlier or (self._image_id and self._options.buildx):
+            return []
+        if self._options.buildx:
+            return list({stage.key: stage for stage in self._stage.walk()}.values())
+        return self._session.graph.reserve(self._stage)
+
+    def _bake(self, log: Log) -> str:
+        session = self._session
+        session.progress.step(self._cell.id, "building with buildx")
+        target = bake_target(self._cell)
+        buildx.bake(
+            session.engine, session.workspace.bake_file, target, self._options.bake_overrides, session.settings, log
+        )
+        image_id = session.engine.image_id(self._tag)
+        if not image_id:
+            raise StepError(f"buildx did not load {self._tag} into this engine")
+        session.ledger.record(image_id, key=self._stage.key)
+        return image_id
+
+    def _build(self, log: Log) -> str:
+        session = self._session
+        try:
+            if self._options.buildx:
+                image_id = self._image_id or self._bake(log)
+            else:
+                image_id = session.graph.build(
+                    self._stage, log, lambda name: session.progress.step(self._cell.id, f"building {name}")
+                )
+            session.name_image(image_id, self._tag)
+        finally:
+            if not session.engine.cancelled.is_set():
+                session.graph.release(self._stage)
+        return image_id
+
+    def _build_and_validate(self) -> Result:
+        with self._session.log(self._cell.id) as log:
+            try:
+                image_id = self._build(log)
+            except StepError as error:
+                log(str(error))
+                return Result.failure(self._cell.id, self._tag, None, "build", "build-failed", str(error))
+            self._session.progress.step(self._cell.id, "validating")
+            return self._validator.validate(self._cell.id, self._tag, image_id, self._expected, log)
+
+    def run(self) -> Result:
+        if self._earlier and self._image_id:
+            self._session.name_image(self._image_id, self._tag)
+        result = self._earlier or self._build_and_validate()
+        write_json(self._result_file, {"inputs": self._inputs, "result": result.to_json()})
+        if self._options.remove and result.image_id and not result.removed:
+            result = replace(result, removed=self._session.engine.remove(self._tag))
+        return result
+
+
+def _check_disk(
+    session: Session, missing: dict[Cell, list[Stage]], lock: Lock, options: BuildOptions, debian: Base
+) -> None:
+    need = partial(estimate, missing, lock, containerd=session.engine.containerd_store)
+    needed = need(jobs=session.options.jobs, remove=options.remove)
+    if needed and needed > (free := containers.free_bytes(session.engine, debian.image_id)):
+        raise HostError(
+            f"This build needs about {needed / 1e9:.1f} GB on the engine's disk, and {free / 1e9:.1f} GB is free."
+            f" With --remove --jobs 1 it needs {need(jobs=1, remove=True) / 1e9:.1f} GB."
+            " `tfmatrix clean` frees space, and --no-disk-check goes ahead anyway."
+        )
+
+
+def build(session: Session, project: Project, options: BuildOptions) -> Report:
+    note, name = session.progress.note, project.matrix.base
+    if options.buildx:
+        buildx.require_buildx()
+    lock = project.read_lock(locked=options.locked)
+    base = session.base(name, lock.base_digest)
+    if options.locked and lock.base_digest != base.digest and lock.base_digest:
+        raise HostError(f"--locked, but the lock's {name}@{lock.base_digest} cannot be pulled.")
+    debian = base if Bases.of(name).debian == name else session.base(Bases.of(name).debian)
+    session.context |= {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
+
+    with session.validator(debian) as validator:
+        if not options.locked:
+            lock = replace(lock, base_digest=lock.base_digest or base.digest)
+        lock, unobtainable = project.update_lock(lock, session.host, note)
+        cells = by_stack([cell for cell in project.chosen.cells if cell.id not in unobtainable])
+        contexts = project.render(cells, Bases(base.reference, debian.reference), lock, session.host)
+        if options.buildx:
+            project.write_bake_file(cells)
+
+        images = {"BASE": base.image_id, "DEBIAN": debian.image_id}
+        builds = {
+            c: _CellBuild(session, project, options, validator, c, last_stage(contexts[c], images)) for c in cells
+        }
+        missing = {cell: cell_build.reserve() for cell, cell_build in builds.items()}
+        session.graph.drop_unreserved()
+        if options.check_disk:
+            _check_disk(session, missing, lock, options, debian)
+
+        refusals = {
+            cell.id: partial(
+                Result.failure, cell.id, project.image(cell), None, "lock", "not-obtainable", unobtainable[cell.id]
+            )
+            for cell in project.chosen.cells
+            if cell.id in unobtainable
+        }
+        tasks: dict[str, Callable[[], Result]] = {
+            **refusals,
+            **{cell.id: cell_build.run for cell, cell_build in builds.items()},
+        }
+        return session.run([cell.id for cell in project.chosen.cells], tasks)
