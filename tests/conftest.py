@@ -48,3 +48,11 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *args: None)  # Ctrl-C stays pytest's
     return lambda *args: CliRunner().invoke(main, args, catch_exceptions=False)
+
+
+@pytest.fixture
+def closed_port():
+    """Ours, and nothing listens on it."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]

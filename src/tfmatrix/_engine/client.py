@@ -70,6 +70,11 @@ class Engine:
     def containerd_store(self) -> bool:
         return any("containerd" in value for _, value in self.info.get("DriverStatus") or ())
 
+    @property
+    def has_bridge(self) -> bool:
+        """An engine started with --bridge=none gives containers no network unless they ask for the host's."""
+        return bool(self.api.networks(filters={"driver": "bridge"}))  # type: ignore[no-untyped-call]
+
     def cancel(self) -> None:
         self.cancelled.set()
         for stop in list(self._stops):

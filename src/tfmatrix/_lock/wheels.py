@@ -50,7 +50,7 @@ def _compile(specs: Iterable[str], python: str, host: Host, *options: str) -> li
 
 def _version(spec: str, python: str, host: Host, *options: str) -> str | None:
     try:
-        return str(_compile([spec], python, host, "--no-deps" if python else "--quiet", *options)[0]["version"])
+        return str(_compile([spec], python, host, *(["--no-deps"] if python else []), *options)[0]["version"])
     except StepError:
         return None
 

@@ -44,7 +44,7 @@ class Session:
         self.engine = Engine(workspace.id)
         self.host = read_host()
         self.ledger = Ledger(workspace)
-        network = options.network or ("host" if self.host.needs_host_network else None)
+        network = options.network or ("host" if self.host.needs_host_network or not self.engine.has_bridge else None)
         self.settings = BuildSettings(self.host, network, options.timeout)
         self.graph = Graph(self.engine, self.ledger, self.settings, options.jobs)
         self.context: dict[str, object] = {"engine": self.engine.info["ServerVersion"]}

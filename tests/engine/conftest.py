@@ -1,0 +1,129 @@
+"""These tests use tfmatrix as its users do: installed outside the checkout, against a real engine."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import docker
+import pytest
+from uv import find_uv_bin
+
+from tfmatrix._workspace import Workspace
+
+CHECKOUT = Path(__file__).parents[2]
+
+# Wheels unpack several times faster than conda's old archives, so this is the quickest real image to build.
+REAL_MATRIX = "matrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: 8.5}"
+
+
+def check(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Folder:
+    """A folder with a matrix file, and an installed tfmatrix to run in it."""
+
+    def __init__(self, path, program, matrix):
+        self.path, self.program = path, program
+        self.workspace = Workspace(path / "matrix.yaml")
+        self.repository = f"tfmatrix-test-{self.workspace.id}"
+        self.workspace.matrix_file.write_text(f"repository: {self.repository}\n{matrix}\n")
+
+    def start(self, *arguments, program=None):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([program or self.program, *arguments], cwd=self.path, text=True, **pipes)
+
+    def run(self, *arguments, program=None):
+        process = self.start(*arguments, program=program)
+        stdout, stderr = process.communicate()
+        print(stderr)
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def cells(self, *arguments, exit_code, program=None):
+        done = self.run(*arguments, "--json", "--gpu", "off", program=program)
+        assert done.returncode == exit_code
+        return json.loads(done.stdout)["cells"]
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        client = docker.from_env(timeout=600)
+        client.ping()
+    except docker.errors.DockerException as error:
+        pytest.skip(f"no Docker engine: {error}")
+    return client
+
+
+@pytest.fixture(scope="session")
+def sources(tmp_path_factory):
+    """The working tree as a repository of its own, so that uncommitted changes are tested too."""
+    folder = tmp_path_factory.mktemp("sources")
+    for name in ("src", "dockerfiles"):
+        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", ".gitattributes"):
+        shutil.copy(CHECKOUT / name, folder)
+    check("git", "init", cwd=folder)
+    check("git", "add", ".", cwd=folder)
+    check("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=folder)
+    return folder
+
+
+def install(folder, requirement):
+    check(find_uv_bin(), "venv", "--python", sys.executable, folder)
+    check(find_uv_bin(), "pip", "install", "--python", folder / "bin/python", requirement)
+    return folder / "bin/tfmatrix"
+
+
+@pytest.fixture(scope="session")
+def from_wheel(sources, tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    check(find_uv_bin(), "build", "--python", sys.executable, "--out-dir", dist, sources)  # by way of the sdist
+    return install(tmp_path_factory.mktemp("from-wheel"), next(dist.glob("*.whl")))
+
+
+@pytest.fixture(scope="session")
+def from_git(sources, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("from-git"), f"git+{sources.as_uri()}")
+
+
+@pytest.fixture(scope="session")
+def new_folder(engine, tmp_path_factory):
+    folders = []
+
+    def make(program, matrix):
+        folders.append(Folder(tmp_path_factory.mktemp("project"), program, matrix))
+        return folders[-1]
+
+    yield make
+    for folder in folders:
+        folder.run("clean")
+
+
+@pytest.fixture(scope="session")
+def real(new_folder, from_wheel):
+    """A folder in which a real TensorFlow image has been locked, built and validated; its result is `cell`."""
+    folder = new_folder(from_wheel, REAL_MATRIX)
+    (folder.cell,) = folder.cells("build", exit_code=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def docker_run(engine):
+    def run(image, *command, options=(), stdin=""):
+        command = ["docker", "run", "--rm", "--interactive", "--pull=never", *options, image, *command]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=900)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tools_image(real):
+    """Holds the installers and the compiled stand-in driver."""
+    tags = json.loads((real.path / "build/.state/images.json").read_text())["tags"]
+    return next(tag for tag in tags if tag.startswith("tfmatrix-tools:"))

@@ -1,0 +1,155 @@
+"""The builders, on small cells: the real Dockerfiles, with a lock that swaps each large package for a tiny one.
+
+These images hold Python and no TensorFlow, so their validation runs and fails at the import.
+"""
+
+import json
+import re
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tfmatrix._lock.file import Lock, format_lock, read_lock
+from tfmatrix._lock.update import requests
+from tfmatrix._matrix import read_matrix
+from tfmatrix._plan import make_plan
+
+pytestmark = pytest.mark.engine
+
+MATRIX = "matrix: {tensorflow: 2.13.1, python: 3.11, cuda: 11.8, cudnn: [8.6, 8.7, 8.8]}"
+FIRST = "*-cudnn8.6"
+
+
+def write_small_lock(folder):
+    """cuDNN 8.7 gets a hash that no file has."""
+    shipped = read_lock(Path(__file__).parents[2] / "matrix.lock")
+    pins = {pin.name: pin for pins in shipped.packages.values() for pin in pins}
+    packages = {}
+    for key, request in requests(make_plan(read_matrix(folder.workspace.matrix_file)).cells).items():
+        if request.source == "conda":
+            packages[key] = shipped.packages[key]
+        elif "cudnn-cu11==8.7" in key:
+            packages[key] = (replace(pins["six"], sha256=("0" * 64,)),)
+        else:
+            name = "six" if request.python else f"nvidia-cuda-runtime-cu{12 if 'cudnn-cu11==8.8' in key else 11}"
+            packages[key] = (pins[name],)
+    folder.workspace.lock_file.write_text(format_lock(Lock(shipped.base, "", packages)))
+
+
+def containers(engine):
+    return {container["Id"] for container in engine.api.containers(all=True)}
+
+
+def stop_at(folder, engine, stage, stop_signal):
+    before, process = containers(engine), folder.start("build", "--gpu", "off")
+    assert any(f"building {stage}" in line for line in process.stderr)
+    while not {container["Id"] for container in engine.api.containers()} - before:
+        time.sleep(0.05)
+    process.send_signal(stop_signal)
+    process.communicate()
+    return process.returncode, containers(engine) - before
+
+
+@pytest.fixture(scope="module")
+def small(new_folder, from_git, engine):
+    """A build that was interrupted, then killed, and then started twice at once."""
+    folder = new_folder(from_git, MATRIX)
+    write_small_lock(folder)
+    folder.interrupted = stop_at(folder, engine, "cuda-", signal.SIGINT)
+    folder.interrupted_report = json.loads(folder.workspace.report_file.read_text())
+    stop_at(folder, engine, "with-", signal.SIGKILL)
+    folder.survivors = {tag.split("-", 2)[2].rpartition("-")[0] for tag in own_tags(folder, engine, "tfmatrix-stage")}
+    runs = [folder.start("build", "--gpu", "off", "--json") for _ in range(2)]
+    folder.outputs = [run.communicate() for run in runs]
+    print(folder.outputs)
+    folder.exit_codes = [run.returncode for run in runs]
+    folder.results = json.loads(folder.workspace.report_file.read_text())["cells"]
+    return folder
+
+
+def own_tags(folder, engine, repository):
+    tags = (tag for image in engine.api.images() for tag in image["RepoTags"] or ())
+    return [tag for tag in tags if tag.startswith(f"{repository}:") and folder.workspace.id in tag]
+
+
+def test_ctrl_c_leaves_no_container_and_a_report_that_says_so(small):
+    assert small.interrupted == (130, set())
+    assert len(small.interrupted_report["unfinished"]) == 3
+
+
+def test_the_run_after_a_kill_carries_on_and_no_stage_is_built_twice(small, engine):
+    built = re.findall(r"building (\S+)", "".join(stderr for _, stderr in small.outputs))
+    assert "cuda-blas" in small.survivors
+    assert "cuda-blas" not in built
+    assert built.count("tensorflow") <= 1
+    assert built.count("image") == 2
+    assert not own_tags(small, engine, "tfmatrix-stage")
+
+
+def test_two_runs_in_one_folder_take_turns_and_agree(small):
+    assert small.exit_codes == [1, 1]
+    assert sum("Waiting for the other" in stderr for _, stderr in small.outputs) == 1
+    first, second = ([cell["image_id"] for cell in json.loads(stdout)["cells"]] for stdout, _ in small.outputs)
+    assert first == second
+
+
+def test_a_wrong_hash_fails_its_cell_and_no_other(small):
+    assert [cell["checks"][0]["name"] for cell in small.results] == ["import", "build", "import"]
+    failed = small.results[1]
+    assert (failed["status"], failed["image_id"]) == ("failed", None)
+    assert "differs from the lock file" in failed["checks"][0]["detail"]
+    assert "Hash mismatch" in (small.path / f"build/logs/{failed['id']}.log").read_text()
+
+
+def test_images_differ_only_in_their_own_layers(small, engine):
+    first, second = (engine.api.inspect_image(small.results[at]["image_id"])["RootFS"]["Layers"] for at in (0, 2))
+    names = ["base", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "stack", "tensorflow", "probe"]
+    assert [name for name, one, other in zip(names, first, second, strict=True) if one != other] == [
+        "cudnn",
+        "stack",
+        "probe",
+    ]
+
+
+def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folder, from_git, engine, docker_run):
+    if subprocess.run(["docker", "buildx", "version"], capture_output=True).returncode:
+        pytest.skip("no buildx")
+    other = new_folder(from_git, MATRIX)
+    write_small_lock(other)
+    (cell,) = other.cells("build", "--builder", "buildx", FIRST, exit_code=1)
+    assert cell["checks"] == small.results[0]["checks"]
+
+    listing = r"""
+        cd / && set -- $(ls -d bin etc lib opt root tmp usr var) -regex 'etc/\(hosts\|hostname\|resolv.conf\)' -prune -o
+        find "$@" -printf '%p %y %m %U:%G %l\n' | sort && find "$@" -type f -exec md5sum {} + | sort -k 2
+    """
+    images = [small.results[0]["image_id"], cell["image_id"]]
+    by_sdk, by_buildkit = (set(docker_run(image, "sh", "-c", listing).stdout.splitlines()) for image in images)
+    assert any(line.endswith("/site-packages/six.py") for line in by_sdk)
+    assert not by_sdk ^ by_buildkit
+    configs = [engine.api.inspect_image(image)["Config"] for image in images]
+    for key in ("Env", "Cmd", "Entrypoint", "Labels", "Volumes"):
+        assert configs[0].get(key) == configs[1].get(key)
+
+
+def test_a_step_that_takes_too_long_is_stopped(small, engine):
+    small.workspace.matrix_file.write_text(small.workspace.matrix_file.read_text().replace("3.11", "[3.10, 3.11]"))
+    before = containers(engine)
+    (cell,) = small.cells("build", "--timeout", "2", f"*-py3.10-{FIRST}", exit_code=1)
+    assert "stage tensorflow: not done in 2 s" in cell["checks"][0]["detail"]
+    assert not containers(engine) - before
+
+
+def test_remove_and_clean_take_only_what_tfmatrix_made(small, engine):
+    removed, _, mine = small.results
+    engine.api.tag(mine["image_id"], small.repository, "mine")
+    (cell,) = small.cells("build", "--remove", removed["id"], exit_code=1)
+    assert cell["removed"]
+    assert sorted(own_tags(small, engine, small.repository)) == [f"{small.repository}:mine", mine["image"]]
+    assert small.run("clean").returncode == 0
+    assert own_tags(small, engine, small.repository) == [f"{small.repository}:mine"]
+    engine.api.remove_image(f"{small.repository}:mine")

@@ -1,0 +1,95 @@
+"""A real TensorFlow image, as it is built and as people run it."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tfmatrix._render import templates_folder
+
+pytestmark = pytest.mark.engine
+
+TRAIN = """
+import os, shutil, ctypes, tensorflow as tf
+model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit([[1.0], [2.0]], [[2.0], [4.0]], verbose=0)
+ctypes.CDLL("libcudnn.so.8")
+print("trained as", os.getuid(), "with", shutil.which("ptxas"))
+"""
+
+
+def test_the_preflight_passes_and_claims_no_gpu(real):
+    cell = real.cell
+    assert (cell["id"], cell["status"]) == ("tf2.8.0-py3.10-cuda11.8-cudnn8.5", "preflight-passed")
+    assert (cell["cudnn_loaded"], cell["device_name"], cell["compute_capability"]) == ("8.5.0", None, None)
+    wanted = {"tensorflow": "2.8.0", "eager": True, "cuda_built": "11.2", "cuda_loaded": "11.8", "ptxas": "11.8.89"}
+    assert cell["measured"].items() >= wanted.items()
+    assert {check["name"]: check["outcome"] for check in cell["checks"] if check["outcome"] != "passed"} == {
+        "gpu": "skipped"
+    }
+    assert {"discovery", "convolution-xla", "libdevice"} <= {check["name"] for check in cell["checks"]}
+
+
+def test_an_unchanged_cell_is_left_alone_by_an_installation_from_git_too(real, from_git):
+    (again,) = real.cells("build", "--locked", exit_code=0, program=from_git)
+    assert again == {**real.cell, "reused": True}
+    assert json.loads((real.path / "build/report.json").read_text())["cells"] == [again]
+
+
+def test_a_changed_probe_is_validated_again_on_the_same_large_layers(real, from_wheel, engine):
+    probe = next(from_wheel.parents[1].glob("lib/*/site-packages/tfmatrix/probe/__init__.py"))
+    before, original = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"], probe.read_text()
+    engine.api.tag(real.cell["image_id"], real.repository, "kept")
+    probe.unlink()  # it may be a link into the installer's cache
+    try:
+        probe.write_text(original + "# changed\n")
+        (changed,) = real.cells("build", exit_code=0)
+    finally:
+        probe.write_text(original)
+    after = engine.api.inspect_image(changed["image_id"])["RootFS"]["Layers"]
+    assert not changed["reused"]
+    assert after[:-1] == before[:-1]
+    assert after[-1] != before[-1]
+    (real.cell,) = real.cells("build", exit_code=0)
+    engine.api.remove_image(f"{real.repository}:kept")
+
+
+@pytest.mark.parametrize(
+    ("user", "command"),
+    [("0", ["python", "-"]), ("1234", ["env", "-i", "bash", "--login", "-c", "python -"])],
+    ids=["root without a shell", "another user in a login shell that lost the environment"],
+)
+def test_a_script_needs_no_setting(real, docker_run, user, command):
+    done = docker_run(real.cell["image"], *command, options=["--user", user], stdin=TRAIN)
+    assert done.stdout.strip() == f"trained as {user} with /usr/local/cuda/bin/ptxas", done.stderr
+
+
+def test_the_probe_runs_alone_and_requires_a_gpu_when_told_to(real, docker_run):
+    done = docker_run(
+        real.cell["image"], "tfmatrix-validate", "--gpu", "require", options=["--read-only", "--tmpfs=/tmp"]
+    )
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert "container-no-gpu-access" in done.stdout
+    assert ["cuDNN", "loaded", "8.5.0"] in [line.split() for line in done.stdout.splitlines()]
+    assert ["skipped", "discovery"] in [line.split()[:2] for line in done.stdout.splitlines()]
+
+
+def test_the_image_has_its_labels_and_licences_and_nothing_of_the_build(real, engine, docker_run):
+    config = engine.api.inspect_image(real.cell["image"])["Config"]
+    assert config["Labels"]["org.opencontainers.image.version"] == real.cell["id"]
+    assert {"NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"} <= set(config["Env"])
+    files = [Path(line) for line in docker_run(real.cell["image"], "find", "/", "-xdev").stdout.splitlines()]
+    assert any("nvidia_cudnn" in str(path) and path.name.lower().startswith("license") for path in files)
+    unwanted = ("libcuda.so", "libnvidia-ml", "ca.crt", "get_conda", "conda-meta")
+    assert not [path for path in files if path.name.startswith(unwanted) or path.suffix == ".a" or path.name == "uv"]
+
+
+def test_nothing_in_the_image_names_a_library_that_was_left_out(real, docker_run):
+    """Linked or opened later, a library is named in the file that needs it."""
+    unused = runpy.run_path(str(templates_folder() / "tools/keep_libraries.py"))["UNUSED"]
+    patterns = "".join(f"{name}[a-zA-Z0-9]*\\.so\n" for name in (*unused, "libcublasLt"))
+    search = ["grep", "-rahoE", "-f", "-", "--include=*.so*", "/usr/local/cuda/lib64", "/opt/python/lib"]
+    found = docker_run(real.cell["image"], *search, options=["--env=LC_ALL=C"], stdin=patterns)
+    assert set(found.stdout.split()) == {"libcublasLt.so"}  # one that stays, to show that the search finds names

@@ -1,0 +1,89 @@
+"""Locking against the real package indexes."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tfmatrix._components import Request
+from tfmatrix._errors import StepError
+from tfmatrix._host import read_host
+from tfmatrix._lock.conda import resolve_conda
+from tfmatrix._lock.file import format_lock, read_lock
+from tfmatrix._lock.wheels import resolve_wheels
+
+SHIPPED = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def lock_file(tmp_path, monkeypatch):
+    """The shipped matrix, with every `six` pinned to an old version."""
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    shutil.copy(SHIPPED / "matrix.yaml", tmp_path)
+    lock = read_lock(SHIPPED / "matrix.lock")
+    aged = {
+        key: tuple(replace(pin, version="1.15.0") if pin.name == "six" else pin for pin in pins)
+        for key, pins in lock.packages.items()
+    }
+    (tmp_path / "matrix.lock").write_text(format_lock(replace(lock, packages=aged)))
+    return tmp_path / "matrix.lock"
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_locked_refuses_a_stale_lock_and_leaves_it(cli, lock_file):
+    before = lock_file.read_bytes()
+    edit(lock_file.with_suffix(".yaml"), "2.13,", "2.12,")
+    result = cli("lock", "--locked")
+    assert (result.exit_code, lock_file.read_bytes()) == (2, before)
+    assert "it lacks conda for TensorFlow 2.12.1" in result.stderr
+
+
+@pytest.mark.network
+def test_a_changed_axis_leaves_the_other_pins_alone(cli, lock_file):
+    before = read_lock(lock_file).packages
+    edit(lock_file.with_suffix(".yaml"), "2.13,", "2.12,")
+    assert cli("lock").exit_code == 0
+    after = read_lock(lock_file).packages
+    changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
+    assert {key.split(" on ")[0].split()[-1] for key in changed} == {"2.12.1", "2.13.1"}
+    assert cli("lock", "--locked").exit_code == 0
+
+
+@pytest.mark.network
+def test_upgrade_refreshes_only_the_chosen_cells(cli, lock_file):
+    assert cli("lock", "--upgrade", "tf2.13*").exit_code == 0
+    sixes = {
+        key: pin.version for key, pins in read_lock(lock_file).packages.items() for pin in pins if pin.name == "six"
+    }
+    assert len(sixes) == 6
+    assert ["2.13.1" in key for key, version in sixes.items() if version != "1.15.0"] == [True]
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    ("resolve", "wanted", "nearest"),
+    [
+        (resolve_wheels, Request("wheels", ("nvidia-cudnn-cu11==8.6.5",)), "8.6.0.163 and 8.7.0.84"),
+        (resolve_conda, Request("conda", ("cudatoolkit ==11.2.9",)), "11.2.2 and 11.3.1"),
+    ],
+)
+def test_a_version_that_cannot_be_had_is_told_with_its_neighbours(resolve, wanted, nearest):
+    with pytest.raises(StepError, match=f"nearest: {nearest}"):
+        resolve(wanted, read_host())
+
+
+@pytest.mark.network
+def test_an_index_that_is_down_is_the_host_s_fault_and_its_password_is_not_shown(
+    cli, lock_file, monkeypatch, closed_port
+):
+    before = lock_file.read_bytes()
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://me:hunter2@127.0.0.1:{closed_port}/simple")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    result = cli("lock", "--upgrade", "tf2.13*")
+    assert (result.exit_code, lock_file.read_bytes()) == (3, before)
+    assert "PIP_INDEX_URL" in result.stderr
+    assert "hunter2" not in result.output

@@ -1,0 +1,92 @@
+"""The probe's own machinery, with a `tensorflow` that misbehaves in ways a real one cannot be made to."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tfmatrix._lock.file import Lock
+from tfmatrix._model import Cell
+from tfmatrix._render import Bases, render
+from tfmatrix._workspace import Workspace
+from tfmatrix.probe._check import CheckFailedError, Context
+from tfmatrix.probe._compiler import _is_whole_bitcode, ptxas
+from tfmatrix.probe._worker import Job, run
+
+EXPECTED = {"tensorflow": "2.19.1", "python": "{}.{}".format(*sys.version_info), "capabilities": ["8.6"]}
+
+
+@pytest.fixture
+def checks_with(tmp_path):
+    def checks(body, names):
+        (tmp_path / "tensorflow.py").write_text(
+            "import os, signal, sys, time\n__version__ = '2.19.1'\nexecuting_eagerly = lambda: True\n" + body
+        )
+        facts = {}
+        results = run(Job(names, EXPECTED, {"PYTHONPATH": str(tmp_path)}), 3, facts)
+        return [(result["outcome"], result["code"]) for result in results], facts
+
+    return checks
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        ("os.kill(os.getpid(), signal.SIGSEGV)", "check-crashed"),
+        ("os._exit(0)", "check-crashed"),
+        ("time.sleep(600)", "check-timed-out"),
+        ("raise RuntimeError('no')", "check-error"),
+        ("os.write(2, b'\\xff libdevice not found at ./libdevice.10.bc'); os.abort()", "libdevice-missing"),
+    ],
+)
+def test_a_fault_is_its_own_check_s_and_the_others_still_report(checks_with, fault, code):
+    body = f"def __getattr__(name):\n    if name == 'config':\n        {fault}\n    raise AttributeError(name)"
+    outcomes, facts = checks_with(body, ["import", "listed", "versions"])
+    assert outcomes == [("passed", None), ("failed", code), ("passed", None)]
+    assert facts["tensorflow"] == "2.19.1"
+
+
+def test_chatter_on_standard_output_is_not_taken_for_an_answer(checks_with):
+    assert checks_with("print('[{}, {}]\\n' * 100000)", ["import"])[0] == [("passed", None)]
+
+
+def test_checks_that_need_tensorflow_are_skipped_when_it_does_not_import(checks_with):
+    outcomes, _ = checks_with("raise ImportError('numpy.core.umath failed to import')", ["import", "versions"])
+    assert outcomes == [("failed", "numpy2-abi"), ("skipped", None)]
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        (None, "ptxas-missing"),
+        ("exit 127", "ptxas-missing"),
+        ("echo release 12.3, V12.3.103", "ptxas-blocklisted"),
+        ('echo release 11.0, V11.0.221; [ "$1" = --version ]', "ptxas-too-old"),
+    ],
+)
+def test_ptxas_faults(tmp_path, monkeypatch, script, code):
+    monkeypatch.setattr("tfmatrix.probe._compiler._roots", lambda: [tmp_path])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if script:
+        (tmp_path / "ptxas").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "ptxas").chmod(0o755)
+    with pytest.raises(CheckFailedError) as failure:
+        ptxas(Context(EXPECTED, "/CPU:0"))
+    assert failure.value.code == code
+
+
+def test_cut_bitcode_is_not_whole():
+    block = b"\x35\x14\0\0" + (3).to_bytes(4, "little") + b"twelve bytes"
+    whole = b"BC\xc0\xde" + block * 2
+    assert _is_whole_bitcode(whole)
+    assert not any(_is_whole_bitcode(data) for data in (b"", whole[:4], whole[:-1], whole[1:], whole + b"more text"))
+
+
+def test_a_failed_preflight_exits_1_with_json_alone_on_standard_output(tmp_path):
+    context = render(Cell("2.19.1", "3.12", "12.5", "9.3"), "tfmatrix", Bases.of("debian:12-slim"), Lock())
+    probe = Workspace(tmp_path / "matrix.yaml").write_context("cell", context, b"").parent / "probe/opt/tfmatrix"
+    (probe / "tensorflow.py").write_text("raise ImportError('broken')")
+    done = subprocess.run([sys.executable, "-m", "probe", "--json", "--gpu", "off"], cwd=probe, capture_output=True)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"], report["device_name"]) == (1, "failed", None)
