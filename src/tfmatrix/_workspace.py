@@ -104,7 +104,7 @@ class Workspace:
 
 
 class Ledger:
-    """The images that runs in this folder made, by stage key, and the tags that they gave them."""
+    """The images and volumes that runs in this folder made, by stage key, and the tags that they gave them."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._path = workspace.folder / ".state/images.json"

@@ -4,7 +4,7 @@ import io
 import re
 import tarfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -45,17 +45,23 @@ def advice(output: str) -> str:
     return next((f" {text}" for signs, text in _ADVICE if re.search(signs, output)), "")
 
 
-def _archive(context: Context) -> io.BytesIO:
+def failure(said: str, lines: Sequence[str]) -> StepError:
+    """What went wrong, what to do about it, and the step's last lines."""
+    tail = "".join(f"\n{line}" for line in list(lines)[-6:])
+    return StepError(f"{said.rstrip('.')}.{advice(said + ' '.join(lines))}{tail}")
+
+
+def archive(context: Context) -> io.BytesIO:
     buffer = io.BytesIO()
     folders = {str(parent) for path in context for parent in PurePosixPath(path).parents[:-1]}
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
         for path in sorted({*folders, *context}):
             entry = tarfile.TarInfo(path)
             if path in context:
                 entry.size, entry.mode = len(context[path]), file_mode(context[path])
             else:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-            archive.addfile(entry, io.BytesIO(context.get(path, b"")))
+            tar.addfile(entry, io.BytesIO(context.get(path, b"")))
     buffer.seek(0)
     return buffer
 
@@ -92,7 +98,7 @@ def build_image(engine: Engine, what: str, context: Context, settings: BuildSett
             what,
             settings.timeout,
             lambda: engine.api.build(
-                fileobj=_archive(context),
+                fileobj=archive(context),
                 custom_context=True,
                 decode=True,
                 rm=True,
@@ -111,7 +117,6 @@ def build_image(engine: Engine, what: str, context: Context, settings: BuildSett
             engine.remove_untagged(seen["step"])
         if isinstance(error, StepError):
             said = re.sub(r"The command '.*' returned", "the step returned", host.redact(str(error)), flags=re.DOTALL)
-            tail = "".join(f"\n{line}" for line in list(lines)[-6:])
-            raise StepError(f"{said.rstrip('.')}.{advice(said + ' '.join(lines))}{tail}") from error
+            raise failure(said, lines) from error
         raise
     return seen["image"]

@@ -73,7 +73,7 @@ class Engine:
     @property
     def has_bridge(self) -> bool:
         """An engine started with --bridge=none gives containers no network unless they ask for the host's."""
-        return bool(self.api.networks(filters={"driver": "bridge"}))  # type: ignore[no-untyped-call]
+        return bool(self.api.networks(filters={"driver": "bridge"}))
 
     def cancel(self) -> None:
         self.cancelled.set()

@@ -1,5 +1,6 @@
 """Run one command in a container, and leave nothing behind. No bind mounts: the engine may be remote."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,8 +9,6 @@ from docker.types import DeviceRequest, LogConfig
 
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._errors import StepError
-
-_LABEL = "io.tfmatrix.workspace"
 
 _NOBODY = "65534:65534"
 """What works for a user with no rights and no home works for root and under --user."""
@@ -20,6 +19,15 @@ class Finished:
     status: int
     stdout: str
     stderr: str
+
+
+def name_prefix(engine: Engine) -> str:
+    """Marks a container or volume as this folder's. A label would pass to an image committed from the container."""
+    return f"tfmatrix-{engine.workspace_id}-"
+
+
+def new_name(engine: Engine) -> str:
+    return name_prefix(engine) + uuid.uuid4().hex[:12]
 
 
 @contextmanager
@@ -33,7 +41,7 @@ def _created(engine: Engine, image_id: str, command: Sequence[str], gpus: Device
             entrypoint=list(command),
             user=_NOBODY,
             environment={} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
-            labels={_LABEL: engine.workspace_id},
+            name=new_name(engine),
             host_config=config,
             use_config_proxy=False,
         )["Id"]
@@ -52,7 +60,7 @@ def remove_container(engine: Engine, container: str) -> None:
 
 def remove_leftovers(engine: Engine) -> None:
     """The containers of a run in this folder that was killed."""
-    for container in engine.api.containers(all=True, filters={"label": f"{_LABEL}={engine.workspace_id}"}):
+    for container in engine.api.containers(all=True, filters={"name": name_prefix(engine)}):
         remove_container(engine, container["Id"])
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
+from tfmatrix._engine import layers
 from tfmatrix._engine.classic import BuildSettings, Log, build_image
 from tfmatrix._engine.client import Engine
 from tfmatrix._stages import Stage
@@ -21,9 +22,9 @@ def stage_tags(engine: Engine) -> list[str]:
 class Graph:
     """Call `reserve` for every image that is wanted, then `build` and `release` for each.
 
-    A stage holds a temporary tag while an unreleased image needs it. When that goes, the engine deletes the
-    stages that only gathered a component and keeps those that are layers of a tagged image. A run that is
-    interrupted or killed leaves its tags, and the next carries on from them.
+    A stage keeps its volume or a temporary tag while an unreleased image needs it. When the tag goes, the engine
+    keeps the stages that are layers of a tagged image and deletes the others. A run that is interrupted or
+    killed leaves its volumes and tags, and the next carries on from them.
     """
 
     def __init__(self, engine: Engine, ledger: Ledger, settings: BuildSettings, jobs: int) -> None:
@@ -33,16 +34,25 @@ class Graph:
         self._futures: dict[str, Future[str]] = {}
         self._users: Counter[str] = Counter()
         self._reserved: dict[str, dict[str, Stage]] = {}
+        self._old_volumes = layers.volumes(engine)
 
     def _tag(self, stage: Stage) -> str:
         return f"{STAGE_REPOSITORY}:{self._engine.workspace_id}-{stage.name}-{stage.key}"
 
+    def _hold_earlier(self, stage: Stage) -> str | None:
+        """The volume or image that an earlier run made of this stage, if it is still there."""
+        made = self._ledger.stages.get(stage.key)
+        if stage.gathering:
+            return made if made in self._old_volumes else None
+        if image_id := self._engine.image_id(made):
+            self._engine.tag(image_id, self._tag(stage))
+        return image_id
+
     def _needed(self, stage: Stage) -> dict[str, Stage]:
         """The missing stages under this one, and the existing ones that those start from."""
-        if stage.key not in self._futures and (image_id := self._engine.image_id(self._ledger.stages.get(stage.key))):
-            self._engine.tag(image_id, self._tag(stage))
+        if stage.key not in self._futures and (made := self._hold_earlier(stage)):
             self._futures[stage.key] = Future()
-            self._futures[stage.key].set_result(image_id)
+            self._futures[stage.key].set_result(made)
         needed = {stage.key: stage}
         if stage.key not in self._futures:
             for need in stage.needs.values():
@@ -56,7 +66,9 @@ class Graph:
         return [stage for key, stage in needed.items() if key not in self._futures]
 
     def drop_unreserved(self) -> None:
-        """Temporary tags of an earlier run that this one has no use for."""
+        """Volumes and temporary tags of an earlier run that this one has no use for."""
+        for volume in set(self._old_volumes) - {self._ledger.stages.get(key) for key in self._users}:
+            layers.remove_volume(self._engine, volume)
         for tag in stage_tags(self._engine):
             if not self._users[tag.rpartition("-")[2]]:
                 self._engine.remove(tag)
@@ -83,15 +95,23 @@ class Graph:
     def _make(self, stage: Stage, log: Log, working_on: Callable[[str], None]) -> str:
         needs = {name: self._start(need, log, working_on) for name, need in stage.needs.items()}
         wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
-        dockerfile = stage.dockerfile({name: future.result() for name, future in needs.items()})
+        inputs = {name: future.result() for name, future in needs.items()}
         with self._slots:
             working_on(stage.name)
-            context = {"Dockerfile": dockerfile.encode(), **stage.files}
-            image_id = build_image(
-                self._engine, f"stage {stage.name}", context, self._settings, lambda line: log(f"[{stage.name}] {line}")
-            )
-        self._engine.tag(image_id, self._tag(stage))
-        self._ledger.record(image_id, key=stage.key)
+            made = self._execute(stage, inputs, lambda line: log(f"[{stage.name}] {line}"))
+        self._ledger.record(made, key=stage.key)
+        return made
+
+    def _execute(self, stage: Stage, inputs: dict[str, str], log: Log) -> str:
+        engine, settings, what = self._engine, self._settings, f"stage {stage.name}"
+        parent = inputs.get(stage.parent, stage.parent)
+        if stage.gathering:
+            return layers.gather(engine, what, parent, stage.gathering, settings, log)
+        if volume := next((inputs[name] for name, need in stage.needs.items() if need.gathering), None):
+            return layers.add_layer(engine, what, parent, volume, self._tag(stage), settings, log)
+        context = {"Dockerfile": stage.dockerfile(inputs).encode(), **stage.files}
+        image_id = build_image(engine, what, context, settings, log)
+        engine.tag(image_id, self._tag(stage))
         return image_id
 
     def release(self, image: Stage) -> None:
@@ -100,4 +120,7 @@ class Graph:
             self._users.subtract(needed.keys())
             unused = [stage for key, stage in needed.items() if not self._users[key]]
         for stage in unused:
-            self._engine.remove(self._tag(stage))
+            if not stage.gathering:
+                self._engine.remove(self._tag(stage))
+            elif volume := self._ledger.stages.get(stage.key):
+                layers.remove_volume(self._engine, volume)

@@ -16,13 +16,16 @@ from tfmatrix._host import Host
 from tfmatrix._lock.file import Pin
 from tfmatrix._render import templates_folder
 
+_UV = find_uv_bin()
+"""Found once: the search is not safe in several threads at a time."""
+
 _TIMEOUT = 900
 _NO_SOLUTION = 1
 
 
 def _compile(specs: Iterable[str], python: str, host: Host, *options: str) -> list[dict[str, Any]]:
     command = [
-        *(find_uv_bin(), "pip", "compile", "-", "--quiet", "--color", "never", "--format", "pylock.toml"),
+        *(_UV, "pip", "compile", "-", "--quiet", "--color", "never", "--format", "pylock.toml"),
         *("--config-file", str(templates_folder() / "tools/uv.toml"), "--python", sys.executable),
         *("--python-platform", "x86_64-manylinux_2_28", "--python-version", python or "3.11"),
         *([] if python else ["--no-deps"]),

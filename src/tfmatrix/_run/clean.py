@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfmatrix._engine import containers
+from tfmatrix._engine import containers, layers
 from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.graph import stage_tags
@@ -14,6 +14,8 @@ def clean(workspace: Workspace, note: Callable[[str], None], *, base: bool) -> N
     with workspace.exclusive(note), engine_errors():
         engine, ledger = Engine(workspace.id), Ledger(workspace)
         containers.remove_leftovers(engine)
+        for volume in layers.volumes(engine):
+            layers.remove_volume(engine, volume)
         # A tag that has since been moved to another image is no longer ours.
         tags = [tag for tag, image_id in ledger.tags.items() if engine.image_id(tag) == image_id]
         tags += stage_tags(engine)
