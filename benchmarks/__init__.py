@@ -1,0 +1,1 @@
+"""tfmatrix beside two conventional builds of one matrix. docs/performance.md has the method."""

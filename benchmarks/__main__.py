@@ -1,0 +1,37 @@
+"""python -m benchmarks [PART ...]"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import click
+import docker
+
+from benchmarks import building, planning, registry
+from benchmarks.measure import CHECKOUT, Figures, run
+from tfmatrix._engine.base import get_base
+from tfmatrix._engine.client import Engine
+from tfmatrix._host import read_host
+from tfmatrix._matrix import DEFAULT_BASE
+
+PARTS = {"planning": planning.measure, "building": building.measure, "builders": building.compare_builders}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+def main(parts: tuple[str, ...]) -> None:
+    """Measure the PARTS, or planning and building. Use an idle machine with 70 GB free."""
+    parts = parts or ("planning", "building")
+    if "building" in parts:
+        registry.program()
+    figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
+    figures.add("machine", f"{os.cpu_count()} cores, Engine {info['ServerVersion']}, {info['Driver']}")
+    figures.add("buildx", run("docker", "buildx", "version").stdout.strip())
+    with tempfile.TemporaryDirectory(prefix="tfmatrix-benchmark-") as folder:
+        get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host(), Path(folder, "base.log"), print)
+        for part in parts:
+            Path(folder, part).mkdir()
+            PARTS[part](Path(folder, part), figures)
+
+
+main()

@@ -1,0 +1,15 @@
+"""`tfmatrix build` with validation left out, so that building can be timed alone. Every cell is reported failed."""
+
+from typing import Any
+
+from tfmatrix._cli import main
+from tfmatrix._report import Result
+from tfmatrix._validate import Validator
+
+
+def _not_validated(self: Validator, cell_id: str, image: str, image_id: str, *others: Any) -> Result:
+    return Result.failure(cell_id, image, image_id, "validate", "not-validated", "only the build is being timed")
+
+
+Validator.validate = _not_validated  # type: ignore[method-assign,assignment]
+main()

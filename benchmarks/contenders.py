@@ -1,0 +1,136 @@
+"""The reference matrix, and the ways of building it."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from benchmarks.measure import CHECKOUT, TFMATRIX, Run, run
+from tfmatrix._components import components
+from tfmatrix._host import read_host
+from tfmatrix._model import Cell
+
+REPOSITORY = "tfmatrix-benchmark"
+REFERENCE = {"tensorflow": ["2.18", "2.19"], "python": ["3.10", "3.11", "3.12"]}
+
+_BASELINES = Path(__file__).with_name("baselines")
+
+
+@contextmanager
+def leaving_no_build_cache() -> Iterator[None]:
+    """Prunes what BuildKit stores meanwhile, and nothing that the engine had before."""
+    api = docker.from_env(timeout=3600).api
+
+    def records() -> set[str]:
+        return {record["ID"] for record in api.df().get("BuildCache") or ()}
+
+    before, last = records(), None
+    try:
+        yield
+    finally:
+        while (ours := records() - before) and ours != last:  # a record goes only after its children
+            last = ours
+            for record in ours:
+                api.prune_builds(filters={"id": record}, all=True)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Ours:
+    folder: Path
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "matrix.yaml"
+
+    def write(self, axes: dict[str, list[str]]) -> list[Cell]:
+        self.file.write_text(json.dumps({"repository": REPOSITORY, "matrix": axes}), encoding="utf-8")
+        cells = json.loads(run(*TFMATRIX, "plan", "--json", "-f", self.file).stdout)["cells"]
+        return [Cell(cell["tensorflow"], cell["python"], cell["cuda"], cell["cudnn"]) for cell in cells]
+
+    def build_only(self, *options: str, sources: Path = CHECKOUT) -> Run:
+        os.sync()  # what an earlier step left unwritten is not this one's cost
+        done = run(
+            *(
+                sys.executable,
+                "-m",
+                "benchmarks.build_only",
+                "build",
+                "--json",
+                "--gpu=off",
+                "-f",
+                str(self.file),
+                *options,
+            ),
+            exit_code=1,
+            env={"PYTHONPATH": str(sources / "src")},
+        )
+        for cell in json.loads(done.stdout)["cells"]:
+            if not cell["image_id"]:
+                sys.exit(f"{cell['id']}: {cell['checks'][0]['detail']}")
+        return done
+
+    def build(self) -> Run:
+        return run(*TFMATRIX, "build", "--gpu=off", "-f", self.file)
+
+    def clean(self) -> None:
+        run(*TFMATRIX, "clean", "-f", self.file)
+
+    def parts_for_baselines(self) -> dict[str, str]:
+        """The base, and an image that has uv, as a finished build has them."""
+        tags = json.loads((self.folder / "build/.state/images.json").read_bytes())["tags"]
+        base = json.loads((self.folder / "build/report.json").read_bytes())["base"]["name"]
+        run("docker", "tag", next(tag for tag in tags if tag.startswith("tfmatrix-tools:")), f"{REPOSITORY}:tools")
+        return {"BASE": base, "TOOLS": f"{REPOSITORY}:tools"}
+
+
+def _bake(folder: Path, dockerfile: str, targets: dict[str, dict[str, str]]) -> float:
+    """Builds an image for each tag and its arguments, all at once, and gives the seconds."""
+    mirrors = read_host().build_args
+    definitions: dict[str, Any] = {
+        f"t{index}": {
+            "context": str(_BASELINES),
+            "dockerfile": dockerfile,
+            "tags": [tag],
+            "args": mirrors | args,
+            "network": "host",
+        }
+        for index, (tag, args) in enumerate(targets.items())
+    }
+    (folder / "bake.json").write_text(json.dumps({"target": definitions}), encoding="utf-8")
+    os.sync()
+    options = ["--load", "--provenance=false", "--progress=plain", "--allow=network.host", f"--allow=fs={_BASELINES}"]
+    return run("docker", "buildx", "bake", "--file", folder / "bake.json", *options, *definitions).seconds
+
+
+def build_pythons(folder: Path, parts: dict[str, str]) -> None:
+    targets = {f"{REPOSITORY}:python{python}": parts | {"PYTHON": python} for python in REFERENCE["python"]}
+    _bake(folder, "python.Dockerfile", targets)
+
+
+def build_baseline(folder: Path, name: str, cells: list[Cell], parts: dict[str, str]) -> tuple[float, list[str]]:
+    """The seconds, and the images in the order of the cells."""
+    targets = {}
+    for cell in cells:
+        *cuda, nccl, _ = (" ".join(part.requests[-1].specs) for part in components(cell))
+        targets[f"{REPOSITORY}:{name}-{cell.id}"] = parts | {
+            "PYTHON_IMAGE": f"{REPOSITORY}:python{cell.python}",
+            "TENSORFLOW": cell.tensorflow,
+            "CUDA_WHEELS": " ".join(cuda),
+            "NCCL_WHEEL": nccl,
+        }
+    return _bake(folder, f"{name}.Dockerfile", targets), list(targets)
+
+
+def remove_images(tag_prefix: str = "") -> None:
+    api = docker.from_env(timeout=3600).api
+    for image in api.images(name=REPOSITORY):
+        for tag in image["RepoTags"] or ():
+            if tag.startswith(f"{REPOSITORY}:{tag_prefix}"):
+                with suppress(docker.errors.NotFound):
+                    api.remove_image(tag)

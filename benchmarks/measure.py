@@ -1,0 +1,61 @@
+"""Run and time commands, and keep the figures."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+Command = Sequence[str | Path]
+
+CHECKOUT = Path(__file__).parents[1]
+TFMATRIX = (Path(sys.executable).with_name("tfmatrix"),)
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    megabytes: float
+    stdout: str
+
+
+def run(*command: str | Path, exit_code: int = 0, env: Mapping[str, str] | None = None) -> Run:
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})})
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        stderr.seek(0)
+        if process.returncode != exit_code:
+            sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{stderr.read()[-4000:]}")
+        return Run(seconds, usage.ru_maxrss / 1000, stdout.read())
+
+
+def medians(rounds: int, *commands: Command) -> list[float]:
+    """Seconds for each command. They take turns, so that a slow spell falls on all alike."""
+    times = [[run(*command).seconds for command in commands] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
+class Figures:
+    """Printed and saved as they come: the whole benchmark takes most of an hour."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._figures: dict[str, object] = {}
+
+    def add(self, name: str, value: object) -> None:
+        self._figures[name] = round(value, 3) if isinstance(value, float) else value
+        print(f"{name}: {self._figures[name]}", flush=True)
+        self._path.parent.mkdir(exist_ok=True)
+        self._path.write_text(json.dumps(self._figures, indent=2) + "\n", encoding="utf-8")
+
+    def target(self, name: str, value: float, at_most: float) -> None:
+        self.add(name, f"{value:.3g} ({'met' if value <= at_most else 'MISSED'}: at most {at_most:.3g})")

@@ -1,0 +1,48 @@
+"""How fast a matrix is expanded."""
+
+import json
+from pathlib import Path
+
+from benchmarks.measure import TFMATRIX, Figures, medians, run
+
+_BAKE = """
+group "default" { targets = ["cell"] }
+target "cell" {
+  name = replace("tf${tensorflow}-py${python}-cuda${cuda}-cudnn${cudnn}", ".", "_")
+  matrix = %s
+  args = { TENSORFLOW = tensorflow, PYTHON = python, CUDA = cuda, CUDNN = cudnn }
+  tags = ["tfmatrix:tf${tensorflow}-py${python}-cuda${cuda}-cudnn${cudnn}"]
+}
+"""
+
+
+def _plan(folder: Path, axes: dict[str, list[str]]) -> list[str | Path]:
+    (folder / "plan.yaml").write_text(json.dumps({"matrix": axes}), encoding="utf-8")
+    return [*TFMATRIX, "plan", "--json", "-f", folder / "plan.yaml"]
+
+
+def measure(folder: Path, figures: Figures) -> None:
+    axes = {
+        "tensorflow": ["2.18", "2.19", "2.20"],
+        "python": ["3.9", "3.10", "3.11", "3.12"],
+        "cuda": ["12.5", "12.6"],
+        "cudnn": ["9.3", "9.4", "9.5", "9.6", "9.7"],
+    }
+    (folder / "plan.hcl").write_text(_BAKE % json.dumps(axes), encoding="utf-8")
+    ours, bake = _plan(folder, axes), ["docker", "buildx", "bake", "--print", "--file", str(folder / "plan.hcl")]
+    figures.add("plan: cells", len(json.loads(run(*ours).stdout)["cells"]))
+    figures.add("plan: targets of bake", len(json.loads(run(*bake).stdout)["target"]))
+    our_seconds, bake_seconds = medians(15, ours, bake)
+    figures.add("plan: seconds, tfmatrix and bake", [round(our_seconds, 3), round(bake_seconds, 3)])
+    figures.target("plan: time over bake's", our_seconds / bake_seconds, 2)
+
+    for cudnns in (5, 10, 20):
+        axes = {
+            "tensorflow": [">=1.14"],
+            "python": ["3.8", "3.9", "3.10", "3.11", "3.12"],
+            "cuda": ["10.1", "11.2", "11.8", "12.2", "12.3", "12.5", "12.6", "12.9"],
+            "cudnn": [f"9.{minor}" for minor in range(cudnns)],
+        }
+        done = sorted((run(*_plan(folder, axes)) for _ in range(3)), key=lambda one: one.seconds)[1]
+        count = sum(map(len, json.loads(done.stdout).values()))
+        figures.add(f"plan: seconds and MB for {count} combinations", [round(done.seconds, 2), round(done.megabytes)])
