@@ -75,6 +75,8 @@ def _run(workload: Workload, device: str, xla: bool) -> str:
     arrays = [random.randint(-3, 4, shape).astype("float32") for shape in workload.shapes]
     config = v1.ConfigProto(allow_soft_placement=False)
     config.gpu_options.allow_growth = True
+    if xla:  # 1.14 and 2.0 would first fuse the convolution into an operation that their XLA lacks
+        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
     trace = v1.RunMetadata()
     with tf.Graph().as_default(), tf.device(device), v1.Session(config=config) as session:
         inputs = [v1.placeholder(tf.float32, shape) for shape in workload.shapes]
