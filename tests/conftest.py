@@ -1,6 +1,13 @@
+import base64
+import json
 import os
+import shutil
 import socket
+import subprocess
+import sys
 import textwrap
+import time
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +15,8 @@ from click.testing import CliRunner
 from tfmatrix._cli import main
 from tfmatrix._matrix import read_matrix
 from tfmatrix._plan import make_plan
+
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -23,9 +32,15 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def offline(request, monkeypatch):
     """A test that is not marked reaches no host, and no engine."""
-    if not (request.node.get_closest_marker("engine") or request.node.get_closest_marker("network")):
-        monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
-        monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **kwargs: pytest.fail("a test used the network"))
+    if request.node.get_closest_marker("engine") or request.node.get_closest_marker("network"):
+        return
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        return resolve(host, *args, **kwargs) if host == "127.0.0.1" else pytest.fail("a test used the network")
+
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
 
 
 @pytest.fixture
@@ -56,3 +71,74 @@ def closed_port():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of a program that a test needs. .ci/run installs them all."""
+
+    def find(*names):
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+        return found or pytest.skip(f"no {names[0]}")
+
+    return find
+
+
+class LocalRegistry:
+    """The distribution registry, on loopback."""
+
+    PASSWORD = "correct-horse"
+    HTPASSWD = "user:$2b$04$dIeqjq6ZLJOdi5Mhutv14uMMCqsyO59CWaB6t5wB7C92r1pV.2p4q\n"
+
+    def __init__(self, program, folder, password=False, auth=None, tls=None):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.program, self.folder, self.host = program, folder, f"127.0.0.1:{self.port}"
+        self.repository = f"{self.host}/team/tensorflow"
+        (folder / "htpasswd").write_text(self.HTPASSWD)
+        auth = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}} if password else auth
+        config = {
+            "version": "0.1",
+            "http": {"addr": self.host, **({"tls": tls} if tls else {})},
+            "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+        }
+        (folder / "config.yml").write_text(json.dumps(config | ({"auth": auth} if auth else {})))
+        self.start()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen([self.program, "serve", self.folder / "config.yml"], stdout=log, stderr=log)
+        while True:
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            with socket.socket() as client:
+                if not client.connect_ex(("127.0.0.1", self.port)):
+                    return
+            time.sleep(0.02)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def login(self, password=PASSWORD):
+        """A folder for DOCKER_CONFIG."""
+        auth = base64.b64encode(f"user:{password}".encode()).decode()
+        (self.folder / "config.json").write_text(json.dumps({"auths": {self.host: {"auth": auth}}}))
+        return str(self.folder)
+
+    def blob_file(self, digest_start):
+        return next(self.folder.glob(f"data/**/blobs/sha256/*/{digest_start.removeprefix('sha256:')}*/data"))
+
+
+@pytest.fixture
+def new_registry(program, tmp_path_factory):
+    started = []
+
+    def start(**options):
+        started.append(LocalRegistry(program("docker-registry"), tmp_path_factory.mktemp("registry"), **options))
+        return started[-1]
+
+    yield start
+    for registry in started:
+        registry.kill()
+        shutil.rmtree(registry.folder)

@@ -50,14 +50,15 @@ def _nvidia(cuda: str, libraries: tuple[str, ...]) -> Request:
     )
 
 
-def _cuda(cuda: str) -> list[Component]:
+def _cuda(cell: Cell) -> list[Component]:
+    cuda, without = cell.cuda, () if cell.ptxas else ("ptxas",)
     if cuda in tables.cuda_wheels():  # two layers, so that neither is too much for one upload
         return [
             Component(
                 "cuda-blas", f"CUDA {cuda}: the runtime, cuBLAS and their companions", wheels=_nvidia(cuda, _BLAS)
             ),
             Component("cuda-solvers", f"CUDA {cuda}: the other maths libraries", wheels=_nvidia(cuda, _SOLVERS)),
-            Component("compiler", "ptxas and libdevice, for XLA", wheels=_nvidia(cuda, ("cuda-nvcc",))),
+            Component("compiler", "What XLA compiles with", wheels=_nvidia(cuda, ("cuda-nvcc",)), without=without),
         ]
     toolkit = (f"cudatoolkit =={tables.cudas()[cuda].release}", "libgomp", "_openmp_mutex * *_gnu")
     return [
@@ -66,7 +67,7 @@ def _cuda(cuda: str) -> list[Component]:
             "compiler",
             f"ptxas {_OLD_COMPILER}, for XLA",
             wheels=_nvidia(_OLD_COMPILER, ("cuda-nvcc",)),
-            without=("libdevice.10.bc",),
+            without=("libdevice.10.bc", *without),
         ),
     ]
 
@@ -99,7 +100,7 @@ def components(cell: Cell) -> list[Component]:
     collectives = Component(
         "collectives", "For training on several GPUs", wheels=Request("wheels", release.collectives)
     )
-    return [*_cuda(cell.cuda), _cudnn(cell), *([collectives] if release.collectives else []), tensorflow]
+    return [*_cuda(cell), _cudnn(cell), *([collectives] if release.collectives else []), tensorflow]
 
 
 def companion_libraries(cell: Cell) -> list[str]:

@@ -69,6 +69,7 @@ class Cell:
     cuda: str
     cudnn: str
     reasons: tuple[Reason, ...] = ()
+    ptxas: bool = True
 
     @classmethod
     def from_id(cls, text: str) -> Self | None:

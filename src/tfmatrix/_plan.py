@@ -1,7 +1,7 @@
 """Expand a matrix into judged cells, and select among them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import product
 from math import prod
@@ -11,9 +11,11 @@ from tfmatrix._compat.choose import AUTO, choose, neighbour
 from tfmatrix._errors import InputError
 from tfmatrix._matrix import Axes, Matrix
 from tfmatrix._matrix.versions import ALL
-from tfmatrix._model import Cell, Gpu, Verdict, numbers
+from tfmatrix._model import Cell, Gpu, Reason, Verdict, numbers
 
 MAX_COMBINATIONS = 200_000
+
+_NO_PTXAS = Reason(Verdict.DEGRADED, "ptxas-missing", "`ptxas` is off, so XLA cannot compile for a GPU.")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def make_plan(matrix: Matrix) -> Plan:
     if impossible:
         raise InputError("\n".join(impossible))
 
+    if not matrix.ptxas:
+        found = {key: replace(cell, ptxas=False, reasons=(*cell.reasons, _NO_PTXAS)) for key, cell in found.items()}
     plan = Plan(
         cells=tuple(cell for cell in found.values() if cell.verdict is not Verdict.FAILS),
         skipped=tuple(cell for cell in found.values() if cell.verdict is Verdict.FAILS),

@@ -1,5 +1,6 @@
 """Turn a cell into a build context: a Dockerfile and the files that it copies. Same input, same bytes."""
 
+import hashlib
 import json
 import re
 import shlex
@@ -25,6 +26,8 @@ CA_FILE = "host/ca.crt"
 """Empty as rendered; the host's bundle is put in its place when the context is written or sent."""
 
 MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL", "DEBIAN_MIRROR")
+
+CELL_LABEL, INPUTS_LABEL = "io.tfmatrix.cell", "io.tfmatrix.inputs"
 
 _PACKAGE = Path(__file__).parent
 
@@ -78,11 +81,22 @@ def claims(cell: Cell) -> dict[str, Any]:
         **cell.versions,
         "cudnn_built": tables.tensorflows()[cell.tensorflow].cudnn,
         "capabilities": served_capabilities(cell),
+        "ptxas": cell.ptxas,
         "libraries": companion_libraries(cell),
     }
 
 
+def inputs_key(cell: Cell, lock: Lock) -> str:
+    """Changes when anything that makes the cell's image does. It is the same on every machine."""
+    context = _render(cell, "", Bases.of(lock.base_reference), lock, "")
+    return hashlib.sha256(repr(sorted(context.items())).encode()).hexdigest()[:20]
+
+
 def render(cell: Cell, repository: str, bases: Bases, lock: Lock) -> Context:
+    return _render(cell, repository, bases, lock, inputs_key(cell, lock))
+
+
+def _render(cell: Cell, repository: str, bases: Bases, lock: Lock, inputs: str) -> Context:
     parts = components(cell)
     dockerfile = (
         _environment()
@@ -93,6 +107,7 @@ def render(cell: Cell, repository: str, bases: Bases, lock: Lock) -> Context:
             base=bases.image,
             debian=bases.debian,
             components=parts,
+            inputs=inputs,
             driver_cuda=driver_cuda(cell),
         )
     )

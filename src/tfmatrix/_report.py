@@ -6,6 +6,8 @@ from enum import StrEnum
 from typing import Any
 
 from tfmatrix import __version__
+from tfmatrix._model import Gpu
+from tfmatrix._stored import known_fields
 
 SCHEMA = 1
 
@@ -44,6 +46,22 @@ class Result:
     date: str = field(default_factory=now)
     reused: bool = False
     removed: bool = False
+    inputs: str | None = None
+    """The key of all that made the image, from its label."""
+    digest: str | None = None
+    """In the registry, once it is pushed."""
+    published: bool = False
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """Those that it ran on."""
+        listed = [Gpu(gpu["device_name"], gpu["compute_capability"]) for gpu in self.measured.get("gpus", ())]
+        first = [Gpu(self.device_name, self.compute_capability or "?")] if self.device_name else []
+        return tuple(dict.fromkeys(listed or first))
+
+    @property
+    def driver(self) -> str | None:
+        return self.measured.get("driver")
 
     @classmethod
     def failure(cls, cell_id: str, image: str, image_id: str | None, step: str, code: str, detail: str) -> "Result":
@@ -51,8 +69,8 @@ class Result:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Result":
-        checks = tuple(Check(**check) for check in data["checks"])
-        return cls(**{**data, "status": Status(data["status"]), "checks": checks})
+        checks = tuple(Check(**known_fields(Check, check)) for check in data["checks"])
+        return cls(**{"date": "", **known_fields(cls, data), "status": Status(data["status"]), "checks": checks})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,8 +81,12 @@ class Report:
     cells: tuple[Result, ...]
     unfinished: tuple[str, ...]
     """The ids of the cells that the run has not got to the end of."""
-    context: dict[str, object]
+    context: dict[str, Any]
     """The engine, the base and the cells that the plan skipped."""
+
+    @property
+    def failed(self) -> bool:
+        return any(cell.status is Status.FAILED for cell in self.cells)
 
     def to_json(self) -> dict[str, object]:
         return {

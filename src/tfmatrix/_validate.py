@@ -13,7 +13,7 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._engine.gpu import GpuAccess
 from tfmatrix._errors import StepError
 from tfmatrix._model import Cell, Gpu, numbers
-from tfmatrix._render import claims
+from tfmatrix._render import INPUTS_LABEL, claims
 from tfmatrix._report import Check, Result, Status
 
 STAND_IN_FOLDER = "tfmatrix-stand-in"
@@ -79,5 +79,9 @@ class Validator:
             status = Status.FAILED
         else:
             status = Status.GPU_VALIDATED if self._gpus else Status.PREFLIGHT_PASSED
-        size = (self._engine.inspect(image_id) or {}).get("Size")
-        return Result(cell_id, image, image_id, status, checks, **headline, measured=measured, size=size)
+        described = self._engine.inspect(image_id) or {"Config": {}}
+        about: dict[str, Any] = {
+            "size": described.get("Size"),
+            "inputs": (described["Config"].get("Labels") or {}).get(INPUTS_LABEL),
+        }
+        return Result(cell_id, image, image_id, status, checks, **headline, measured=measured, **about)

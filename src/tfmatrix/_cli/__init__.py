@@ -1,5 +1,22 @@
-"""The command line. It alone prints."""
+"""The command line. It alone prints. Each command imports what only it needs when it runs, so `plan` starts at once."""
 
-from tfmatrix._cli.commands import main
+import click
 
-__all__ = ["main"]
+from tfmatrix import __version__
+from tfmatrix._cli import building, planning, sharing
+from tfmatrix._cli.errors import Commands
+
+
+@click.group(
+    cls=Commands,
+    commands=[*planning.COMMANDS, *building.COMMANDS, *sharing.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="tfmatrix")
+def main() -> None:
+    """Build, validate and publish TensorFlow GPU images from a matrix file.
+
+    GLOBS choose cells by id, as in: tfmatrix build 'tf2.19*-py3.11-*'
+
+    Exit codes: 0 fine, 1 a cell or combination fails, 2 bad input, 3 this machine cannot do it.
+    """

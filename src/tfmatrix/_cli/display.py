@@ -58,7 +58,7 @@ def print_plan(plan: Plan) -> None:
     )
 
 
-def print_report(report: Report, workspace: "Workspace", *, to_stderr: bool) -> None:
+def print_report(report: Report, workspace: "Workspace | None", *, to_stderr: bool) -> None:
     console = _console(stderr=to_stderr)
     on_gpu = any(cell.device_name for cell in report.cells)
     table = _table("Cell", "Status", "cuDNN loaded", *(["GPU"] if on_gpu else []), "Size")
@@ -76,7 +76,8 @@ def print_report(report: Report, workspace: "Workspace", *, to_stderr: bool) -> 
             "\npreflight-passed: no GPU was used. `tfmatrix validate` on a machine with one tests the rest.",
             soft_wrap=True,
         )
-    console.print(f"Report: {workspace.report_file}. Logs: {workspace.folder / 'logs'}.", soft_wrap=True)
+    if workspace:
+        console.print(f"Report: {workspace.report_file}. Logs: {workspace.folder / 'logs'}.", soft_wrap=True)
 
 
 class _Progress:

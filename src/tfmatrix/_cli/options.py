@@ -1,52 +1,18 @@
-"""The options that several commands share, and the edge at which errors become messages and exit codes."""
+"""The options that several commands share."""
 
 import os
-import re
-import signal
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from tfmatrix._errors import CancelledError, HostError, TfmatrixError
+from tfmatrix._model import NAMES
 
 Command = Callable[..., None]
 
 
-class Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        signal.signal(signal.SIGINT, _interrupt)
-        signal.signal(signal.SIGTERM, _interrupt)
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            error: TfmatrixError = CancelledError("Interrupted.")
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except OSError as cause:
-            error = HostError(f"{cause.filename or 'A file'}: {cause.strerror or cause}.")
-        except TfmatrixError as cause:
-            error = cause
-        click.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_code)
-
-
-def _interrupt(number: int, frame: object) -> None:
-    """Once: a launcher passes on the signal that the terminal also sent, and cleaning up must get to its end."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
-def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise click.BadParameter("write I/N, with I from 1 to N, such as 2/4")
-    return int(match[1]), int(match[2])
+def note(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -64,11 +30,27 @@ matrix_file = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
 locked = click.option("--locked", is_flag=True, help="Fail if the lock file is missing or stale; never change it.")
 
-selection = _all_of(
-    matrix_file,
-    click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take the I-th of N parts of the cells."),
-    click.argument("globs", nargs=-1),
+remove = click.option("--remove", is_flag=True, help="Remove each image once it is done with, keeping its result.")
+allow_preflight = click.option("--allow-preflight", is_flag=True, help="Admit images that no GPU has validated.")
+timeout = click.option(
+    "--timeout",
+    type=click.IntRange(1, 1_000_000),
+    default=3600,
+    show_default=True,
+    help="Seconds for each build stage, validation, push and pull.",
 )
+
+versions = _all_of(*(click.option(f"--{axis}", metavar="VERSION", help=f"Of {name}.") for axis, name in NAMES.items()))
+machine = _all_of(
+    click.option("--gpu", multiple=True, metavar="NAME", help="A GPU's name or compute capability; may be repeated."),
+    click.option("--driver", metavar="VERSION", help="Of the NVIDIA driver."),
+    click.option("--os", "system", type=click.Choice(["linux", "wsl2", "windows"], case_sensitive=False)),
+)
+
+
+def reports(name: str, description: str) -> Callable[[Command], Command]:
+    return click.option(name, multiple=True, type=click.Path(path_type=Path), metavar="FILE|FOLDER", help=description)
+
 
 running = _all_of(
     click.option(
@@ -85,13 +67,7 @@ running = _all_of(
         default=min(max(os.cpu_count() or 1, 2), 4),
         help="Cells at a time.  [default: the CPUs, from 2 to 4]",
     ),
-    click.option(
-        "--timeout",
-        type=click.IntRange(1, 1_000_000),
-        default=3600,
-        show_default=True,
-        help="Seconds for each build stage and each validation.",
-    ),
+    timeout,
     click.option("--network", metavar="NAME", help="The network of build containers, such as host."),
     as_json,
 )

@@ -3,6 +3,7 @@
 import re
 
 from tfmatrix._compat import tables
+from tfmatrix._errors import InputError
 from tfmatrix._model import Gpu
 
 
@@ -27,3 +28,9 @@ def find_gpu(text: str) -> Gpu | None:
         if _words(name) in words
     ]
     return Gpu(text, max(matches)[1]) if matches else None
+
+
+def named_gpu(text: str) -> Gpu:
+    if gpu := find_gpu(text):
+        return gpu
+    raise InputError(f"tfmatrix knows no GPU {text[:80]!r}; give its compute capability, such as 8.6.")

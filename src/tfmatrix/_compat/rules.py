@@ -123,6 +123,11 @@ def judge_python(tensorflow: str, python: str) -> tuple[Reason, ...]:
     return ()
 
 
+def needs_jit(cell: Cell, capability: str) -> bool:
+    reasons = judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, (Gpu(capability, capability),))
+    return any(reason.code == "ptx-jit" for reason in reasons)
+
+
 def served_capabilities(cell: Cell) -> list[str]:
     """The compute capabilities that the rules expect a cell to run on."""
 

@@ -36,8 +36,11 @@ class Cuda:
     version: str
     release: str
     driver: str
+    jit_driver: str
+    windows_driver: str
     min_cc: str
     max_cc: str
+    max_gcc: str
     sonames: tuple[str, ...]
 
 
@@ -95,12 +98,8 @@ def tensorflows() -> dict[str, TensorFlow]:
 
 @cache
 def cudas() -> dict[str, Cuda]:
-    return {
-        row["cuda"]: Cuda(
-            row["cuda"], row["release"], row["driver"], row["min_cc"], row["max_cc"], _items(row["sonames"])
-        )
-        for row in _rows("cuda.tsv")
-    }
+    cudas = (Cuda(row.pop("cuda"), sonames=_items(row.pop("sonames")), **row) for row in _rows("cuda.tsv"))
+    return {cuda.version: cuda for cuda in cudas}
 
 
 @cache

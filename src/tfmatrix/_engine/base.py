@@ -13,6 +13,7 @@ from docker.credentials.errors import StoreError
 from docker.utils import parse_repository_tag
 
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
+from tfmatrix._engine.transfer import pull
 from tfmatrix._errors import HostError, StepError
 from tfmatrix._host import Host
 from tfmatrix._matrix import DEFAULT_BASE
@@ -57,19 +58,6 @@ def _described(name: str, image: dict[str, Any], digest: str) -> Base:
 
 def _repository(name: str) -> str:
     return str(parse_repository_tag(name.partition("@")[0])[0])
-
-
-def _pull(engine: Engine, reference: str) -> None:
-    repository, tag = parse_repository_tag(reference)
-    try:
-        engine.stream(
-            f"pulling {reference}",
-            _TIMEOUT,
-            lambda: engine.api.pull(repository, tag or "latest", stream=True, decode=True),
-            lambda item: None,
-        )
-    except StoreError as error:
-        raise StepError(f"pulling {reference}: {error}") from error
 
 
 def _mmdebstrap(folder: Path, run: Callable[..., None]) -> list[str]:
@@ -145,7 +133,7 @@ def get_base(engine: Engine, name: str, digest: str, host: Host, log: Path, note
     cause = f"{reference} is not on this engine"
     if not here:
         try:
-            _pull(engine, reference)
+            pull(engine, reference, _TIMEOUT)
         except StepError as error:
             cause = str(error)
     if image := engine.inspect(reference):

@@ -44,6 +44,10 @@ class Lock:
     packages: dict[str, tuple[Pin, ...]] = field(default_factory=dict)
     """By Request.key."""
 
+    @property
+    def base_reference(self) -> str:
+        return f"{self.base}@{self.base_digest}" if self.base_digest and "@" not in self.base else self.base
+
 
 def read_lock(path: Path) -> Lock:
     """Empty if there is no file."""

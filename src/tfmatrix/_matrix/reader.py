@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import jsonschema_rs
+import yaml
 
-from tfmatrix._compat.gpus import find_gpu
+from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._compat.tables import DATA
+from tfmatrix._errors import InputError
 from tfmatrix._matrix.document import Document, Location, read_document
 from tfmatrix._matrix.versions import expand, matching
 from tfmatrix._model import AXES, Gpu
@@ -34,10 +36,23 @@ class Matrix:
     include: tuple[Axes, ...]
     exclude: tuple[Axes, ...]
     gpus: tuple[Gpu, ...]
+    ptxas: bool
+
+
+def _schema() -> Any:
+    return json.loads((DATA / "matrix.schema.json").read_bytes())
+
+
+def repository_name(text: str) -> str:
+    """As given on a command line. Registries take only lower case, which GitHub's names need not be in."""
+    rule = _schema()["properties"]["repository"]
+    if not jsonschema_rs.is_valid(rule, text.lower()):
+        raise InputError(f"{text[:80]!r} must be {rule['description']}.")
+    return text.lower()
 
 
 def _check_shape(document: Document) -> None:
-    schema = json.loads((DATA / "matrix.schema.json").read_bytes())
+    schema = _schema()
     for error in jsonschema_rs.validator_for(schema).iter_errors(document.data):
         location = tuple(error.instance_path)
         *steps, keyword = error.schema_path
@@ -86,10 +101,10 @@ def _axes(document: Document, mapping: Any, location: Location, meaning: Callabl
 def _gpus(document: Document, value: Any) -> tuple[Gpu, ...]:
     gpus = []
     for text, where in _texts(value, ("gpus",)):
-        if gpu := find_gpu(text):
-            gpus.append(gpu)
-        else:
-            document.complain(where, f"tfmatrix knows no GPU {text[:80]!r}; give its compute capability, such as 8.6.")
+        try:
+            gpus.append(named_gpu(text))
+        except InputError as error:
+            document.complain(where, str(error))
     return tuple(dict.fromkeys(gpus))
 
 
@@ -99,6 +114,8 @@ def read_matrix(path: Path) -> Matrix:
     for key in ("include", "exclude"):
         if isinstance(data.get(key), dict):
             data[key] = [data[key]]
+    if isinstance(data.get("ptxas"), str):
+        data["ptxas"] = yaml.SafeLoader.bool_values.get(data["ptxas"].lower(), data["ptxas"])
     if data.get("gpus") == []:
         del data["gpus"]
     _check_shape(document)
@@ -114,6 +131,7 @@ def read_matrix(path: Path) -> Matrix:
         include=entries("include", expand),
         exclude=entries("exclude", matching),
         gpus=_gpus(document, data.get("gpus")),
+        ptxas=data.get("ptxas") is not False,
     )
     document.raise_problems()
     return matrix

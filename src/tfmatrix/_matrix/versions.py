@@ -28,6 +28,18 @@ def _patch_release(axis: str, text: str) -> list[str]:
     raise ValueError(f"images of {NAMES[axis]} {minor(text)} hold {' or '.join(shipped)}; write {minor(text)}.")
 
 
+def covers(text: str, version: str) -> bool:
+    """Whether a version or a range takes `version`. A minor stands for all its patches: "<=2.19" takes 2.19.1."""
+    text = text.strip().lower().removeprefix("v")
+    if text == version:
+        return True
+    specifiers = SpecifierSet(text if text.startswith(tuple("<>=!~")) else f"=={re.sub(r'[.][x*]$', '', text)}.*")
+    return all(
+        s.contains(minor(version) if re.fullmatch(r"\d+\.\d+", s.version) and s.operator != "~=" else version)
+        for s in specifiers
+    )
+
+
 def matching(axis: str, text: str) -> list[str]:
     """Every known version that `text` covers. Raises ValueError, with a message for the user, if there is none."""
     text = text.lower().removeprefix("v")
@@ -38,20 +50,9 @@ def matching(axis: str, text: str) -> list[str]:
         return [known[-1]]
     if text.startswith(tuple("<>=!~")):
         try:
-            specifiers = SpecifierSet(text)
+            found = [version for version in known if covers(text, version)]
         except InvalidSpecifier:
             raise ValueError(f'{text!r} is not a range; write it like ">=2.16,<2.20".') from None
-        if axis == "tensorflow":  # a minor stands for all its patches: "<=2.19" takes 2.19.1
-            found = [
-                v
-                for v in known
-                if all(
-                    s.contains(minor(v) if re.fullmatch(r"\d+\.\d+", s.version) and s.operator != "~=" else v)
-                    for s in specifiers
-                )
-            ]
-        else:
-            found = list(specifiers.filter(known))
         if not found:
             raise ValueError(f"no {NAMES[axis]} matches {text}; tfmatrix knows {known[0]} to {known[-1]}.")
         return found

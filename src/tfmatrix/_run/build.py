@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tfmatrix._catalog.registry import Registry
 from tfmatrix._disk import estimate
 from tfmatrix._engine import buildx, containers
 from tfmatrix._engine.base import Base
 from tfmatrix._engine.classic import Log
+from tfmatrix._engine.transfer import push
 from tfmatrix._errors import HostError, StepError
 from tfmatrix._lock.file import Lock
 from tfmatrix._model import Cell
@@ -29,6 +31,7 @@ class BuildOptions:
     check_disk: bool
     buildx: bool
     bake_overrides: tuple[str, ...]
+    push_to: Registry | None
 
 
 class _CellBuild:
@@ -49,10 +52,27 @@ class _CellBuild:
         if saved.get("inputs") == self._inputs:
             with suppress(KeyError, TypeError, ValueError):
                 result = Result.from_json(saved["result"])
-                same = result.image_id == self._image_id or (self._options.remove and not self._image_id)
-                if same and result.status is not Status.FAILED:
+                gone = self._options.remove and not self._image_id and not self._to_push(result)
+                if (result.image_id == self._image_id or gone) and result.status is not Status.FAILED:
                     return replace(result, image=self._tag, reused=True, removed=not self._image_id)
         return None
+
+    def _to_push(self, result: Result) -> bool:
+        registry = self._options.push_to
+        return bool(registry and not (result.digest and registry.whole_image(result.digest)))
+
+    def _save(self, result: Result) -> Result:
+        write_json(self._result_file, {"inputs": self._inputs, "result": result.to_json()})
+        return result
+
+    def _push(self, result: Result) -> Result:
+        session, repository = self._session, self._tag.rpartition(":")[0]
+        session.progress.step(self._cell.id, "pushing")
+        try:
+            digest = push(session.engine, result.image_id or "", repository, self._cell.id, session.options.timeout)
+        except StepError as error:
+            return Result.failure(self._cell.id, self._tag, result.image_id, "push", "push-failed", str(error))
+        return self._save(replace(result, digest=digest))
 
     def reserve(self) -> list[Stage]:
         """The stages that it will build."""
@@ -103,8 +123,9 @@ class _CellBuild:
     def run(self) -> Result:
         if self._earlier and self._image_id:
             self._session.name_image(self._image_id, self._tag)
-        result = self._earlier or self._build_and_validate()
-        write_json(self._result_file, {"inputs": self._inputs, "result": result.to_json()})
+        result = self._save(self._earlier or self._build_and_validate())
+        if result.status is not Status.FAILED and self._to_push(result):
+            result = self._push(result)
         if self._options.remove and result.image_id and not result.removed:
             result = replace(result, removed=self._session.engine.remove(self._tag))
         return result
@@ -127,6 +148,8 @@ def build(session: Session, project: Project, options: BuildOptions) -> Report:
     note, name = session.progress.note, project.matrix.base
     if options.buildx:
         buildx.require_buildx()
+    if options.push_to:
+        options.push_to.check_write()  # a wrong password is told before the builds and not after
     lock = project.read_lock(locked=options.locked)
     base = session.base(name, lock.base_digest)
     if options.locked and lock.base_digest != base.digest and lock.base_digest:

@@ -1,45 +1,66 @@
 """`tfmatrix validate`: run the probe in images that exist, whatever was measured in them before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from docker.errors import APIError
 
-from tfmatrix._errors import InputError
+from tfmatrix._engine.transfer import pull
+from tfmatrix._errors import InputError, StepError
 from tfmatrix._matrix import DEFAULT_BASE
 from tfmatrix._model import Cell, Gpu
 from tfmatrix._project import Project
-from tfmatrix._render import Bases
+from tfmatrix._render import CELL_LABEL, Bases
 from tfmatrix._report import Report, Result, Status
 from tfmatrix._run.session import Session
 from tfmatrix._validate import Validator, expectation
 
-_CELL_LABEL = "io.tfmatrix.cell"
+
+@dataclass(frozen=True)
+class _Target:
+    cell: Cell
+    image: str
+    gpus: Sequence[Gpu] = ()
+    pull: bool = False
+    remove: bool = False
 
 
-def _validate_one(session: Session, validator: Validator, gpus: Sequence[Gpu], cell: Cell, image: str) -> Result:
-    image_id = session.engine.image_id(image)
+def _validate_one(session: Session, validator: Validator, target: _Target) -> Result:
+    cell, image, engine = target.cell, target.image, session.engine
+    image_id, cause = engine.image_id(image), f"there is no {image}; build it first"
+    if not image_id and target.pull:
+        session.progress.step(cell.id, "pulling")
+        try:
+            image_id = pull(engine, image, session.options.timeout)["Id"]
+        except StepError as error:
+            cause = str(error)
     if not image_id:
-        return Result.failure(cell.id, image, None, "validate", "image-missing", f"there is no {image}; build it first")
+        return Result.failure(cell.id, image, None, "validate", "image-missing", cause)
     session.progress.step(cell.id, "validating")
     with session.log(f"{cell.id}.validate") as log:
-        result = validator.validate(cell.id, image, image_id, expectation(cell, gpus), log)
+        result = validator.validate(cell.id, image, image_id, expectation(cell, target.gpus), log)
     if result.status is Status.FAILED:  # an earlier pass no longer speaks for the cell
         session.workspace.result_file(cell.id).unlink(missing_ok=True)
-    return result
+    return replace(result, digest=image.partition("@")[2] or None, removed=target.remove and engine.remove(image))
 
 
-def _validate(session: Session, images: dict[Cell, str], debian: str, digest: str, gpus: Sequence[Gpu]) -> Report:
+def _validate(session: Session, targets: list[_Target], debian: str, digest: str) -> Report:
     with session.validator(session.base(debian, digest)) as validator:
-        tasks = {c.id: partial(_validate_one, session, validator, gpus, c, image) for c, image in images.items()}
+        tasks = {target.cell.id: partial(_validate_one, session, validator, target) for target in targets}
         return session.run(list(tasks), tasks)
 
 
-def validate_cells(session: Session, project: Project) -> Report:
-    images = {cell: project.image(cell) for cell in project.chosen.cells}
-    debian = Bases.of(project.matrix.base).debian
-    digest = project.read_lock().base_digest if debian == project.matrix.base else ""
-    return _validate(session, images, debian, digest, project.matrix.gpus)
+def validate_cells(session: Session, project: Project, digests: Mapping[str, str] | None, remove: bool) -> Report:
+    """The images on the engine or, given each cell's digest, those in the registry."""
+    matrix, debian = project.matrix, Bases.of(project.matrix.base).debian
+    targets = [
+        _Target(cell, project.image(cell), matrix.gpus, remove=remove)
+        if digests is None
+        else _Target(cell, f"{matrix.repository}@{digests[cell.id]}", matrix.gpus, pull=True, remove=remove)
+        for cell in project.chosen.cells
+    ]
+    return _validate(session, targets, debian, project.read_lock().base_digest if debian == matrix.base else "")
 
 
 def validate_image(session: Session, reference: str) -> Report:
@@ -50,8 +71,8 @@ def validate_image(session: Session, reference: str) -> Report:
         raise InputError(f"{reference!r} is not an image reference: {error.explanation}") from error
     if not image:
         raise InputError(f"There is no image {reference} on this engine; pull or build it first.")
-    built_as = Cell.from_id((image["Config"].get("Labels") or {}).get(_CELL_LABEL, ""))
+    built_as = Cell.from_id((image["Config"].get("Labels") or {}).get(CELL_LABEL, ""))
     if not built_as:
         raise InputError(f"{reference} was not built by tfmatrix or from one of its images, so it has no probe.")
     cell = Cell.from_id(reference.partition("@")[0].rpartition(":")[2]) or built_as
-    return _validate(session, {cell: reference}, DEFAULT_BASE, "", ())
+    return _validate(session, [_Target(cell, reference)], DEFAULT_BASE, "")

@@ -36,6 +36,8 @@ def _run(*command: str) -> "subprocess.CompletedProcess[str]":
 def ptxas(context: Context) -> str:
     roots = [str(root / "bin") for root in _roots()]
     program = shutil.which("ptxas", path=os.pathsep.join([*roots[:-1], *os.get_exec_path(), roots[-1]]))
+    if not program and not context.expected.get("ptxas", True):
+        return "left out, as the matrix asked: XLA, which Keras uses, cannot compile for a GPU and is not tried on one"
     if not program:
         raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + roots[0])
     banner = _run(program, "--version").stdout

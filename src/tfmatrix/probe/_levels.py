@@ -39,10 +39,11 @@ def _on_gpus(expected: Json, required: bool, timeout: float, facts: Json) -> Lis
     if devices["code"] == NO_GPU and not required:
         return [result("gpu", "skipped", "no GPU was used: " + devices["detail"].partition(": ")[2])]
     checks = [dict(devices, name="gpu")]
+    workloads = _WORKLOADS if expected.get("ptxas", True) else ["matmul", "convolution"]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     for index, gpu in enumerate(facts.get("gpus", [])):
         job = Job(
-            ["listed", *_WORKLOADS, "cudnn", "ptxas"],
+            ["listed", *workloads, "cudnn", "ptxas"],
             dict(expected, capabilities=[gpu["compute_capability"]]),
             {
                 "CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index),

@@ -10,7 +10,7 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
-from typing import IO, Dict, List, NamedTuple, Sequence
+from typing import IO, Any, Dict, List, NamedTuple, Sequence
 
 from . import _compiler, _driver, _libraries, _tensorflow, _workloads
 from ._check import Check, CheckFailedError, CheckSkippedError, Context, Json, code_for
@@ -65,7 +65,10 @@ def serve() -> None:
     with os.fdopen(int(sys.argv[1]), "w") as answers:
         for name in job.names:
             context = Context(job.expected, job.device)
-            print(json.dumps([_attempt(name, context), context.facts]), file=answers, flush=True)
+            answer = _attempt(name, context)
+            sys.stderr.flush()
+            printed_so_far = os.fstat(2).st_size
+            print(json.dumps([answer, context.facts, printed_so_far]), file=answers, flush=True)
     os._exit(0)  # TensorFlow's own shutdown is no part of any check
 
 
@@ -110,9 +113,9 @@ def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
         os.close(write_end)
         try:
             for name in job.names:
-                answer, measured = _next_answer(child, pipe, timeout)
+                answer, measured, end = _next_answer(child, pipe, timeout)
                 facts.update(measured)
-                printed = output.read().decode(errors="replace")
+                printed = output.read(-1 if end is None else end - output.tell()).decode(errors="replace")
                 results.append(_failure(name, answer, printed) if "error" in answer else answer)
                 if "error" in answer:  # the next check gets a process that nothing has spoilt
                     break
@@ -122,16 +125,16 @@ def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
     return results
 
 
-def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: float) -> List[Json]:
+def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: float) -> List[Any]:
     try:
         line = _read_line(answers, timeout)
     except TimeoutError:
-        return [{"error": f"no answer in {timeout:g} s", "code": "check-timed-out"}, {}]
+        return [{"error": f"no answer in {timeout:g} s", "code": "check-timed-out"}, {}, None]
     if line:
         return list(json.loads(line))
     status = child.wait()
     cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-    return [{"error": "the process died of " + cause, "code": "check-crashed"}, {}]
+    return [{"error": "the process died of " + cause, "code": "check-crashed"}, {}, None]
 
 
 def run(job: Job, timeout: float, facts: Json) -> List[Json]:

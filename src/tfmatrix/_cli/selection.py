@@ -1,0 +1,67 @@
+"""Which cells of which matrix file a command is about."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfmatrix._cli import options
+from tfmatrix._matrix import Matrix, read_matrix, repository_name
+from tfmatrix._plan import Plan, make_plan, select, shard
+
+if TYPE_CHECKING:
+    from tfmatrix._project import Project
+
+
+@dataclass(frozen=True)
+class Selection:
+    file: Path
+    globs: tuple[str, ...]
+    shard: tuple[int, int] | None
+    repository: str | None
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.globs or self.shard)
+
+    def plans(self) -> tuple[Matrix, Plan, Plan]:
+        """The matrix, its whole plan and the chosen part."""
+        matrix = read_matrix(self.file)
+        if self.repository:
+            matrix = replace(matrix, repository=repository_name(self.repository))
+        whole = make_plan(matrix)
+        chosen = select(whole, self.globs)
+        return matrix, whole, shard(chosen, *self.shard) if self.shard else chosen
+
+    def project(self) -> "Project":
+        from tfmatrix._project import Project
+        from tfmatrix._workspace import Workspace
+
+        return Project(Workspace(self.file), *self.plans())
+
+
+def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter("write I/N, with I from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def selects(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a Selection as its first argument."""
+
+    @options.matrix_file
+    @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take the I-th of N parts of the cells.")
+    @click.option("--repository", envvar="TFMATRIX_REPOSITORY", show_envvar=True, help="In place of the file's.")
+    @click.argument("globs", nargs=-1)
+    @wraps(command)
+    def with_selection(**given: Any) -> None:
+        command(Selection(*(given.pop(name) for name in ("file", "globs", "shard", "repository"))), **given)
+
+    return with_selection

@@ -1,0 +1,200 @@
+"""Publishing, with a real engine and registry. The images are tiny, and their reports are made up to suit."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+from tfmatrix._catalog.registry import Registry
+from tfmatrix._catalog.store import read_catalog
+from tfmatrix._lock.file import read_lock
+from tfmatrix._model import Cell
+from tfmatrix._render import inputs_key
+from tfmatrix._report import Report, Result, Status
+
+pytestmark = pytest.mark.engine
+
+SHIPPED = Path(__file__).parents[2]
+OLD, NEW = "tf2.15.1-py3.11-cuda12.2-cudnn8.9", "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
+GPUS = {"Tesla T4": "7.5", "NVIDIA A100": "8.0"}
+
+
+class Team:
+    def __init__(self, engine, server, folder):
+        self.engine, self.server, self.folder, self.images = engine, server, folder, []
+        self.registry = Registry(server.repository)
+
+    def image(self, cell_id, size=100):
+        tar = io.BytesIO()
+        with tarfile.open(fileobj=tar, mode="w") as archive:
+            entry = tarfile.TarInfo("noise")
+            entry.size = size
+            archive.addfile(entry, io.BytesIO(os.urandom(size)))
+        name = self.server.repository
+        self.engine.api.import_image_from_data(tar.getvalue(), name, cell_id, [f"LABEL io.tfmatrix.cell={cell_id}"])
+        self.images.append(self.engine.api.inspect_image(f"{name}:{cell_id}")["Id"])
+        return self.images[-1]
+
+    def result(self, cell_id, gpu="Tesla T4", image_id=None, **changes):
+        status = Status.GPU_VALIDATED if gpu else Status.PREFLIGHT_PASSED
+        inputs = inputs_key(Cell.from_id(cell_id), read_lock(SHIPPED / "matrix.lock"))
+        facts = {"status": status, "device_name": gpu, "compute_capability": GPUS.get(gpu), "inputs": inputs}
+        return Result(cell_id, "image", image_id or self.image(cell_id), checks=(), **facts | changes)
+
+    def start(self, results, *options):
+        folder = self.folder / str(len(list(self.folder.iterdir())))
+        (folder / "build").mkdir(parents=True)
+        for name in ("matrix.yaml", "matrix.lock"):
+            shutil.copy(SHIPPED / name, folder)
+        (folder / "build/report.json").write_text(json.dumps(Report(tuple(results), (), {}).to_json()))
+        command = [sys.executable, "-m", "tfmatrix", "publish", "--repository", self.server.repository, *options]
+        return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def publish(self, results, *options, exit_code=0):
+        process = self.start(results, *options)
+        output = process.communicate()[0]
+        assert (process.returncode, "Traceback" in output) == (exit_code, False), output
+        return output
+
+    def named(self, tag):
+        """The ID, as its publisher had it, of the image that a tag names."""
+        digest = self.registry.digest_of(tag)
+        return next((entry.image_id for entry in read_catalog(self.registry).entries if entry.digest == digest), digest)
+
+
+@pytest.fixture
+def new_team(engine, new_registry, tmp_path):
+    teams = []
+
+    def make(**options):
+        teams.append(Team(engine, new_registry(**options), tmp_path))
+        return teams[-1]
+
+    yield make
+    for image_id in {image_id for team in teams for image_id in team.images}:
+        subprocess.run(["docker", "rmi", "--force", image_id], capture_output=True)
+
+
+def test_only_fresh_passes_on_a_gpu_go_by_default(new_team):
+    team = new_team()
+    for result, why in [
+        (team.result(NEW, None), "preflight only"),
+        (team.result(NEW, status=Status.FAILED), "it failed"),
+        (team.result(NEW, inputs="another"), "stale"),
+        (team.result("tf2.19.1-py3.9-cuda12.5-cudnn9.3"), "no longer has it"),
+        (team.result(NEW, image_id="sha256:" + "0" * 64), "neither on this engine nor"),
+    ]:
+        assert why in team.publish([result], exit_code=1)
+    passed = team.result(NEW)
+    failed = team.result(NEW, "NVIDIA A100", passed.image_id, status=Status.FAILED)
+    assert "it failed" in team.publish([passed, failed], "--allow-preflight", exit_code=1)
+    assert team.registry.tags() == []
+
+
+def test_tags_never_move_to_a_lesser_image_and_validations_merge(new_team):
+    team = new_team()
+    old, new, rebuilt = team.result(OLD), team.result(NEW, None), team.result(OLD, None)
+    team.publish([old])
+    assert "no GPU was used" in team.publish([new, rebuilt], "--allow-preflight")
+    assert [team.named(tag) for tag in ("latest", "tf2.15", OLD, "tf2.19")] == [old.image_id] * 3 + [new.image_id]
+
+    team.engine.api.remove_image(new.image_id, force=True)
+    team.publish([team.result(NEW, gpu, new.image_id) for gpu in GPUS])
+    assert team.named("latest") == new.image_id
+    entry = next(entry for entry in read_catalog(team.registry).entries if entry.id == NEW)
+    assert {validation.device_name for validation in entry.validations} == {None, *GPUS}
+    assert "tensorflow==2.19.1" in entry.packages
+
+
+def test_a_tag_moved_behind_our_back_changes_nothing(new_team, cli):
+    team = new_team()
+    result, repository = team.result(NEW), team.server.repository
+    intruder = team.image(NEW)  # takes the local tag
+    team.publish([result])
+    assert team.named(NEW) == result.image_id
+
+    team.engine.api.tag(intruder, repository, "latest")
+    team.engine.api.push(repository, "latest")
+    team.engine.api.remove_image(result.image_id, force=True)
+    pulled = json.loads(cli("pull", repository, "--gpu", "T4", "--json").stdout)
+    assert team.engine.api.inspect_image(pulled["image"])["Id"] == result.image_id
+
+    forged = team.result(OLD, digest=team.registry.digest_of("latest"))
+    assert "is not the image that was validated" in team.publish([forged], exit_code=1)
+    assert "latest named an image that is not in the catalog" in team.publish([result])
+    assert team.named("latest") == result.image_id
+
+
+def test_an_image_that_is_not_what_the_catalog_says_is_refused(new_team, cli):
+    team = new_team()
+    team.publish([team.result(NEW, image_id=team.image(OLD))])
+    result = cli("pull", team.server.repository, "--gpu", "T4")
+    assert (result.exit_code, result.stdout, "Do not use it" in result.stderr) == (1, "", True)
+
+
+def test_a_wrong_password_is_named_and_not_shown(new_team, monkeypatch):
+    team = new_team(password=True)
+    result = team.result(NEW)
+    monkeypatch.setenv("DOCKER_CONFIG", team.server.login("hunter2"))
+    output = team.publish([result], exit_code=3)
+    assert "docker login" in output
+    assert "hunter2" not in output
+    monkeypatch.setenv("DOCKER_CONFIG", team.server.login())
+    team.publish([result])
+    assert Registry(team.server.repository).digest_of("latest")
+
+
+def test_a_registry_killed_in_mid_push_is_a_failure_that_can_be_repeated(new_team):
+    team = new_team()
+    old, new = team.result(OLD), team.result(NEW, image_id=team.image(NEW, 100_000_000))
+    team.publish([old])
+    before, process = read_catalog(team.registry), team.start([new], "--timeout", "8")
+    while not any(part.stat().st_size > 1000 for part in team.server.folder.glob("data/**/_uploads/*/data")):
+        assert process.poll() is None
+        time.sleep(0.005)
+    team.server.kill()
+    assert "cannot be reached" in process.communicate()[0]
+    assert process.returncode == 3
+
+    team.server.start()
+    assert (read_catalog(team.registry), team.named("latest")) == (before, old.image_id)
+    team.publish([new])
+    after = read_catalog(team.registry)
+    team.publish([new])
+    assert (read_catalog(team.registry), team.named("latest")) == (after, new.image_id)
+
+
+def test_a_corrupt_catalog_stops_a_publish_until_it_is_repaired(new_team):
+    team = new_team()
+    old, new = team.result(OLD), team.result(NEW)
+    team.publish([old])
+    team.publish([new])
+    tags, newest = team.registry.tags(), read_catalog(team.registry).versions[0]
+    team.server.blob_file(newest[-16:]).write_text("{}")
+    lesser = team.result(NEW, None)
+    assert f"{newest} is damaged" in team.publish([lesser], "--allow-preflight", exit_code=3)
+    assert team.registry.tags() == tags
+
+    digest = team.registry.digest_of("tf2.19")
+    team.publish([lesser], "--allow-preflight", "--repair")
+    assert team.registry.digest_of("tf2.19") == digest
+    team.publish([new])
+    catalog = read_catalog(team.registry)
+    assert (len(catalog.entries), catalog.unreadable, team.named("latest")) == (3, {}, new.image_id)
+
+
+def test_publishers_at_once_lose_no_entry_and_agree_on_the_tags(new_team):
+    team = new_team()
+    results = [team.result(cell_id) for cell_id in (NEW, OLD, "tf2.13.1-py3.11-cuda11.8-cudnn8.6")]
+    processes = [team.start([result]) for result in results]
+    outputs = [process.communicate()[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0, 0], outputs
+    assert {entry.id for entry in read_catalog(team.registry).entries} == {result.id for result in results}
+    assert team.named("latest") == results[0].image_id
