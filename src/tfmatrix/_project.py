@@ -50,6 +50,6 @@ class Project:
             self.workspace.write_context(cell.id, context, host.ca_certificates)
         return contexts
 
-    def write_bake_file(self, cells: Iterable[Cell]) -> Path:
-        write_whole(self.workspace.bake_file, render_bake(cells, self.matrix.repository).encode())
+    def write_bake_file(self, cells: Iterable[Cell], network: str | None = None) -> Path:
+        write_whole(self.workspace.bake_file, render_bake(cells, self.matrix.repository, network).encode())
         return self.workspace.bake_file

@@ -19,9 +19,9 @@ FAULTS = {
     "cudnn-older": (
         "FROM {tools} AS old\n"
         "RUN get_conda.py --pins /dev/null --no-deps /opt/packages 'cudnn ==8.0.5.39 ha5ca753_1'"
-        " && rm /opt/packages/lib/libcudnn_* && keep_libraries.py && finish\n"
-        f"FROM {{image}}\nRUN rm {LIBRARIES}/libcudnn.so*\nCOPY --from=old /out/ /",
-        {"cudnn": "cudnn-older-than-compiled"},
+        " && rm /opt/packages/lib/libcudnn_[ac]* && keep_libraries.py && finish\n"  # a gigabyte that tells no version
+        f"FROM {{image}}\nRUN rm {LIBRARIES}/libcudnn*\nCOPY --from=old /out/ /",
+        {"libraries": "missing-soname", "cudnn": "cudnn-older-than-compiled"},
     ),
     "cusolver-off-the-path": (
         f"FROM {{image}}\nRUN mkdir /elsewhere && mv {LIBRARIES}/libcusolver* /elsewhere",
@@ -68,7 +68,8 @@ def test_a_driver_that_lists_a_gpu_and_runs_no_kernel_is_never_gpu_validated(rea
     dockerfile = f"""
         FROM {real.cell["image"]}
         COPY --from={tools_image} /tfmatrix-stand-in /marked
-        RUN cp -r /marked /unmarked && LC_ALL=C sed -i s/tfmatrix_stand_in/something_else_00/g /unmarked/*
+        RUN cp -r /marked /unmarked && LC_ALL=C sed -i s/tfmatrix_stand_in/something_else_00/g /unmarked/* \\
+         && rm /unmarked/libnvidia-ml*
         ENV TFMATRIX_STAND_IN_CAPABILITY=86
     """
     image = engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), forcerm=True)[0].id

@@ -23,11 +23,8 @@ def bake(
 ) -> None:
     """Builds the target and loads it into the engine under its tag."""
     command = ["docker", "buildx", "bake", "--file", bake_file.name, "--load", "--progress=plain", "--provenance=false"]
-    if settings.network:
-        command += [
-            f"--set=*.network={settings.network}",
-            *(["--allow=network.host"] if settings.network == "host" else []),
-        ]
+    if settings.network == "host":
+        command.append("--allow=network.host")
     # With no value, an argument is taken from the environment, and so stays off the command line.
     command += [f"--set=*.args.{name}" for name in settings.host.build_args if name.lower().endswith("_proxy")]
     lines: deque[str] = deque(maxlen=40)

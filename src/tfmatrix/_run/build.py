@@ -164,7 +164,7 @@ def build(session: Session, project: Project, options: BuildOptions) -> Report:
         cells = by_stack([cell for cell in project.chosen.cells if cell.id not in unobtainable])
         contexts = project.render(cells, Bases(base.reference, debian.reference), lock, session.host)
         if options.buildx:
-            project.write_bake_file(cells)
+            project.write_bake_file(cells, session.settings.network)
 
         images = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         builds = {

@@ -51,7 +51,8 @@ class _Item:
 
 
 def _markdown(value: object) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$!#@:]", lambda match: f"&#{ord(match[0])};", " ".join(str(value).split()))
+    line = " ".join(_UNPRINTABLE.sub("", str(value)).split())
+    return re.sub(r"[\\`*_\[\]<>|&~$]", lambda match: f"&#{ord(match[0])};", line)
 
 
 @cache
