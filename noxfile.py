@@ -43,6 +43,14 @@ def lint(session: nox.Session) -> None:
     session.run("mypy")
 
 
+@nox.session(name="update-data")
+def update_data(session: nox.Session) -> None:
+    """Add new TensorFlow releases to the tables, and lock the shipped matrix, whose `latest` moves with them."""
+    install(session)
+    session.run("python", "-m", "tfmatrix._upstream")
+    session.run("tfmatrix", "lock")
+
+
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Measure tfmatrix beside two conventional builds; see docs/performance.md."""

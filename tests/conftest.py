@@ -142,3 +142,10 @@ def new_registry(program, tmp_path_factory):
     for registry in started:
         registry.kill()
         shutil.rmtree(registry.folder)
+
+
+def pytest_generate_tests(metafunc):
+    if "field_report" in metafunc.fixturenames:
+        reports = json.loads((Path(__file__).parent / "data/field-reports.json").read_text())["reports"]
+        wanted = [report for report in reports if "log" in report or "log" not in metafunc.function.__name__]
+        metafunc.parametrize("field_report", wanted, ids=lambda report: report["id"])

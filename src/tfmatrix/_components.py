@@ -88,7 +88,7 @@ def _python_build(python: str) -> str:
 
 def components(cell: Cell) -> list[Component]:
     """In the order of their layers. TensorFlow is last."""
-    release = tables.tensorflows()[cell.tensorflow]
+    release = tables.tensorflow(cell.tensorflow)
     owner = f"TensorFlow {cell.tensorflow} on Python {cell.python}"
     wheels = (f"{release.distribution}=={release.version}", *tables.pins(release.version), "pip")
     tensorflow = Component(
@@ -110,7 +110,7 @@ def companion_libraries(cell: Cell) -> list[str]:
         names.append("libcublasLt.so")
     if numbers(cell.cuda) >= (12,):
         names.append("libnvJitLink.so.12")
-    collectives = " ".join(tables.tensorflows()[cell.tensorflow].collectives)
+    collectives = " ".join(tables.tensorflow(cell.tensorflow).collectives)
     optional = {"nccl": "libnccl.so.2", "nvshmem": "libnvshmem_host.so.3"}
     return names + [library for package, library in optional.items() if package in collectives]
 

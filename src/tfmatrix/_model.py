@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
-from typing import Self
+from typing import Literal, Self
 
 AXES = ("tensorflow", "python", "cuda", "cudnn")
 NAMES = {"tensorflow": "TensorFlow", "python": "Python", "cuda": "CUDA", "cudnn": "cuDNN"}
@@ -44,6 +44,11 @@ class Reason:
     verdict: Verdict
     code: str
     message: str
+    basis: Literal["wheel", "tested", "rule", "field"] = "rule"
+    """How we know: read from the wheel, officially tested, follows from a rule, or reported in the field."""
+
+    def to_json(self) -> dict[str, object]:
+        return {"code": self.code, "message": self.message, "verdict": self.verdict.value, "basis": self.basis}
 
 
 def worst(reasons: Iterable[Reason]) -> Verdict:
@@ -88,6 +93,11 @@ class Cell:
     def versions(self) -> dict[str, str]:
         return {axis: getattr(self, axis) for axis in AXES}
 
+    @property
+    def entry(self) -> str:
+        """As `include` takes it."""
+        return "{" + ", ".join(f"{axis}: {version}" for axis, version in self.versions.items()) + "}"
+
     def to_json(self) -> dict[str, object]:
-        reasons = [{"code": reason.code, "message": reason.message} for reason in self.reasons]
+        reasons = [reason.to_json() for reason in self.reasons]
         return {"id": self.id, **self.versions, "verdict": self.verdict.value, "reasons": reasons}

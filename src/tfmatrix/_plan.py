@@ -30,7 +30,11 @@ class Plan:
 def _expand(axes: Axes, gpus: tuple[Gpu, ...]) -> Iterator[Cell]:
     pythons, cudas, cudnns = (axes.values.get(axis, (AUTO,)) for axis in ("python", "cuda", "cudnn"))
     for tensorflow in axes.values["tensorflow"]:
-        every = [python for python in tables.tensorflows()[tensorflow].pythons if python in tables.obtainable("python")]
+        every = [
+            python
+            for python in tables.tensorflow(tensorflow).pythons
+            if numbers(python) >= numbers(tables.OLDEST_PYTHON)
+        ]
         asked = [python for value in pythons for python in (every if value == ALL else [value])]
         for python, cuda, cudnn in product(asked, cudas, cudnns):
             yield choose(tensorflow, python, cuda, cudnn, gpus)
@@ -45,8 +49,7 @@ def _explain(cell: Cell, gpus: tuple[Gpu, ...]) -> str:
     other = neighbour(cell, gpus)
     if other is None:
         return f"{cell.id} cannot work:{reasons}\nNo TensorFlow release serves all of `gpus`."
-    entry = ", ".join(f"{axis}: {version}" for axis, version in other.versions.items())
-    return f"{cell.id} cannot work:{reasons}\nThe nearest that can is {other.id}: {{{entry}}}"
+    return f"{cell.id} cannot work:{reasons}\nThe nearest that can is {other.id}: {other.entry}"
 
 
 def make_plan(matrix: Matrix) -> Plan:

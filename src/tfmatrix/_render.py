@@ -17,7 +17,7 @@ from tfmatrix._compat.rules import served_capabilities
 from tfmatrix._components import companion_libraries, components, driver_cuda
 from tfmatrix._lock.file import Lock
 from tfmatrix._matrix import DEFAULT_BASE
-from tfmatrix._model import Cell
+from tfmatrix._model import Cell, minor
 
 Context = dict[str, bytes]
 """File contents by relative path. A file that starts with `#!` is executable."""
@@ -79,7 +79,7 @@ def claims(cell: Cell) -> dict[str, Any]:
     """What the probe holds an image of this cell to."""
     return {
         **cell.versions,
-        "cudnn_built": tables.tensorflows()[cell.tensorflow].cudnn,
+        "cudnn_built": tables.tensorflow(cell.tensorflow).cudnn,
         "capabilities": served_capabilities(cell),
         "ptxas": cell.ptxas,
         "libraries": companion_libraries(cell),
@@ -126,6 +126,13 @@ def _render(cell: Cell, repository: str, bases: Bases, lock: Lock, inputs: str) 
         "probe/opt/tfmatrix/cell.json": json.dumps(claims(cell), indent=2).encode() + b"\n",
         "probe/usr/local/bin/tfmatrix-validate": (templates_folder() / "tfmatrix-validate").read_bytes(),
     }
+
+
+def travelling_probe() -> Context:
+    """For an installation that is not ours: it is held to no tag, and to a GPU that every release serves."""
+    builds = {f"{minor(tf.version)} for CUDA {tf.cuda}": tf.cudnn for tf in tables.tensorflows().values()}
+    expected = {"capabilities": ["7.5"], "libraries": [], "cudnn_by_build": builds}
+    return {**_folder(_PACKAGE / "probe", "probe"), "cell.json": json.dumps(expected).encode()}
 
 
 def render_stand_in() -> Context:

@@ -1,5 +1,6 @@
 """A cell's result and a run's report, as users store them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -51,6 +52,8 @@ class Result:
     digest: str | None = None
     """In the registry, once it is pushed."""
     published: bool = False
+    findings: Sequence[dict[str, str]] = ()
+    """Doctor's causes and fixes, if it failed."""
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:

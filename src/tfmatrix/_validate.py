@@ -1,19 +1,22 @@
-"""Run the probe that an image ships, with the stand-in driver beside it, and read what it measured."""
+"""Run the probe in an image, with the stand-in driver beside it, and read what it measured."""
 
 import hashlib
 import json
+import re
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfmatrix._compat import tables
+from tfmatrix._diagnosis.results import explained
 from tfmatrix._engine import containers
-from tfmatrix._engine.classic import Log
-from tfmatrix._engine.client import Engine
+from tfmatrix._engine.classic import Log, archive
+from tfmatrix._engine.client import Engine, label
 from tfmatrix._engine.gpu import GpuAccess
 from tfmatrix._errors import StepError
 from tfmatrix._model import Cell, Gpu, numbers
-from tfmatrix._render import INPUTS_LABEL, claims
+from tfmatrix._render import INPUTS_LABEL, claims, travelling_probe
 from tfmatrix._report import Check, Result, Status
 
 STAND_IN_FOLDER = "tfmatrix-stand-in"
@@ -30,6 +33,30 @@ def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
         if capabilities := {*claimed["capabilities"], *(gpu.capability for gpu in gpus)}:
             expected["capabilities"] = sorted(capabilities, key=numbers)
     return expected
+
+
+def foreign_id(reference: str) -> str:
+    """In place of a cell's id, for what tfmatrix did not build."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", reference)[-100:].strip("-")
+
+
+def read_result(name: str, image: str, image_id: str | None, probe: containers.Finished) -> Result:
+    try:
+        measured = json.loads(probe.stdout)
+        checks = tuple(Check(c["name"], c["outcome"], c["detail"], c["code"]) for c in measured.pop("checks"))
+        headline = {fact: measured.pop(fact) for fact in _HEADLINE_FACTS}
+        del measured["schema"], measured["status"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        detail = f"the probe gave no report, and exit status {probe.status}. {probe.stderr[-500:].strip()}"
+        return explained(Result.failure(name, image, image_id, "validate", "probe-failed", detail))
+
+    # Skipped is not passed. Only the GPU level may be, and then it earns nothing.
+    owed = [check for check in checks if (check.name, check.outcome) != ("gpu", "skipped")]
+    if probe.status or not owed or any(check.outcome != "passed" for check in owed):
+        status = Status.FAILED
+    else:
+        status = Status.GPU_VALIDATED if headline["device_name"] else Status.PREFLIGHT_PASSED
+    return explained(Result(name, image, image_id, status, checks, **headline, measured=measured), probe.stderr)
 
 
 class Validator:
@@ -51,37 +78,33 @@ class Validator:
         conditions = [self._stand_in_key, expected, self._gpus and self._gpus.identity]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:20]
 
-    def validate(self, cell_id: str, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
-        command = [
-            *("tfmatrix-validate", "--json", "--gpu", "require" if self._gpus else "off"),
-            *("--expect", json.dumps(expected), "--stand-in", f"/tmp/{STAND_IN_FOLDER}"),
-        ]
+    def _probe(self, name: str, image: str, image_id: str, job: containers.Job, log: Log) -> Result:
+        options = ["--json", "--gpu", "require" if self._gpus else "off", "--stand-in", f"/tmp/{STAND_IN_FOLDER}"]
         try:
             with self._lock:
                 self._stand_in = self._stand_in or self._get_stand_in(log)
-            request = self._gpus.request if self._gpus else None
-            probe = containers.run(self._engine, image_id, command, self._timeout, archive=self._stand_in, gpus=request)
+            job = replace(
+                job,
+                command=[*job.command, *options],
+                archives=[*job.archives, self._stand_in],
+                gpus=self._gpus.request if self._gpus else None,
+            )
+            probe = containers.run(self._engine, image_id, job, self._timeout)
         except StepError as error:
-            return Result.failure(cell_id, image, image_id, "validate", "probe-failed", str(error))
+            return Result.failure(name, image, image_id, "validate", "probe-failed", str(error))
         log(probe.stderr + probe.stdout)
-        try:
-            measured = json.loads(probe.stdout)
-            checks = tuple(Check(c["name"], c["outcome"], c["detail"], c["code"]) for c in measured.pop("checks"))
-            headline = {name: measured.pop(name) for name in _HEADLINE_FACTS}
-            del measured["schema"], measured["status"]
-        except (ValueError, KeyError, TypeError, AttributeError):
-            detail = f"the probe gave no report, and exit status {probe.status}. {probe.stderr[-500:].strip()}"
-            return Result.failure(cell_id, image, image_id, "validate", "probe-failed", detail)
+        result = read_result(name, image, image_id, probe)
+        return replace(result, size=(self._engine.inspect(image_id) or {}).get("Size"))
 
-        # Skipped is not passed. Only the GPU level may be, and only when no GPU was asked for.
-        owed = [check for check in checks if self._gpus or check.name != "gpu"]
-        if probe.status or not owed or any(check.outcome != "passed" for check in owed):
-            status = Status.FAILED
-        else:
-            status = Status.GPU_VALIDATED if self._gpus else Status.PREFLIGHT_PASSED
-        described = self._engine.inspect(image_id) or {"Config": {}}
-        about: dict[str, Any] = {
-            "size": described.get("Size"),
-            "inputs": (described["Config"].get("Labels") or {}).get(INPUTS_LABEL),
-        }
-        return Result(cell_id, image, image_id, status, checks, **headline, measured=measured, **about)
+    def validate(self, cell_id: str, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
+        """With the probe that the image ships."""
+        job = containers.Job(["tfmatrix-validate", "--expect", json.dumps(expected)])
+        result = self._probe(cell_id, image, image_id, job, log)
+        return replace(result, inputs=label(self._engine.inspect(image_id), INPUTS_LABEL))
+
+    def validate_foreign(self, image: str, image_id: str, python: str | None, log: Log) -> Result:
+        """With the probe copied in, as the image's own user."""
+        files = {f"tfmatrix-probe/{path}": content for path, content in travelling_probe().items()}
+        start = 'cd /tmp/tfmatrix-probe && exec "${0:-$(command -v python || echo python3)}" -B -m probe "$@"'
+        job = containers.Job(["sh", "-c", start, python or ""], [archive(files).getvalue()], user=None)
+        return self._probe(foreign_id(image), image, image_id, job, log)

@@ -17,7 +17,7 @@ from tfmatrix._catalog.entries import tag_candidates
 from tfmatrix._catalog.registry import RefusedError, Registry
 from tfmatrix._catalog.store import add_to_catalog, read_catalog
 
-FORMAT_1 = (Path(__file__).parent / "catalog-1.json").read_text()
+FORMAT_1 = (Path(__file__).parents[1] / "data/catalog-1.json").read_text()
 
 
 def add(registry, *entries):

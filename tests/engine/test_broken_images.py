@@ -59,6 +59,7 @@ def test_a_fault_fails_the_preflight_with_its_code(broken, fault):
     cell = broken[fault].result()
     assert cell["status"] == "failed"
     assert {c["name"]: c["code"] for c in cell["checks"] if c["outcome"] == "failed"} == FAULTS[fault][1]
+    assert {finding["code"] for finding in cell["findings"]} == set(FAULTS[fault][1].values())
     if fault == "cudnn-older":
         assert cell["cudnn_loaded"] == "8.0.5"
 
@@ -96,3 +97,20 @@ print(json.dumps([_on_gpus(json.load(open("/opt/tfmatrix/cell.json")), True, 60,
         "gpu0-ptxas",
     ]
     assert sum(check["outcome"] == "failed" for check in unmarked) == 5
+
+
+def test_an_image_without_our_label_and_probe_gets_the_probe_copied_in(real, engine, new_folder, from_git):
+    dockerfile = f"""
+        FROM {real.cell["image"]}
+        RUN rm -r /opt/tfmatrix /usr/local/bin/tfmatrix-validate
+        LABEL io.tfmatrix.cell=""
+        ENTRYPOINT ["false"]
+    """
+    tag = f"{real.repository}:another"
+    engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True, network_mode="host")
+    try:
+        (cell,) = new_folder(from_git, "").cells("validate", "--image", tag, exit_code=0)
+    finally:
+        engine.api.remove_image(tag)
+    assert (cell["status"], cell["cudnn_loaded"], cell["inputs"]) == ("preflight-passed", "8.5.0", None)
+    assert cell["measured"]["cudnn_built"] == "8.1"

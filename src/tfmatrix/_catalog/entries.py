@@ -101,7 +101,7 @@ def describe(cell: Cell, lock: Lock, digest: str, size: int, results: list[Resul
         jit_capabilities=tuple(capability for capability in capabilities if needs_jit(cell, capability)),
         minimum_driver=floor.driver,
         minimum_driver_wsl2=floor.windows_driver,
-        jit_driver=tables.cudas()[tables.tensorflows()[cell.tensorflow].cuda].jit_driver,
+        jit_driver=tables.cudas()[tables.tensorflow(cell.tensorflow).cuda].jit_driver,
         packages=tuple(sorted({f"{pin.name}=={pin.version}" for pin in pins})),
         ptxas=cell.ptxas,
         validations=tuple(dict.fromkeys(validations)),

@@ -3,13 +3,13 @@
 import click
 
 from tfmatrix import __version__
-from tfmatrix._cli import building, planning, sharing
+from tfmatrix._cli import advising, building, planning, sharing
 from tfmatrix._cli.errors import Commands
 
 
 @click.group(
     cls=Commands,
-    commands=[*planning.COMMANDS, *building.COMMANDS, *sharing.COMMANDS],
+    commands=[*planning.COMMANDS, *building.COMMANDS, *sharing.COMMANDS, *advising.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="tfmatrix")

@@ -64,7 +64,7 @@ def build(
 
     if bake_set and builder != "buildx":
         raise InputError("--bake-set needs --builder buildx.")
-    project = selection.project()
+    project = selection.project(online=not locked)
     project.read_lock(locked=locked)  # bad input is told before a missing engine
     registry = Registry(project.matrix.repository) if push else None
     wanted = BuildOptions(locked, remove, not no_disk_check, builder == "buildx", bake_set, registry)
@@ -77,24 +77,35 @@ def build(
 @options.running
 @options.remove
 @options.reports("--pushed", "Pull each image by the digest that these reports give, and validate that.")
-@click.option("--image", metavar="REF", help="Validate this image, built by tfmatrix or from one that was, instead.")
+@click.option("--image", metavar="REF", help="Validate this image instead, whoever built it.")
+@click.option("--python", metavar="PATH", help="Validate this interpreter or environment: here, or in the --image.")
 def validate(
-    selection: Selection, as_json: bool, remove: bool, pushed: tuple[Path, ...], image: str | None, **running: Any
+    selection: Selection,
+    as_json: bool,
+    remove: bool,
+    pushed: tuple[Path, ...],
+    image: str | None,
+    python: str | None,
+    **running: Any,
 ) -> None:
-    """Validate the cells' images again."""
+    """Validate the cells' images again, or any image or environment that has TensorFlow."""
     from tfmatrix._merge import pushed_digests
+    from tfmatrix._run.environment import validate_environment
     from tfmatrix._run.validate import validate_cells, validate_image
+    from tfmatrix._workspace import Workspace
 
     file = selection.file
-    if image is None:
+    if image is None and python is None:
         project, digests = selection.project(), pushed_digests(pushed) if pushed else None
         if digests is not None and (absent := [cell.id for cell in project.chosen.cells if cell.id not in digests]):
             raise InputError(f"The reports have no pushed image of {absent[0]}; `tfmatrix build --push` makes one.")
         report = run_session(file, project.chosen, lambda s: validate_cells(s, project, digests, remove), **running)
-    elif selection.is_partial or pushed or remove or not image:
-        raise InputError("--image takes one image reference, and no globs, --shard, --pushed or --remove.")
+    elif selection.is_partial or pushed or remove or "" in (image, python):
+        raise InputError("--image and --python each take one value, and no globs, --shard, --pushed or --remove.")
+    elif image:
+        report = run_session(file, Plan((), ()), lambda s: validate_image(s, image, python), **running)
     else:
-        report = run_session(file, Plan((), ()), lambda s: validate_image(s, image), **running)
+        report = validate_environment(Workspace(file), str(python), running["gpu"], running["timeout"])
     _finish(file, report, as_json)
 
 

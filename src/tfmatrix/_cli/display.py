@@ -71,6 +71,8 @@ def print_report(report: Report, workspace: "Workspace | None", *, to_stderr: bo
         for check in cell.checks:
             if check.outcome == "failed":
                 console.print(f"\n{cell.id}, {check.name}: {check.detail}", soft_wrap=True)
+        for finding in cell.findings:
+            console.print(f"  cause: {finding['message']}\n  fix: {finding['fix']}", soft_wrap=True)
     if any(cell.status is Status.PREFLIGHT_PASSED for cell in report.cells):
         console.print(
             "\npreflight-passed: no GPU was used. `tfmatrix validate` on a machine with one tests the rest.",

@@ -66,7 +66,7 @@ def lock(selection: Selection, locked: bool, upgrade: bool) -> None:
     """Pin every package's version and hash in the lock file."""
     from tfmatrix._run.lock import lock_project
 
-    project = selection.project()
+    project = selection.project(online=not locked)
     if locked and upgrade:
         raise InputError("--locked forbids what --upgrade asks for; give one of them.")
     if locked:

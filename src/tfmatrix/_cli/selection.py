@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfmatrix._cli import options
+from tfmatrix._compat import tables
 from tfmatrix._matrix import Matrix, read_matrix, repository_name
 from tfmatrix._plan import Plan, make_plan, select, shard
 
@@ -28,20 +29,25 @@ class Selection:
     def is_partial(self) -> bool:
         return bool(self.globs or self.shard)
 
-    def plans(self) -> tuple[Matrix, Plan, Plan]:
-        """The matrix, its whole plan and the chosen part."""
+    def plans(self, *, online: bool = False) -> tuple[Matrix, Plan, Plan]:
+        """The matrix, its whole plan and the chosen part. `online` reads the wheels of releases past the tables."""
         matrix = read_matrix(self.file)
+        asked = {version for axes in (matrix.axes, *matrix.include) for version in axes.values["tensorflow"]}
+        if newer := sorted(asked - tables.tensorflows().keys()):
+            from tfmatrix._lock.releases import learn
+
+            learn(self.file, newer, options.note, online=online)
         if self.repository:
             matrix = replace(matrix, repository=repository_name(self.repository))
         whole = make_plan(matrix)
         chosen = select(whole, self.globs)
         return matrix, whole, shard(chosen, *self.shard) if self.shard else chosen
 
-    def project(self) -> "Project":
+    def project(self, *, online: bool = False) -> "Project":
         from tfmatrix._project import Project
         from tfmatrix._workspace import Workspace
 
-        return Project(Workspace(self.file), *self.plans())
+        return Project(Workspace(self.file), *self.plans(online=online))
 
 
 def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:

@@ -1,5 +1,7 @@
 """Fill in the axes that were left to tfmatrix, and find a working neighbour for a cell that fails."""
 
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import combinations, product
 
@@ -11,7 +13,7 @@ AUTO = "auto"
 LATEST = "latest"
 
 
-def _outwards(values: tuple[str, ...], start: str) -> list[str]:
+def outwards(values: tuple[str, ...], start: str) -> list[str]:
     """`start`, then the newer values, then the older, each nearest first."""
     older = [value for value in values if numbers(value) < numbers(start)]
     return [*values[len(older) :], *reversed(older)]
@@ -19,19 +21,21 @@ def _outwards(values: tuple[str, ...], start: str) -> list[str]:
 
 def _candidates(axis: str, asked: str, best: str) -> list[str]:
     if asked == AUTO:
-        return _outwards(tables.obtainable(axis), best)
+        return outwards(tables.obtainable(axis), best)
     return list(reversed(tables.obtainable(axis))) if asked == LATEST else [asked]
+
+
+def _of_major(versions: list[str], built_with: str) -> list[str]:
+    return [version for version in versions if numbers(version)[0] == numbers(built_with)[0]]
 
 
 @cache
 def _stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[str, str]:
     """The first candidate with the best verdict. If all fail, the first, whose reasons are the plainest."""
-    release = tables.tensorflows()[tensorflow]
-    stacks = list(
-        product(_candidates("cuda", cuda, release.best_cuda), _candidates("cudnn", cudnn, release.best_cudnn))
-    )
-    chosen, chosen_rank = stacks[0], Verdict.FAILS.rank
-    for stack in stacks:
+    release = tables.tensorflow(tensorflow)
+    cudas, cudnns = _candidates("cuda", cuda, release.best_cuda), _candidates("cudnn", cudnn, release.best_cudnn)
+    chosen, chosen_rank = (cudas[0], cudnns[0]), Verdict.FAILS.rank
+    for stack in product(_of_major(cudas, release.cuda), _of_major(cudnns, release.cudnn)):  # the others all fail
         rank = worst(judge_stack(tensorflow, *stack, gpus)).rank
         if rank < chosen_rank:
             chosen, chosen_rank = stack, rank
@@ -43,21 +47,24 @@ def _stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tup
 def choose(tensorflow: str, python: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> Cell:
     """The judged cell for these values, of which the last three may be AUTO or LATEST."""
     if python in (AUTO, LATEST):
-        python = tables.tensorflows()[tensorflow].pythons[-1]
+        python = tables.tensorflow(tensorflow).pythons[-1]
     cuda, cudnn = _stack(tensorflow, cuda, cudnn, gpus)
     reasons = judge_python(tensorflow, python) + judge_stack(tensorflow, cuda, cudnn, gpus)
     return Cell(tensorflow, python, cuda, cudnn, reasons)
 
 
-def neighbour(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
-    """A cell that does not fail: the same TensorFlow with the fewest changes, or else the nearest release."""
-    releases = tables.known("tensorflow")
-    position = releases.index(cell.tensorflow)
+def neighbours(cell: Cell, gpus: tuple[Gpu, ...], among: Collection[str] = ()) -> Iterator[Cell]:
+    """Cells that do not fail: the same TensorFlow with the fewest changes first, then the nearest releases."""
+    releases = [release for release in tables.known("tensorflow") if not among or release in among]
+    position = bisect_left(releases, numbers(cell.tensorflow), key=numbers)
     asked = (cell.python, cell.cuda, cell.cudnn)
     for _, tensorflow in sorted(enumerate(releases), key=lambda item: (abs(item[0] - position), -item[0])):
         for freed in (axes for count in range(4) for axes in combinations(range(3), count)):
             python, cuda, cudnn = (AUTO if axis in freed else value for axis, value in enumerate(asked))
             candidate = choose(tensorflow, python, cuda, cudnn, gpus)
             if candidate.verdict is not Verdict.FAILS:
-                return candidate
-    return None
+                yield candidate
+
+
+def neighbour(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
+    return next(neighbours(cell, gpus), None)

@@ -1,7 +1,7 @@
 """The compatibility rules. A rule is a function from a stack, and perhaps a GPU, to reasons; list it at the end."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tfmatrix._compat import tables
@@ -10,22 +10,23 @@ from tfmatrix._model import Cell, Gpu, Reason, Verdict, numbers, worst
 
 
 @dataclass(frozen=True)
-class _Stack:
+class Stack:
     tf: TensorFlow
     cuda: Cuda
     cudnn: str
     cudnn_build: Cudnn | None
 
 
-def _fails(code: str, message: str) -> Reason:
-    return Reason(Verdict.FAILS, code, message)
+def _fails(code: str, message: str, tf: TensorFlow | None = None) -> Reason:
+    """Give the release if the reason rests on what is known of it."""
+    return Reason(Verdict.FAILS, code, message, "rule" if not tf else "tested" if tf.source == "official" else "wheel")
 
 
 def _major(version: str) -> int:
     return numbers(version)[0]
 
 
-def _cuda_libraries(stack: _Stack) -> Iterator[Reason]:
+def _cuda_libraries(stack: Stack) -> Iterator[Reason]:
     tf, cuda = stack.tf, stack.cuda
     missing = [name for name in tf.sonames if name not in cuda.sonames and not name.startswith("libcudnn")]
     if missing:
@@ -33,6 +34,7 @@ def _cuda_libraries(stack: _Stack) -> Iterator[Reason]:
             "missing-soname",
             f"TensorFlow {tf.version} loads {', '.join(missing)}, which CUDA {cuda.version} does not have;"
             f" it was built with CUDA {tf.cuda}.",
+            tf,
         )
     elif numbers(cuda.version) < numbers(tf.cuda_min):
         yield Reason(
@@ -42,21 +44,23 @@ def _cuda_libraries(stack: _Stack) -> Iterator[Reason]:
         )
 
 
-def _cudnn_version(stack: _Stack) -> Iterator[Reason]:
+def _cudnn_version(stack: Stack) -> Iterator[Reason]:
     tf = stack.tf
     if _major(stack.cudnn) != _major(tf.cudnn):
         yield _fails(
             "missing-soname",
             f"TensorFlow {tf.version} loads libcudnn.so.{_major(tf.cudnn)}, which cuDNN {stack.cudnn} does not have.",
+            tf,
         )
     elif numbers(stack.cudnn) < numbers(tf.cudnn):
         yield _fails(
             "cudnn-older-than-compiled",
             f"TensorFlow {tf.version} was compiled with cuDNN {tf.cudnn} and refuses the older {stack.cudnn}.",
+            tf,
         )
 
 
-def _packages(stack: _Stack) -> Iterator[Reason]:
+def _packages(stack: Stack) -> Iterator[Reason]:
     if not stack.cuda.release:
         yield _fails("not-obtainable", f"tfmatrix knows no package of CUDA {stack.cuda.version}.")
     elif stack.cudnn not in tables.obtainable("cudnn"):
@@ -67,14 +71,14 @@ def _packages(stack: _Stack) -> Iterator[Reason]:
         )
 
 
-def _known_issues(stack: _Stack, gpu: Gpu | None = None) -> Iterator[Reason]:
+def _known_issues(stack: Stack, gpu: Gpu | None = None) -> Iterator[Reason]:
     for issue in tables.known_issues():
         for_this_gpu = bool(issue.capability) and gpu.capability in issue.capability if gpu else not issue.capability
         if for_this_gpu and stack.tf.version in issue.tensorflow and stack.cudnn in issue.cudnn:
             yield issue.reason
 
 
-def _tensorflow_kernels(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
+def _tensorflow_kernels(stack: Stack, gpu: Gpu) -> Iterator[Reason]:
     """Machine code runs on later minors of its own major; PTX is compiled by the driver for anything later."""
     tf, capability = stack.tf, numbers(gpu.capability)
     if any(_major(code) == capability[0] and numbers(code) <= capability for code in tf.sass):
@@ -85,12 +89,20 @@ def _tensorflow_kernels(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
             "ptx-jit",
             f"TensorFlow {tf.version} has no machine code for {gpu}: the driver compiles its kernels at each"
             " container's first use, which can take many minutes.",
+            "wheel",
+        )
+    elif tf.sass:
+        yield _fails(
+            "gpu-too-old",
+            f"TensorFlow {tf.version} starts at capability {tf.sass[0]}, above {gpu}; with this release, the ways out"
+            " are a custom wheel built for that GPU, or the CPU.",
+            tf,
         )
     else:
-        yield _fails("gpu-too-old", f"TensorFlow {tf.version} starts at capability {tf.sass[0]}, above {gpu}.")
+        yield Reason(Verdict.UNKNOWN, "not-known", f"The GPUs that TensorFlow {tf.version} serves are not known.")
 
 
-def _library_architectures(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
+def _library_architectures(stack: Stack, gpu: Gpu) -> Iterator[Reason]:
     for name, library in (("CUDA", stack.cuda), ("cuDNN", stack.cudnn_build)):
         if library is None:
             continue
@@ -100,27 +112,50 @@ def _library_architectures(stack: _Stack, gpu: Gpu) -> Iterator[Reason]:
             yield _fails("gpu-too-new", f"{name} {library.version} ends at capability {library.max_cc}, below {gpu}.")
 
 
-_STACK_RULES = (_cuda_libraries, _cudnn_version, _packages, _known_issues)
+def _past_the_tables(stack: Stack) -> Iterator[Reason]:
+    if stack.tf.source in ("newer", "assumed"):
+        stack_is = "what its wheel asks for" if stack.tf.source == "newer" else "a guess until `tfmatrix lock` reads it"
+        message = f"TensorFlow {stack.tf.version} is newer than tfmatrix's tables. Its stack is {stack_is}."
+        yield Reason(Verdict.UNKNOWN, "not-known", message)
+
+
+_STACK_RULES = (_past_the_tables, _cuda_libraries, _cudnn_version, _known_issues)
 _GPU_RULES = (_tensorflow_kernels, _library_architectures, _known_issues)
+
+
+def _tempered(reasons: Iterable[Reason], tf: TensorFlow) -> tuple[Reason, ...]:
+    """Nothing fails on facts that are only assumed."""
+    if tf.source == "assumed":
+        reasons = (replace(r, verdict=Verdict.UNKNOWN, basis="rule") if r.basis == "wheel" else r for r in reasons)
+    return tuple(dict.fromkeys(reasons))
+
+
+def judge(stack: Stack, gpus: tuple[Gpu, ...]) -> tuple[Reason, ...]:
+    """What holds however the stack is installed."""
+    reasons = [reason for rule in _STACK_RULES for reason in rule(stack)]
+    reasons += [reason for gpu in gpus for gpu_rule in _GPU_RULES for reason in gpu_rule(stack, gpu)]
+    return _tempered(reasons, stack.tf)
+
+
+def judge_wheel(tf: TensorFlow, python: str) -> tuple[Reason, ...]:
+    message = f"TensorFlow {tf.version} has no wheel for Python {python}, only for {', '.join(tf.pythons)}."
+    return () if python in tf.pythons else _tempered([_fails("no-wheel-for-python", message, tf)], tf)
 
 
 @cache
 def judge_stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[Reason, ...]:
-    stack = _Stack(tables.tensorflows()[tensorflow], tables.cudas()[cuda], cudnn, tables.cudnn_build(cudnn, cuda))
-    reasons = [reason for rule in _STACK_RULES for reason in rule(stack)]
-    reasons += [reason for gpu in gpus for gpu_rule in _GPU_RULES for reason in gpu_rule(stack, gpu)]
-    return tuple(dict.fromkeys(reasons))
+    """In an image."""
+    stack = Stack(tables.tensorflow(tensorflow), tables.cudas()[cuda], cudnn, tables.cudnn_build(cudnn, cuda))
+    return (*judge(stack, gpus), *_packages(stack))
 
 
 @cache
 def judge_python(tensorflow: str, python: str) -> tuple[Reason, ...]:
-    pythons = tables.tensorflows()[tensorflow].pythons
-    if python not in pythons:
-        message = f"TensorFlow {tensorflow} has no wheel for Python {python}, only for {', '.join(pythons)}."
-        return (_fails("no-wheel-for-python", message),)
-    if python not in tables.obtainable("python"):
+    """In an image."""
+    reasons = judge_wheel(tables.tensorflow(tensorflow), python)
+    if not reasons and numbers(python) < numbers(tables.OLDEST_PYTHON):
         return (_fails("not-obtainable", f"Images start at Python {tables.OLDEST_PYTHON}."),)
-    return ()
+    return reasons
 
 
 def needs_jit(cell: Cell, capability: str) -> bool:

@@ -1,9 +1,10 @@
 """The tables of data/, as typed rows. Each file's header names its sources."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 
@@ -13,6 +14,9 @@ DATA = Path(__file__).parents[1] / "data"
 
 OLDEST_PYTHON = "3.6"
 """The oldest that uv installs for, and that the probe's syntax suits."""
+
+Source = Literal["tables", "official", "newer", "assumed"]
+"""Where a release's facts are from: our tables, the official one alone, a wheel newer than ours, or a guess."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class TensorFlow:
     ptx: tuple[str, ...]
     sonames: tuple[str, ...]
     collectives: tuple[str, ...]
+    source: Source
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class KnownIssue:
     reason: Reason
 
 
-def _rows(name: str) -> list[dict[str, str]]:
+def rows(name: str) -> list[dict[str, str]]:
     lines = (line for line in (DATA / name).read_text(encoding="utf-8").splitlines() if not line.startswith("#"))
     rows = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
     return [{column: "" if text == "-" else text for column, text in row.items()} for row in rows]
@@ -72,47 +77,68 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(text.split(",")) if text else ()
 
 
+def release_from(version: str, pythons: str, row: dict[str, str], source: Source) -> TensorFlow:
+    """`row` has the columns of tensorflow.tsv."""
+    choice = next((choice for releases, choice in _choices() if version in releases), {})
+    return TensorFlow(
+        version=version,
+        pythons=_items(pythons),
+        distribution=row["distribution"],
+        cuda=row["cuda"],
+        cuda_min=choice.get("cuda_min") or row["cuda"],
+        cudnn=row["cudnn"],
+        best_cuda=choice.get("best_cuda") or row["cuda"],
+        best_cudnn=choice.get("best_cudnn") or row["cudnn"],
+        sass=_items(row["sass"]),
+        ptx=_items(row["ptx"]),
+        sonames=_items(row["sonames"]),
+        collectives=_items(row["collectives"]),
+        source=source,
+    )
+
+
+@cache
+def _choices() -> list[tuple[SpecifierSet, dict[str, str]]]:
+    return [(SpecifierSet(row["tensorflow"]), row) for row in rows("tensorflow-choices.tsv")]
+
+
 @cache
 def tensorflows() -> dict[str, TensorFlow]:
-    """By patch release, oldest first."""
-    minors = {row["minor"]: row for row in _rows("tensorflow.tsv")}
-    releases = {}
-    for wheels in _rows("tensorflow-wheels.tsv"):
-        row = minors[minor(wheels["version"])]
-        releases[wheels["version"]] = TensorFlow(
-            version=wheels["version"],
-            pythons=_items(wheels["pythons"]),
-            distribution=row["distribution"],
-            cuda=row["cuda"],
-            cuda_min=row["cuda_min"],
-            cudnn=row["cudnn"],
-            best_cuda=row["best_cuda"],
-            best_cudnn=row["best_cudnn"],
-            sass=_items(row["sass"]),
-            ptx=_items(row["ptx"]),
-            sonames=_items(row["sonames"]),
-            collectives=_items(row["collectives"]),
-        )
-    return releases
+    """The releases that images can have, by patch, oldest first."""
+    minors = {row["minor"]: row for row in rows("tensorflow.tsv")}
+    return {
+        row["version"]: release_from(row["version"], row["pythons"], minors[minor(row["version"])], "tables")
+        for row in rows("tensorflow-wheels.tsv")
+    }
+
+
+NEWER: dict[str, TensorFlow] = {}
+"""Releases past the tables whose wheels have been read. Fill it before judging them, as verdicts are cached."""
+
+
+def tensorflow(version: str) -> TensorFlow:
+    """Until its wheel is read, a release past the tables is assumed to be like the newest in them."""
+    found = tensorflows().get(version) or NEWER.get(version)
+    return found or replace(tensorflows()[known("tensorflow")[-1]], version=version, source="assumed")
 
 
 @cache
 def cudas() -> dict[str, Cuda]:
-    cudas = (Cuda(row.pop("cuda"), sonames=_items(row.pop("sonames")), **row) for row in _rows("cuda.tsv"))
+    cudas = (Cuda(row.pop("cuda"), sonames=_items(row.pop("sonames")), **row) for row in rows("cuda.tsv"))
     return {cuda.version: cuda for cuda in cudas}
 
 
 @cache
 def cuda_wheels() -> dict[str, dict[str, str]]:
     """For the CUDA releases that come as wheels: each library's version."""
-    return {row.pop("cuda"): row for row in _rows("cuda-wheels.tsv")}
+    return {row.pop("cuda"): row for row in rows("cuda-wheels.tsv")}
 
 
 @cache
 def cudnns() -> tuple[Cudnn, ...]:
     return tuple(
         Cudnn(row["cudnn"], row["cuda"], row["release"], row["conda_build"], row["min_cc"], row["max_cc"])
-        for row in _rows("cudnn.tsv")
+        for row in rows("cudnn.tsv")
     )
 
 
@@ -125,7 +151,7 @@ def cudnn_build(cudnn: str, cuda: str) -> Cudnn | None:
 
 @cache
 def _pins() -> list[tuple[SpecifierSet, str]]:
-    return [(SpecifierSet(row["tensorflow"]), row["requirement"]) for row in _rows("pins.tsv")]
+    return [(SpecifierSet(row["tensorflow"]), row["requirement"]) for row in rows("pins.tsv")]
 
 
 def pins(tensorflow: str) -> tuple[str, ...]:
@@ -139,16 +165,16 @@ def known_issues() -> tuple[KnownIssue, ...]:
             SpecifierSet(row["tensorflow"]),
             SpecifierSet(row["cudnn"]),
             SpecifierSet(row["capability"]),
-            Reason(Verdict(row["verdict"]), row["code"], row["message"]),
+            Reason(Verdict(row["verdict"]), row["code"], row["message"], "field"),
         )
-        for row in _rows("known-issues.tsv")
+        for row in rows("known-issues.tsv")
     )
 
 
 @cache
 def gpu_names() -> dict[str, tuple[str, ...]]:
     """By compute capability, oldest first."""
-    return {row["capability"]: _items(row["names"]) for row in _rows("gpus.tsv")}
+    return {row["capability"]: _items(row["names"]) for row in rows("gpus.tsv")}
 
 
 @cache

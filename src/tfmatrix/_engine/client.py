@@ -24,6 +24,11 @@ def explain(error: BaseException) -> str:
     return str(error.explanation or error) if isinstance(error, APIError) else str(error)
 
 
+def label(image: dict[str, Any] | None, name: str) -> str | None:
+    found: str | None = (((image or {}).get("Config") or {}).get("Labels") or {}).get(name)
+    return found
+
+
 def _connect() -> docker.APIClient:
     try:
         api = docker.from_env(timeout=20, use_ssh_client=True).api

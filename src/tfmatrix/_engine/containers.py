@@ -15,6 +15,15 @@ _NOBODY = "65534:65534"
 
 
 @dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    archives: Sequence[bytes] = ()
+    """Tars, which are unpacked in /tmp first."""
+    gpus: DeviceRequest | None = None
+    user: str | None = _NOBODY
+
+
+@dataclass(frozen=True)
 class Finished:
     status: int
     stdout: str
@@ -31,22 +40,22 @@ def new_name(engine: Engine) -> str:
 
 
 @contextmanager
-def _created(engine: Engine, image_id: str, command: Sequence[str], gpus: DeviceRequest | None = None) -> Iterator[str]:
+def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
     config = engine.api.create_host_config(
-        network_mode="none", log_config=LogConfig(type="json-file"), device_requests=[gpus] if gpus else None
+        network_mode="none", log_config=LogConfig(type="json-file"), device_requests=[job.gpus] if job.gpus else None
     )
     try:
         container = engine.api.create_container(
             image_id,
-            entrypoint=list(command),
-            user=_NOBODY,
-            environment={} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
+            entrypoint=list(job.command),
+            user=job.user,
+            environment={} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
             name=new_name(engine),
             host_config=config,
             use_config_proxy=False,
         )["Id"]
     except ENGINE_ERRORS as error:
-        raise StepError(f"{command[0]}: {explain(error)}") from error
+        raise StepError(f"{job.command[0]}: {explain(error)}") from error
     try:
         yield container
     finally:
@@ -64,22 +73,13 @@ def remove_leftovers(engine: Engine) -> None:
         remove_container(engine, container["Id"])
 
 
-def run(
-    engine: Engine,
-    image_id: str,
-    command: Sequence[str],
-    timeout: float,
-    *,
-    archive: bytes = b"",
-    gpus: DeviceRequest | None = None,
-) -> Finished:
-    """`archive`, a tar, is unpacked in /tmp first."""
+def run(engine: Engine, image_id: str, job: Job, timeout: float) -> Finished:
     api = engine.api
     with (
-        _created(engine, image_id, command, gpus) as container,
-        engine.step(command[0], timeout, lambda: remove_container(engine, container)),
+        _created(engine, image_id, job) as container,
+        engine.step(job.command[0], timeout, lambda: remove_container(engine, container)),
     ):
-        if archive:
+        for archive in job.archives:
             api.put_archive(container, "/tmp", archive)
         api.start(container)
         status = api.wait(container)["StatusCode"]
@@ -91,11 +91,12 @@ def run(
 
 def read_folder(engine: Engine, image_id: str, path: str) -> bytes:
     """A folder of an image, as a tar."""
-    with _created(engine, image_id, ["true"]) as container:
+    with _created(engine, image_id, Job(["true"])) as container:
         return b"".join(engine.api.get_archive(container, path)[0])
 
 
 def free_bytes(engine: Engine, image_id: str) -> int:
     """On the disk that holds the engine's images, wherever that is."""
-    blocks, block_size = run(engine, image_id, ["stat", "--file-system", "--format=%a %S", "/"], 120).stdout.split()
+    job = Job(["stat", "--file-system", "--format=%a %S", "/"])
+    blocks, block_size = run(engine, image_id, job, 120).stdout.split()
     return int(blocks) * int(block_size)

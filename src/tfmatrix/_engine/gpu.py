@@ -33,7 +33,7 @@ def find_gpus(engine: Engine, image_id: str) -> GpuAccess:
     causes = []
     for request in _requests(engine):
         try:
-            answer = containers.run(engine, image_id, _QUERY, 120, gpus=request)
+            answer = containers.run(engine, image_id, containers.Job(_QUERY, gpus=request), 120)
         except StepError as error:
             causes.append(str(error).removeprefix(f"{_QUERY[0]}: "))
             continue

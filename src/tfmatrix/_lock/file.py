@@ -12,6 +12,13 @@ SCHEMA = 1
 
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_RELEASE_FACTS = {
+    **dict.fromkeys(("cuda", "cudnn"), r"\d+\.\d+"),
+    **dict.fromkeys(("pythons", "sass", "ptx"), r"\d+\.\d+(,\d+\.\d+)*"),
+    "distribution": "tensorflow",
+    "sonames": r"[\w.,]+",
+    "collectives": r"(nvidia-[\w-]+==[\d.]+,?)*",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Lock:
     """Empty where the base did not come from a registry."""
     packages: dict[str, tuple[Pin, ...]] = field(default_factory=dict)
     """By Request.key."""
+    releases: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What the wheels say of TensorFlow releases that are newer than the tables."""
 
     @property
     def base_reference(self) -> str:
@@ -66,7 +75,11 @@ def read_lock(path: Path) -> Lock:
         }
         if not all(packages.values()):
             raise ValueError("a list of packages is empty")
-        return Lock(data["base"]["name"], digest, packages)
+        releases = data.get("releases", {})
+        for version, facts in releases.items():
+            if not all(re.fullmatch(pattern, facts[name]) for name, pattern in _RELEASE_FACTS.items()):
+                raise ValueError(f"the facts of {version[:20]!r} are not plain versions and names")
+        return Lock(data["base"]["name"], digest, packages, releases)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it and run `tfmatrix lock`.") from error
@@ -84,4 +97,6 @@ def format_lock(lock: Lock) -> str:
     lines += ["", "[packages]"]
     for key, pins in sorted(lock.packages.items()):
         lines += [f"{json.dumps(key)} = [", *(f"  {{ {_inline(pin)} }}," for pin in pins), "]"]
+    for version, facts in sorted(lock.releases.items()):
+        lines += ["", f"[releases.{json.dumps(version)}]", *(f"{k} = {json.dumps(v)}" for k, v in facts.items())]
     return "\n".join(lines) + "\n"

@@ -10,6 +10,8 @@ from tfmatrix._model import NAMES, minor, numbers
 
 ALL = "all"
 
+_MINORS_AHEAD = 6
+
 
 def _nearest(axis: str, text: str) -> str:
     values = tables.known(axis)
@@ -26,6 +28,13 @@ def _patch_release(axis: str, text: str) -> list[str]:
     if not shipped or all(f"{release}.".startswith(f"{text}.") for release in shipped):
         return [minor(text)]
     raise ValueError(f"images of {NAMES[axis]} {minor(text)} hold {' or '.join(shipped)}; write {minor(text)}.")
+
+
+def _may_be_out(text: str) -> bool:
+    """A TensorFlow soon after the newest in the tables. One far beyond it is a slip of the keys."""
+    asked, (major, newest_minor, *_) = numbers(text), (newest := numbers(tables.known("tensorflow")[-1]))
+    soon = asked < (major, newest_minor + _MINORS_AHEAD + 1) or (major + 1,) < asked < (major + 1, _MINORS_AHEAD)
+    return len(asked) in (2, 3) and "post" not in text and asked > newest and soon
 
 
 def covers(text: str, version: str) -> bool:
@@ -64,6 +73,8 @@ def matching(axis: str, text: str) -> list[str]:
         return [text]
     if found := [version for version in known if version.startswith(f"{text}.")]:
         return found
+    if axis == "tensorflow" and _may_be_out(text):
+        return [text if text.count(".") > 1 else f"{text}.0"]
     if axis != "tensorflow" and minor(text) in known:
         return _patch_release(axis, text)
     raise ValueError(f"tfmatrix knows no {NAMES[axis]} {text}; the nearest are {_nearest(axis, text)}.")

@@ -8,7 +8,7 @@ from tfmatrix._catalog.entries import Entry
 from tfmatrix._catalog.registry import Registry
 from tfmatrix._catalog.store import read_catalog
 from tfmatrix._engine import transfer
-from tfmatrix._engine.client import Engine
+from tfmatrix._engine.client import Engine, label
 from tfmatrix._errors import HostError, InputError, StepError
 from tfmatrix._matrix.versions import covers
 from tfmatrix._model import NAMES, numbers
@@ -44,5 +44,5 @@ def fetch(reference: str, entry: Entry, timeout: float) -> None:
             image = transfer.pull(Engine("pull"), reference, timeout)
         except StepError as error:
             raise HostError(str(error)) from error
-    if (image["Config"].get("Labels") or {}).get(CELL_LABEL) != entry.id:
+    if label(image, CELL_LABEL) != entry.id:
         raise StepError(f"The catalog says that {reference} is {entry.id}, and the image does not. Do not use it.")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+from tfmatrix._diagnosis.results import explained
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base, get_base
 from tfmatrix._engine.classic import BuildSettings, Log
@@ -118,7 +119,7 @@ class Session:
             return report
 
         def work(task: Callable[[], Result]) -> None:
-            result = task()
+            result = explained(task())
             with lock:
                 results[result.id] = result
                 save()

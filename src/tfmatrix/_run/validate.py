@@ -6,6 +6,7 @@ from functools import partial
 
 from docker.errors import APIError
 
+from tfmatrix._engine.client import label
 from tfmatrix._engine.transfer import pull
 from tfmatrix._errors import InputError, StepError
 from tfmatrix._matrix import DEFAULT_BASE
@@ -14,7 +15,7 @@ from tfmatrix._project import Project
 from tfmatrix._render import CELL_LABEL, Bases
 from tfmatrix._report import Report, Result, Status
 from tfmatrix._run.session import Session
-from tfmatrix._validate import Validator, expectation
+from tfmatrix._validate import Validator, expectation, foreign_id
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class _Target:
     gpus: Sequence[Gpu] = ()
     pull: bool = False
     remove: bool = False
+    maybe_derived: bool = False
+    """Its labels may be inherited, so it must not pass for the cell's own image."""
 
 
 def _validate_one(session: Session, validator: Validator, target: _Target) -> Result:
@@ -42,6 +45,7 @@ def _validate_one(session: Session, validator: Validator, target: _Target) -> Re
         result = validator.validate(cell.id, image, image_id, expectation(cell, target.gpus), log)
     if result.status is Status.FAILED:  # an earlier pass no longer speaks for the cell
         session.workspace.result_file(cell.id).unlink(missing_ok=True)
+    result = replace(result, inputs=None) if target.maybe_derived else result
     return replace(result, digest=image.partition("@")[2] or None, removed=target.remove and engine.remove(image))
 
 
@@ -63,16 +67,23 @@ def validate_cells(session: Session, project: Project, digests: Mapping[str, str
     return _validate(session, targets, debian, project.read_lock().base_digest if debian == matrix.base else "")
 
 
-def validate_image(session: Session, reference: str) -> Report:
-    """It is held to its tag if that is a cell's id, and else to the cell that it was built as."""
+def _validate_foreign(session: Session, reference: str, image_id: str, python: str | None) -> Report:
+    name = foreign_id(reference)
+    with session.validator(session.base(DEFAULT_BASE)) as validator, session.log(f"{name}.validate") as log:
+        session.progress.step(name, "validating")
+        return session.run([name], {name: partial(validator.validate_foreign, reference, image_id, python, log)})
+
+
+def validate_image(session: Session, reference: str, python: str | None = None) -> Report:
+    """Ours, or one built on ours, is held to its tag if that is a cell's id, and else to the cell it was built as."""
     try:
         image = session.engine.inspect(reference)
     except APIError as error:
         raise InputError(f"{reference!r} is not an image reference: {error.explanation}") from error
     if not image:
         raise InputError(f"There is no image {reference} on this engine; pull or build it first.")
-    built_as = Cell.from_id((image["Config"].get("Labels") or {}).get(CELL_LABEL, ""))
-    if not built_as:
-        raise InputError(f"{reference} was not built by tfmatrix or from one of its images, so it has no probe.")
+    built_as = Cell.from_id(label(image, CELL_LABEL) or "")
+    if python or not built_as:
+        return _validate_foreign(session, reference, image["Id"], python)
     cell = Cell.from_id(reference.partition("@")[0].rpartition(":")[2]) or built_as
-    return _validate(session, [_Target(cell, reference)], DEFAULT_BASE, "")
+    return _validate(session, [_Target(cell, reference, maybe_derived="@" not in reference)], DEFAULT_BASE, "")

@@ -5,10 +5,13 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import List
 
+from . import _wheel
 from ._check import CheckFailedError, Context
 
 _KERNEL = """
@@ -26,7 +29,15 @@ _KERNEL = """
 
 def _roots() -> List[Path]:
     flagged = re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
-    return [Path(folder) for folder in flagged[-1:] + ["/usr/local/cuda"]]
+    roots = [Path(folder) for folder in flagged[-1:]]
+    with suppress(CheckFailedError):
+        built = _wheel.built_cuda()
+        roots += [Path(f"/usr/local/cuda-{built}")] if built.count(".") == 1 else []  # three parts: a hermetic build
+    roots.append(Path("/usr/local/cuda"))
+    for folder in filter(None, sys.path):  # from 2.14, pip's package beside TensorFlow
+        releases = [re.findall(r"\d+", path.name)[:2] for path in Path(folder).glob("tensorflow-[0-9]*.dist-info")]
+        roots += [Path(folder, "nvidia/cuda_nvcc") for release in releases if list(map(int, release)) >= [2, 14]]
+    return roots
 
 
 def _run(*command: str) -> "subprocess.CompletedProcess[str]":
@@ -35,11 +46,12 @@ def _run(*command: str) -> "subprocess.CompletedProcess[str]":
 
 def ptxas(context: Context) -> str:
     roots = [str(root / "bin") for root in _roots()]
-    program = shutil.which("ptxas", path=os.pathsep.join([*roots[:-1], *os.get_exec_path(), roots[-1]]))
+    preferred = roots[:1] if "--xla_gpu_cuda_data_dir=" in os.environ.get("XLA_FLAGS", "") else []
+    program = shutil.which("ptxas", path=os.pathsep.join([*preferred, *os.get_exec_path(), *roots]))
     if not program and not context.expected.get("ptxas", True):
         return "left out, as the matrix asked: XLA, which Keras uses, cannot compile for a GPU and is not tried on one"
     if not program:
-        raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + roots[0])
+        raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + ", ".join(dict.fromkeys(roots)))
     banner = _run(program, "--version").stdout
     match = re.search(r"\bV(\d[\d.]+)", banner)
     if not match:

@@ -26,12 +26,17 @@ def _stand_in_environment(folder: Optional[str], capability: str) -> Dict[str, s
 
 
 def _preflight(expected: Json, stand_in: Optional[str], timeout: float, facts: Json) -> List[Json]:
-    checks = run(Job(["import", "versions", *_WORKLOADS], expected, {"CUDA_VISIBLE_DEVICES": "-1"}), timeout, facts)
+    first = ["import", "versions"] if "tensorflow" in expected else ["import"]  # another's image has no tag to keep to
+    checks = run(Job([*first, *_WORKLOADS], expected, {"CUDA_VISIBLE_DEVICES": "-1"}), timeout, facts)
     names = ["discovery", "libraries", "cuda", "cudnn", "ptxas", "libdevice"]
     if checks[0]["outcome"] != "passed":
         checks.append(result(names.pop(0), "skipped", "TensorFlow does not import"))
     environment = _stand_in_environment(stand_in, expected["capabilities"][-1])
-    return checks + run(Job(names, expected, environment), timeout, facts)
+    checks += run(Job(names, expected, environment), timeout, facts)
+    discovery, libraries = (check for check in checks if check["name"] in ("discovery", "libraries"))
+    if discovery["code"] == "missing-soname" and libraries["code"]:  # which knows more than TensorFlow's log does
+        discovery.update(result("discovery", "failed", discovery["detail"].partition(": ")[2], libraries["code"]))
+    return checks
 
 
 def _on_gpus(expected: Json, required: bool, timeout: float, facts: Json) -> List[Json]:

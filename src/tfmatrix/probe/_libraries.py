@@ -1,12 +1,16 @@
-"""Checks of the CUDA libraries. They run in a process that has imported TensorFlow, and see what it sees."""
+"""Checks of the CUDA libraries. They load them through TensorFlow, and so see what it sees."""
 
 import ctypes
+import os
 import re
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import List, Optional, Tuple
+from typing import Dict, List, Optional, Tuple
 
 from . import _wheel
 from ._check import CheckFailedError, Context
+from ._tensorflow import release, tensorflow
 
 
 def _numbers(version: str) -> Tuple[int, ...]:
@@ -14,15 +18,40 @@ def _numbers(version: str) -> Tuple[int, ...]:
 
 
 def _mapped(stem: str) -> Optional[str]:
-    match = re.search(rf"(/\S*/{stem}\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    match = re.search(rf" (/.*/{stem}\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     return match.group(1) if match else None
+
+
+def _load(name: str) -> ctypes.CDLL:
+    """As TensorFlow would: its own loader has a search path of its own, which leads to pip's NVIDIA packages."""
+    with suppress(Exception):
+        return ctypes.CDLL(name, os.RTLD_NOLOAD)
+    with suppress(Exception):  # the plain loader says why, and serves where TensorFlow does not import
+        tensorflow().load_op_library(name)
+    return ctypes.CDLL(name)
+
+
+def _not_found(errors: Dict[str, str]) -> CheckFailedError:
+    """`errors` has the loader's message for each library."""
+    pip = [folder for root in filter(None, sys.path) for folder in sorted(Path(root).glob("nvidia/*/lib"))]
+    others = [Path(sys.prefix, "lib"), *sorted(Path("/usr/local").glob("cuda*/lib64"))]
+    absent = [name for name, message in errors.items() if message.startswith(name + ": cannot open")]
+    homes = [next((folder for folder in pip + others if (folder / name).exists()), None) for name in absent]
+    detail = "; ".join(dict.fromkeys(errors.values()))
+    if not any(homes):
+        return CheckFailedError("missing-soname", detail)
+    path = os.pathsep.join(dict.fromkeys(str(home) for home in homes if home))
+    return CheckFailedError(
+        "and-cuda-library-discovery" if set(homes) <= set(pip) else "missing-soname",
+        f"{detail}. TensorFlow does not look where {'they' if all(homes) else 'some'} are: set LD_LIBRARY_PATH={path}",
+    )
 
 
 def _open(name: str) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(name)
+        return _load(name)
     except OSError as error:
-        raise CheckFailedError("missing-soname", str(error)) from error
+        raise _not_found({name: str(error)}) from error
 
 
 def _in_use(library: str) -> Tuple[ctypes.CDLL, str]:
@@ -41,43 +70,59 @@ def _cudnn_parts(major: int) -> List[str]:
 
 
 def libraries(context: Context) -> str:
-    names = list(_wheel.sonames().values())
-    major = int(_wheel.sonames()["cudnn"].split(".")[2])
-    names += [f"libcudnn_{part}.so.{major}" for part in _cudnn_parts(major)]
-    names += context.expected["libraries"]
-    names += sorted(path.name for path in Path("/usr/local/cuda/lib64").glob(f"libcudnn_*.so.{major}"))
-    names = list(dict.fromkeys(names))
-    errors = []
-    for name in names:
+    sonames, errors = _wheel.sonames(), {}
+    names = list(sonames.values())
+    if _numbers(_wheel.built_cuda()) >= (11,):
+        names.append(sonames["cublas"].replace("cublas", "cublasLt"))
+
+    def load(name: str) -> None:
         try:
-            ctypes.CDLL(name)
+            _load(name)
         except OSError as error:
-            errors.append(str(error))
+            errors[name] = str(error)
+
+    for name in names + context.expected["libraries"]:
+        load(name)
+    if sonames["cudnn"] not in errors:
+        home, major = Path(_mapped("libcudnn") or "/").parent, int(sonames["cudnn"].split(".")[2])
+        parts = {f"libcudnn_{part}.so.{major}" for part in _cudnn_parts(major)}
+        for name in sorted(parts | {path.name for path in home.glob(f"libcudnn_*.so.{major}")}):
+            names.append(name)
+            load(str(home / name) if (home / name).exists() else name)
     if errors:
-        raise CheckFailedError("missing-soname", "; ".join(dict.fromkeys(errors)))
-    return "loaded " + ", ".join(names)
+        raise _not_found(errors)
+    return "loaded " + ", ".join(names + context.expected["libraries"])
 
 
 def cuda(context: Context) -> str:
     context.facts["cuda_built"] = _wheel.built_cuda()
     runtime, path = _in_use("cudart")
+    tagged, compiler = context.expected.get("cuda"), Path(path).with_name("libnvrtc.so")
     first, second = ctypes.c_int(), ctypes.c_int()
     if runtime.cudaRuntimeGetVersion(ctypes.byref(first)) == 0:
         loaded, source = f"{first.value // 1000}.{first.value % 1000 // 10}", path
-    else:  # before CUDA 12 the runtime answers only with a driver, but the compiler library beside it always does
-        source = str(Path(path).with_name("libnvrtc.so"))
-        _open(source).nvrtcVersion(ctypes.byref(first), ctypes.byref(second))
-        loaded = f"{first.value}.{second.value}"
+    elif tagged or compiler.exists():  # before CUDA 12 the runtime answers only with a driver; this always does
+        _open(str(compiler)).nvrtcVersion(ctypes.byref(first), ctypes.byref(second))
+        loaded, source = f"{first.value}.{second.value}", str(compiler)
+    else:
+        return f"{path} loads; it tells its version only to a real driver"
     context.facts["cuda_loaded"] = loaded
-    if loaded != context.expected["cuda"]:
-        raise CheckFailedError(
-            "tag-mismatch", f"the tag says CUDA {context.expected['cuda']}, but {source} is {loaded}"
-        )
+    if tagged and loaded != tagged:
+        raise CheckFailedError("tag-mismatch", f"the tag says CUDA {tagged}, but {source} is {loaded}")
     return f"{loaded}, from {source}"
 
 
+def _built_cudnn(context: Context) -> str:
+    """From the wheel, or else from tfmatrix's tables. Of a build that is not in them, only the major is known."""
+    known = _wheel.built_cudnn() or context.expected.get("cudnn_built")
+    if not known:
+        build = "{}.{} for CUDA {}".format(*release(), _wheel.built_cuda())
+        known = context.expected["cudnn_by_build"].get(build)
+    return str(known or _wheel.sonames()["cudnn"].split(".")[2])
+
+
 def cudnn(context: Context) -> str:
-    built = _wheel.built_cudnn() or context.expected["cudnn_built"]
+    built = _built_cudnn(context)
     context.facts["cudnn_built"] = built
     library, path = _in_use("cudnn")
     library.cudnnGetVersion.restype = ctypes.c_size_t
@@ -92,7 +137,7 @@ def cudnn(context: Context) -> str:
         raise CheckFailedError(
             "cudnn-older-than-compiled", f"{path} is cuDNN {loaded}; TensorFlow refuses one older than its {built}"
         )
-    if _numbers(loaded)[:2] != _numbers(context.expected["cudnn"]):
+    if "cudnn" in context.expected and _numbers(loaded)[:2] != _numbers(context.expected["cudnn"]):
         raise CheckFailedError(
             "tag-mismatch", f"the tag says cuDNN {context.expected['cudnn']}, but {path} is {loaded}"
         )

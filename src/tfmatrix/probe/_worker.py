@@ -103,7 +103,7 @@ def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
         read_end, "rb", 0
     ) as pipe:
         child = subprocess.Popen(
-            [sys.executable, "-B", "-c", start, str(write_end), json.dumps(job), str(root)],
+            [sys.executable, "-c", start, str(write_end), json.dumps(job), str(root)],
             env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "0", **job.environment},
             stdin=subprocess.DEVNULL,
             stdout=log,

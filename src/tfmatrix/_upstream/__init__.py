@@ -1,0 +1,1 @@
+"""TensorFlow's releases as the package index has them, and what their wheels say."""
