@@ -14,7 +14,12 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._host import read_host
 from tfmatrix._matrix import DEFAULT_BASE
 
-PARTS = {"planning": planning.measure, "building": building.measure, "builders": building.compare_builders}
+PARTS = {
+    "planning": planning.measure,
+    "building": building.measure,
+    "sharing": building.measure_sharing,
+    "builders": building.compare_builders,
+}
 
 
 @click.command()
@@ -22,7 +27,7 @@ PARTS = {"planning": planning.measure, "building": building.measure, "builders":
 def main(parts: tuple[str, ...]) -> None:
     """Measure the PARTS, or planning and building. Use an idle machine with 70 GB free."""
     parts = parts or ("planning", "building")
-    if "building" in parts:
+    if {"building", "sharing"} & set(parts):
         registry.program()
     figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
     figures.add("machine", f"{os.cpu_count()} cores, Engine {info['ServerVersion']}, {info['Driver']}")

@@ -55,7 +55,7 @@ def _changes(figures: Figures, ours: Ours, cells: list[Cell], registry: Registry
     """What a second cuDNN, and then a changed probe and label, add to the registry."""
     before = registry.bytes
     more = [cell for cell in ours.write(REFERENCE | {"cudnn": ["9.3", "9.5"]}) if cell not in cells]
-    figures.add("second cuDNN: build, s", ours.build_only().seconds)
+    ours.build_only()
     cudnn_layer = registry.push(map(_image, more))[-1][_CUDA_LAYERS][-2][1]
     figures.add("second cuDNN: its layer, MB", cudnn_layer / 1e6)
     figures.target("second cuDNN: growth over its layer", (registry.bytes - before) / cudnn_layer, 1.05)
@@ -128,6 +128,19 @@ def measure(folder: Path, figures: Figures) -> None:
     figures.target("registry bytes over the usual", sdk.stored / usual.stored, 1 / 3)
     figures.target("registry bytes over the expert's", sdk.stored / expert.stored, 1)
     figures.target("one pull over the usual", sdk.pull / usual.pull, 0.8)
+
+
+def measure_sharing(folder: Path, figures: Figures) -> None:
+    """Of `measure`, only what needs no baseline: what changes add to a registry."""
+    ours = Ours(folder)
+    cells = ours.write(REFERENCE)
+    try:
+        ours.build_only()
+        with empty_registry(folder) as registry:
+            registry.push(map(_image, cells))
+            _changes(figures, ours, cells, registry)
+    finally:
+        ours.clean()
 
 
 def compare_builders(folder: Path, figures: Figures) -> None:

@@ -20,7 +20,8 @@ from tfmatrix._plan import make_plan
 
 pytestmark = pytest.mark.engine
 
-MATRIX = "matrix: {tensorflow: 2.13.1, python: 3.11, cuda: 11.8, cudnn: [8.6, 8.7, 8.8]}"
+# Python 3.10, whose bytecode is the hardest to make the same twice.
+MATRIX = "matrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: [8.6, 8.7, 8.8]}"
 FIRST = "*-cudnn8.6"
 
 
@@ -136,9 +137,9 @@ def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folde
 
 
 def test_a_step_that_takes_too_long_is_stopped(small, engine):
-    small.workspace.matrix_file.write_text(small.workspace.matrix_file.read_text().replace("3.11", "[3.10, 3.11]"))
+    small.workspace.matrix_file.write_text(small.workspace.matrix_file.read_text().replace("3.10", "[3.9, 3.10]"))
     before = containers(engine)
-    (cell,) = small.cells("build", "--timeout", "2", f"*-py3.10-{FIRST}", exit_code=1)
+    (cell,) = small.cells("build", "--timeout", "2", f"*-py3.9-{FIRST}", exit_code=1)
     assert "stage tensorflow: not done in 2 s" in cell["checks"][0]["detail"]
     assert not containers(engine) - before
 
