@@ -1,4 +1,7 @@
 import base64
+import functools
+import hashlib
+import http.server
 import json
 import os
 import shutil
@@ -6,7 +9,9 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -142,6 +147,56 @@ def new_registry(program, tmp_path_factory):
     for registry in started:
         registry.kill()
         shutil.rmtree(registry.folder)
+
+
+@pytest.fixture(scope="session")
+def write_wheel():
+    def write(path, files):
+        name, version, *tag = path.stem.split("-")
+        info = f"{name}-{version}.dist-info"
+        files = files | {
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {'-'.join(tag)}\n",
+        }
+        files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(path, "w") as wheel:
+            for file, content in files.items():
+                wheel.writestr(file, content)
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+
+    return write
+
+
+class PrivateIndex(http.server.ThreadingHTTPServer):
+    """Serves a folder on loopback, to those who give the password."""
+
+    PASSWORD = "planted-7f3a9c"
+    HEADER = base64.b64encode(f"team:{PASSWORD}".encode()).decode()
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            allowed = self.headers.get("Authorization") == f"Basic {PrivateIndex.HEADER}"
+            return super().send_head() if allowed else self.send_error(401)
+
+        def log_message(self, *arguments):
+            pass
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), functools.partial(self.Handler, directory=folder))
+        self.folder, self.url = folder, f"http://team:{self.PASSWORD}@127.0.0.1:{self.server_port}"
+
+
+@pytest.fixture(scope="session")
+def private_index(tmp_path_factory, write_wheel):
+    """It has the package `ours`."""
+    with PrivateIndex(tmp_path_factory.mktemp("index")) as index:
+        wheel = index.folder / "ours/ours-1.0-py3-none-any.whl"
+        sha256 = write_wheel(wheel, {"ours.py": "ANSWER = 42\n"})
+        wheel.with_name("index.html").write_text(f'<a href="{wheel.name}#sha256={sha256}">{wheel.name}</a>')
+        threading.Thread(target=index.serve_forever, daemon=True).start()
+        yield index
+        index.shutdown()
 
 
 def pytest_generate_tests(metafunc):

@@ -13,7 +13,7 @@ def test_plan_json(cli, matrix_file):
     matrix_file(MATRIX)
     plan = json.loads(cli("plan", "--json").stdout)
     versions = {"tensorflow": "2.19.1", "python": "3.12", "cuda": "12.5", "cudnn": "9.3"}
-    assert plan["cells"] == [{"id": CELL, **versions, "verdict": "works", "reasons": []}]
+    assert plan["cells"] == [{"id": CELL, **versions, "flavour": "runtime", "verdict": "works", "reasons": []}]
     (skipped,) = plan["skipped"]
     assert (skipped["verdict"], skipped["reasons"][0]["code"]) == ("fails", "no-wheel-for-python")
 

@@ -7,7 +7,7 @@ import pytest
 from tfmatrix._compat import tables
 from tfmatrix._errors import InputError
 from tfmatrix._model import AXES, Cell, Verdict
-from tfmatrix._plan import select, shard
+from tfmatrix._select import select, shard
 
 
 def ids(cells):

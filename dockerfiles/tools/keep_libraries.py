@@ -48,10 +48,10 @@ def keep_library(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--without", action="append", default=[], metavar="FILE_NAME")
+    parser.add_argument("--without", action="append", default=[], metavar="FILE_NAME_OR_STEM")
     without = parser.parse_args().without
     for path in sorted(PACKAGES.rglob("*"), reverse=True):
-        if path.is_dir() or path.name in without or path.name.startswith(UNUSED) or "stubs" in path.parts:
+        if path.is_dir() or stem(path) in without or path.name.startswith(UNUSED) or "stubs" in path.parts:
             continue
         if path.name == "ptxas":
             move(path, CUDA / "bin").chmod(0o755)

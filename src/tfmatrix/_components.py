@@ -1,10 +1,13 @@
 """What an image is assembled from: a component per layer, and the packages that each asks for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from tfmatrix._compat import tables
-from tfmatrix._model import Cell, numbers
+from tfmatrix._compat.rules import needs_jit
+from tfmatrix._machine import Machine
+from tfmatrix._model import Cell, Wheel, numbers
 
 _OLD_COMPILER = "11.8"
 """Its ptxas knows every GPU that CUDA 10 and 11 serve (3.5 to 9.0), where 11.0's own stops short of the RTX 30s."""
@@ -12,16 +15,23 @@ _OLD_COMPILER = "11.8"
 _BLAS = ("cuda-runtime", "cublas", "cuda-nvrtc", "nvjitlink", "cuda-cupti")
 _SOLVERS = ("cufft", "curand", "cusolver", "cusparse")
 
+_FLAVOUR_PIP = {"jupyter": ("jupyterlab",)}
+_FLAVOUR_APT = {"devel": ("g++", "make", "pkg-config")}
+
 
 @dataclass(frozen=True)
 class Request:
-    """Packages to lock together. With `python` they are resolved with their dependencies; without, alone."""
+    """Packages to lock together. Debs, and those with `python`, are resolved with their dependencies."""
 
-    source: Literal["conda", "wheels"]
+    source: Literal["conda", "wheels", "debs"]
     specs: tuple[str, ...]
     python: str = ""
     owner: str = ""
     """Keeps equal requests apart, so that upgrading one cell leaves the others alone."""
+    wheel: Wheel | None = None
+    """The user's, if one of the specs is its path."""
+    over: "Request | None" = None
+    """What is installed beneath. The pins cover its packages too, and keep their versions where they can."""
 
     @property
     def key(self) -> str:
@@ -35,11 +45,12 @@ class Component:
     title: str
     conda: Request | None = None
     wheels: Request | None = None
+    debs: Request | None = None
     without: tuple[str, ...] = ()
 
     @property
     def requests(self) -> list[Request]:
-        return [request for request in (self.conda, self.wheels) if request]
+        return [request for request in (self.conda, self.wheels, self.debs) if request]
 
 
 def _nvidia(cuda: str, libraries: tuple[str, ...]) -> Request:
@@ -86,21 +97,28 @@ def _python_build(python: str) -> str:
     return f"*_cp{python.replace('.', '')}" if numbers(python) >= (3, 13) else "*_cpython"
 
 
+def _tensorflow(cell: Cell) -> Iterator[Component]:
+    """TensorFlow, and what lies above it."""
+    release, wheel = tables.tensorflow(cell.tensorflow, cell.wheel), cell.wheel
+    owner = f"TensorFlow {cell.tensorflow} on Python {cell.python}" + (f" from {wheel.sha256[:16]}" if wheel else "")
+    itself = wheel.in_stage if wheel else f"{release.distribution}=={release.version}"
+    python = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), cell.python, owner)
+    wheels = Request("wheels", (itself, *tables.pins(release.version), "pip"), cell.python, owner, wheel)
+    yield Component("tensorflow", owner, python, wheels)
+    if cell.flavour == "devel":
+        yield Component("headers", "TensorFlow's headers", python, wheels)
+    if apt := sorted({*cell.extras.apt, *_FLAVOUR_APT.get(cell.flavour, ())}):
+        yield Component("apt", "More of the base's own packages", debs=Request("debs", tuple(apt)))
+    if pip := sorted({*cell.extras.pip, *_FLAVOUR_PIP.get(cell.flavour, ())}):
+        more = Request("wheels", tuple(pip), cell.python, f"extras over {owner}", wheel, over=wheels)
+        yield Component("pip", "More Python packages", python, more)
+
+
 def components(cell: Cell) -> list[Component]:
-    """In the order of their layers. TensorFlow is last."""
-    release = tables.tensorflow(cell.tensorflow)
-    owner = f"TensorFlow {cell.tensorflow} on Python {cell.python}"
-    wheels = (f"{release.distribution}=={release.version}", *tables.pins(release.version), "pip")
-    tensorflow = Component(
-        "tensorflow",
-        owner,
-        conda=Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), cell.python, owner),
-        wheels=Request("wheels", wheels, cell.python, owner),
-    )
-    collectives = Component(
-        "collectives", "For training on several GPUs", wheels=Request("wheels", release.collectives)
-    )
-    return [*_cuda(cell), _cudnn(cell), *([collectives] if release.collectives else []), tensorflow]
+    """In the order of their layers."""
+    wanted = tables.tensorflow(cell.tensorflow, cell.wheel).collectives
+    collectives = [Component("collectives", "For training on several GPUs", wheels=Request("wheels", wanted))]
+    return [*_cuda(cell), _cudnn(cell), *(collectives if wanted else []), *_tensorflow(cell)]
 
 
 def companion_libraries(cell: Cell) -> list[str]:
@@ -110,7 +128,7 @@ def companion_libraries(cell: Cell) -> list[str]:
         names.append("libcublasLt.so")
     if numbers(cell.cuda) >= (12,):
         names.append("libnvJitLink.so.12")
-    collectives = " ".join(tables.tensorflow(cell.tensorflow).collectives)
+    collectives = " ".join(tables.tensorflow(cell.tensorflow, cell.wheel).collectives)
     optional = {"nccl": "libnccl.so.2", "nvshmem": "libnvshmem_host.so.3"}
     return names + [library for package, library in optional.items() if package in collectives]
 
@@ -118,3 +136,17 @@ def companion_libraries(cell: Cell) -> list[str]:
 def driver_cuda(cell: Cell) -> str:
     """The CUDA that a driver must support: the first of the major release of the image's ptxas."""
     return f"{max(numbers(cell.cuda)[0], numbers(_OLD_COMPILER)[0])}.0"
+
+
+def ptx_cuda(cell: Cell) -> str:
+    """The CUDA that a driver must support if it is to compile the wheel's PTX."""
+    built_with = tables.tensorflow(cell.tensorflow, cell.wheel).cuda
+    return built_with if built_with in tables.cudas() else cell.cuda
+
+
+def driver_needed(cell: Cell, machine: Machine) -> str:
+    """The oldest on which the cell's image runs there."""
+    floor = tables.cudas()[driver_cuda(cell)]
+    jit = any(needs_jit(cell, gpu.capability) for gpu in machine.gpus)
+    branch = tables.cudas()[ptx_cuda(cell)].jit_driver.partition(".")[0] if jit else "0"
+    return max(floor.driver if machine.os == "linux" else floor.windows_driver, branch, key=numbers)

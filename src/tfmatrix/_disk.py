@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from tfmatrix._components import components
+from tfmatrix._layers import layers
 from tfmatrix._lock.file import Lock
 from tfmatrix._model import Cell
 from tfmatrix._stages import Stage
 
-_UNPACKED = {"tensorflow": 3.0}
+_UNPACKED = {"tensorflow": 3.0, "headers": 0.5, "pip": 5.0, "apt": 5.0}
 _UNPACKED_LIBRARIES = 1.9
 """Bytes in a layer per byte downloaded: a little above the measured ratios."""
 
@@ -22,9 +22,11 @@ _CONTAINERD = 1.5
 def _layer_sizes(cell: Cell, lock: Lock) -> dict[str, int]:
     """By stage name: a component is on disk in the stage that gathers it, and again in the one that adds it."""
     sizes = {}
-    for part in components(cell):
-        download = sum(pin.size for request in part.requests for pin in lock.packages[request.key]) or _UNKNOWN_SIZE
-        sizes[part.name] = sizes[f"with-{part.name}"] = int(download * _UNPACKED.get(part.name, _UNPACKED_LIBRARIES))
+    for layer in layers(cell, lock):
+        name, download = layer.component.name, sum(pin.size for pins in layer.pins.values() for pin in pins)
+        sizes[name] = sizes[f"with-{name}"] = int(
+            (download or _UNKNOWN_SIZE) * _UNPACKED.get(name, _UNPACKED_LIBRARIES)
+        )
     return sizes
 
 
@@ -33,10 +35,10 @@ def estimate(missing: Mapping[Cell, Sequence[Stage]], lock: Lock, *, jobs: int, 
     sizes: dict[str, int] = {}
     spans: dict[str, range] = {}
     for position, (cell, stages) in enumerate(missing.items()):
-        layers = _layer_sizes(cell, lock)
+        by_name = _layer_sizes(cell, lock)
         for stage in stages:
             stays = stage.name.startswith("with-") and not remove
-            sizes[stage.key] = layers.get(stage.name, 0)
+            sizes[stage.key] = by_name.get(stage.name, 0)
             first = spans[stage.key].start if stage.key in spans else position
             spans[stage.key] = range(first, len(missing) if stays else position + jobs)
     if not sizes:

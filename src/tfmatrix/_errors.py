@@ -9,6 +9,10 @@ class StepError(TfmatrixError):
     """One cell's step failed; the other cells go on."""
 
 
+class ConflictError(StepError):
+    """What a team adds to a cell would replace a part that the cell is named for."""
+
+
 class InputError(TfmatrixError):
     exit_code = 2
 

@@ -4,7 +4,8 @@ import json
 from math import ceil
 
 from tfmatrix._errors import InputError
-from tfmatrix._plan import Plan, shard
+from tfmatrix._plan import Plan
+from tfmatrix._select import shard
 
 MAX_JOBS = 120
 """A workflow run may have 256 matrix jobs, and ours has two matrices."""

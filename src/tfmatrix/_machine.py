@@ -21,7 +21,7 @@ _FAULTS = {
 
 class NoGpuError(HostError):
     def __init__(self, code: str, cause: str) -> None:
-        super().__init__(f"No GPU can be used here: {cause} [{code}].")
+        super().__init__(f"No GPU can be used here: {cause} [{code}]. For another machine, give --gpu and --driver.")
         self.code, self.cause = code, cause
 
 
@@ -87,8 +87,5 @@ def described_machine(gpus: Sequence[str], driver: str | None, os: str | None) -
     driver = driver_version(driver) if driver else None
     if gpus:
         return Machine(tuple(dict.fromkeys(map(named_gpu, gpus))), driver, os or "linux")
-    try:
-        here = this_machine()
-    except NoGpuError as error:
-        raise HostError(f"{error} To choose for another machine, give --gpu and --driver.") from error
+    here = this_machine()
     return Machine(here.gpus, driver or here.driver, os or here.os)

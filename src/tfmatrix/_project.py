@@ -1,17 +1,19 @@
 """A matrix file with its plan, and the steps on it that need no engine: lock and render."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+from tfmatrix._bake import render_bake
+from tfmatrix._context import Context
 from tfmatrix._errors import InputError
 from tfmatrix._host import Host
 from tfmatrix._lock.file import Lock, format_lock, read_lock
-from tfmatrix._lock.update import staleness, update
+from tfmatrix._lock.update import Refusal, Sources, on_base, staleness, update
 from tfmatrix._matrix import Matrix
 from tfmatrix._model import Cell
 from tfmatrix._plan import Plan
-from tfmatrix._render import Bases, Context, render, render_bake
+from tfmatrix._render import Bases, render
 from tfmatrix._workspace import Workspace, write_whole
 
 
@@ -33,13 +35,13 @@ class Project:
         if locked and (faults := staleness(lock, self.matrix.base, self.whole.cells)):
             more = f", and {len(faults) - 1} more" if len(faults) > 1 else ""
             raise InputError(f"{path} is stale: {faults[0]}{more}. Run `tfmatrix lock`.")
-        return lock if lock.base == self.matrix.base else replace(lock, base=self.matrix.base, base_digest="")
+        return lock if lock.base == self.matrix.base else on_base(lock, self.matrix.base, None)
 
     def update_lock(
-        self, lock: Lock, host: Host, note: Callable[[str], None], *, upgrade: bool = False
-    ) -> tuple[Lock, dict[str, str]]:
-        """The saved lock, and why each cell that cannot be obtained cannot."""
-        lock, failures = update(lock, self.whole.cells, self.chosen.cells, upgrade, host, note)
+        self, lock: Lock, sources: Sources, note: Callable[[str], None], *, upgrade: bool = False
+    ) -> tuple[Lock, dict[str, Refusal]]:
+        """The saved lock, and by id the cells that cannot be locked."""
+        lock, failures = update(lock, self.whole.cells, self.chosen.cells, upgrade, sources, note)
         if lock != read_lock(self.workspace.lock_file):
             write_whole(self.workspace.lock_file, format_lock(lock).encode())
         return lock, failures

@@ -2,28 +2,23 @@
 
 import hashlib
 import json
-import re
-import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from tfmatrix._compat import tables
 from tfmatrix._compat.rules import served_capabilities
-from tfmatrix._components import companion_libraries, components, driver_cuda
-from tfmatrix._lock.file import Lock
-from tfmatrix._matrix import DEFAULT_BASE
+from tfmatrix._components import companion_libraries, driver_cuda
+from tfmatrix._context import CA_FILE, Context, OnDisk
+from tfmatrix._errors import InputError
+from tfmatrix._layers import Layer, held_files, layers
+from tfmatrix._lock.file import Lock, Pin
+from tfmatrix._lock.survey import family
+from tfmatrix._matrix import DEFAULT_BASE, is_plain_debian
 from tfmatrix._model import Cell, minor
-
-Context = dict[str, bytes]
-"""File contents by relative path. A file that starts with `#!` is executable."""
-
-CA_FILE = "host/ca.crt"
-"""Empty as rendered; the host's bundle is put in its place when the context is written or sent."""
+from tfmatrix._stages import image_arguments
+from tfmatrix._templates import CELL_TEMPLATE, fill, fill_users, templates_folder
 
 MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL", "DEBIAN_MIRROR")
 
@@ -40,30 +35,7 @@ class Bases:
 
     @classmethod
     def of(cls, base: str) -> "Bases":
-        return cls(base, base if re.search(r"debian[:-](12|bookworm)", base) else DEFAULT_BASE)
-
-
-def file_mode(content: bytes) -> int:
-    return 0o755 if content.startswith(b"#!") else 0o644
-
-
-def templates_folder() -> Path:
-    """Inside the package when it was installed from a wheel; at the top of the checkout otherwise."""
-    packaged = _PACKAGE / "dockerfiles"
-    return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "dockerfiles"
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(templates_folder()),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
-    environment.filters["shell"] = shlex.join
-    return environment
+        return cls(base, base if is_plain_debian(base) else DEFAULT_BASE)
 
 
 @cache
@@ -75,11 +47,19 @@ def _tools() -> Context:
     return {CA_FILE: b"", **_folder(templates_folder() / "tools", "tools")}
 
 
+def base_scripts() -> Context:
+    """What runs in the base, with no more than a shell."""
+    shared = {"base/use-apt": _tools()["tools/use-apt"]}
+    return {CA_FILE: b"", **shared, **_folder(templates_folder() / "base", "base")}
+
+
 def claims(cell: Cell) -> dict[str, Any]:
     """What the probe holds an image of this cell to."""
     return {
         **cell.versions,
-        "cudnn_built": tables.tensorflow(cell.tensorflow).cudnn,
+        "flavour": cell.flavour,
+        "own_wheel": bool(cell.wheel_name),
+        "cudnn_built": tables.tensorflow(cell.tensorflow, cell.wheel).cudnn,
         "capabilities": served_capabilities(cell),
         "ptxas": cell.ptxas,
         "libraries": companion_libraries(cell),
@@ -96,32 +76,60 @@ def render(cell: Cell, repository: str, bases: Bases, lock: Lock) -> Context:
     return _render(cell, repository, bases, lock, inputs_key(cell, lock))
 
 
-def _render(cell: Cell, repository: str, bases: Bases, lock: Lock, inputs: str) -> Context:
-    parts = components(cell)
-    dockerfile = (
-        _environment()
-        .get_template("cell.Dockerfile.j2")
-        .render(
-            cell=cell,
-            repository=repository,
-            base=bases.image,
-            debian=bases.debian,
-            components=parts,
-            inputs=inputs,
-            driver_cuda=driver_cuda(cell),
+def _pin_line(cell: Cell, source: str, pin: Pin) -> str:
+    """As its installer takes it."""
+    if source == "conda":
+        return f'{pin.name}[version="=={pin.version}",build="{pin.build}",sha256="{pin.sha256[0]}"]'
+    if source == "debs":
+        return f"{pin.name}={pin.version} {pin.sha256[0]}"
+    wheel = cell.wheel
+    spec = wheel.in_stage if wheel and wheel.sha256 in pin.sha256 else f"{pin.name}=={pin.version}"
+    return " ".join([spec, *(f"--hash=sha256:{digest}" for digest in pin.sha256)])
+
+
+def _pin_files(cell: Cell, layer: Layer) -> Context:
+    part = layer.component
+    lines = {r.source: [_pin_line(cell, r.source, pin) for pin in layer.pins.get(r.source, ())] for r in part.requests}
+    files: Context = {source: "".join(f"{line}\n" for line in some).encode() for source, some in lines.items()}
+    if part.wheels and part.wheels.over:  # a team's text stays out of the Dockerfile
+        files["wanted"] = "".join(f"{spec}\n" for spec in (*part.wheels.over.specs, *part.wheels.specs)).encode()
+    if (wheel := part.wheels and part.wheels.wheel) and not (files.get("wanted") and files["wheels"]):
+        files[wheel.in_stage.removeprefix("/pins/")] = OnDisk.of(wheel.file, wheel.sha256)
+    return {f"pins/{part.name}/{name}": content for name, content in files.items()}
+
+
+def _dockerfile(cell: Cell, **values: object) -> str:
+    if not (template := cell.extras.template):
+        return fill(CELL_TEMPLATE, cell=cell, **values)
+    text = fill_users(template, cell=cell, **values)
+    if leaked := sorted(image_arguments(text) & set(MIRROR_ARGS)):
+        raise InputError(
+            f"{template}: ARG {leaked[0]} would put the address, and any password in it, in the image's history."
+            " Download in a stage of the block `stages`, and copy from that."
         )
+    return text
+
+
+def _render(cell: Cell, repository: str, bases: Bases, lock: Lock, inputs: str) -> Context:
+    parts, held = list(layers(cell, lock)), held_files(cell, lock.survey)
+    dockerfile = _dockerfile(
+        cell,
+        repository=repository,
+        base=bases.image,
+        debian=bases.debian,
+        layers=parts,
+        survey=lock.survey,
+        held=held,
+        unfit=sorted({*map(family, lock.survey.files)} - {*map(family, held)}) if lock.survey else [],
+        inputs=inputs,
+        driver_cuda=driver_cuda(cell),
     )
-    pins = {
-        f"pins/{part.name}/{request.source}": "".join(
-            f"{pin.line}\n" for pin in lock.packages.get(request.key, ())
-        ).encode()
-        for part in parts
-        for request in part.requests
-    }
     return {
         "Dockerfile": dockerfile.encode(),
         **_tools(),
-        **pins,
+        **{path: content for layer in parts for path, content in _pin_files(cell, layer).items()},
+        **(base_scripts() if lock.survey or any(layer.component.debs for layer in parts) else {}),
+        **({f"files/{name}": path.read_bytes() for name, path in cell.extras.files} if cell.extras.template else {}),
         **_folder(_PACKAGE / "probe", "probe/opt/tfmatrix/probe"),
         "probe/opt/tfmatrix/cell.json": json.dumps(claims(cell), indent=2).encode() + b"\n",
         "probe/usr/local/bin/tfmatrix-validate": (templates_folder() / "tfmatrix-validate").read_bytes(),
@@ -137,24 +145,7 @@ def travelling_probe() -> Context:
 
 def render_stand_in() -> Context:
     return {
-        "Dockerfile": _environment().get_template("stand-in.Dockerfile.j2").render().encode(),
+        "Dockerfile": fill("stand-in.Dockerfile.j2").encode(),
         "stand-in.c": (templates_folder() / "stand-in.c").read_bytes(),
         **_tools(),
     }
-
-
-def bake_target(cell: Cell) -> str:
-    return cell.id.replace(".", "_")
-
-
-def render_bake(cells: Iterable[Cell], repository: str, network: str | None) -> str:
-    """A file for `docker buildx bake`, run in the folder of the contexts. Mirrors come from the environment."""
-    args = {name: f"${{{name}}}" for name in MIRROR_ARGS}
-    shared = {"args": args, **({"network": network} if network else {})}  # bake ignores a network given by --set
-    targets = {bake_target(c): {"context": c.id, "tags": [f"{repository}:{c.id}"], **shared} for c in cells}
-    bake = {
-        "variable": {name: {"default": ""} for name in MIRROR_ARGS},
-        "group": {"default": {"targets": list(targets)}},
-        "target": targets,
-    }
-    return json.dumps(bake, indent=2) + "\n"

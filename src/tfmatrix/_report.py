@@ -49,6 +49,8 @@ class Result:
     removed: bool = False
     inputs: str | None = None
     """The key of all that made the image, from its label."""
+    tests: str | None = None
+    """The key of the team's own tests that it was held to."""
     digest: str | None = None
     """In the registry, once it is pushed."""
     published: bool = False

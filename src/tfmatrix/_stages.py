@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tfmatrix._render import Context
+from tfmatrix._context import Context
 
-_GATHERS = re.compile(r"FROM \S+\nCOPY (\S+/) /(\S+/)\nARG [\w ]+\nRUN ((?:.*\\\n)*.*)\n")
+_GATHERS = re.compile(r"FROM \S+\nCOPY (\S+/) /(\S+/)\nARG [\w ]+\nRUN ((?:.*\\\n)* && finish)\n")
 _ADDS = re.compile(r"COPY --from=(\S+) /out/ /")
+_FROM = re.compile(r"\s*FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,59 @@ def _for_its_out(stage: Stage) -> Stage:
     return replace(stage, key=f"{stage.key}out", gathering=Gathering(command, files))
 
 
+def _split(dockerfile: str) -> dict[str, tuple[str, list[str]]]:
+    """Each stage's parent and instructions, by name. Users write parts of it, in any way that Docker takes."""
+    lines = (line.rstrip() for line in dockerfile.split("\n") if line.strip()[:1] not in ("", "#"))
+    stages: dict[str, tuple[str, list[str]]] = {}
+    body: list[str] = []
+    for instruction in re.split(r"(?<!\\)\n", "\n".join(lines)):
+        if match := _FROM.fullmatch(instruction.replace("\\\n", "")):
+            body = []
+            stages[(match[2] or f"stage-{len(stages)}").lower()] = match[1], body
+        else:
+            body.append(instruction)
+    return stages
+
+
+def _words(body: list[str], kinds: str) -> list[list[str]]:
+    """The arguments of each instruction of these kinds."""
+    every = (re.findall(r'[^\s\\",\[\]]+', instruction) for instruction in body)
+    return [words[1:] for words in every if words and words[0].upper() in kinds.split()]
+
+
+def image_arguments(dockerfile: str) -> set[str]:
+    """The ARGs of the stages that are the image's own, whose values its history keeps."""
+    stages, names = _split(dockerfile), set()
+    name = next(reversed(stages))
+    while name in stages:
+        parent, body = stages.pop(name)
+        names |= {word.partition("=")[0] for words in _words(body, "ARG") for word in words}
+        name = parent.lower()
+    return names
+
+
+def _copied(body: list[str]) -> tuple[list[str], tuple[str, ...]]:
+    """The stages that it copies from, and how the paths that it takes from the context start."""
+    stages, starts = [], []
+    for words in _words(body, "COPY ADD RUN"):
+        stages += re.findall(r"(?:^| )(?:--)?from=(\S+)", " ".join(words).lower())
+    for words in _words(body, "COPY ADD"):
+        if not any(word.startswith("--from") for word in words):
+            starts += [re.split(r"[*?$]", word.lstrip("./"))[0] for word in words[:-1]]
+    return stages, tuple(starts)
+
+
 def last_stage(context: Context, bases: Mapping[str, str]) -> Stage:
     """`bases` gives an image ID for each `${ARG}` that a stage starts from."""
-    lines = (line for line in context["Dockerfile"].decode().splitlines() if line and not line.startswith("#"))
     stages: dict[str, Stage] = {}
-    for text in re.split(r"^(?=FROM )", "\n".join(lines), flags=re.MULTILINE)[1:]:
-        first, _, body = text.rstrip().partition("\n")
-        _, parent, _, name = first.split()
-        parent = bases[parent[2:-1]] if parent.startswith("${") else parent
-        instructions = f"FROM {parent}\n{body}\n"
-        sources = re.findall(r"^COPY --from=(\S+)", body, re.MULTILINE)
+    for name, (written, body) in _split(context["Dockerfile"].decode()).items():
+        parent = bases.get(written.strip("${}"), written) if written.startswith("$") else written
+        parent = parent.lower() if parent.lower() in stages else parent
+        instructions = "\n".join([f"FROM {parent}", *body, ""])
+        sources, copied = _copied(body)
         needs = {need: stages[need] for need in (parent, *sources) if need in stages}
-        if (adds := _ADDS.fullmatch(body)) and adds[1] in needs:
+        if (adds := _ADDS.fullmatch("\n".join(body))) and adds[1] in needs:
             needs[adds[1]] = _for_its_out(needs[adds[1]])
-        copied = tuple(re.findall(r"^COPY (?!--from)(\S+)", body, re.MULTILINE))
         files = {path: content for path, content in sorted(context.items()) if path.startswith(copied)}
 
         digest = hashlib.sha256(instructions.encode())

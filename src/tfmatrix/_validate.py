@@ -15,9 +15,10 @@ from tfmatrix._engine.classic import Log, archive
 from tfmatrix._engine.client import Engine, label
 from tfmatrix._engine.gpu import GpuAccess
 from tfmatrix._errors import StepError
-from tfmatrix._model import Cell, Gpu, numbers
+from tfmatrix._model import Cell, Extras, Gpu, UserTest, numbers
 from tfmatrix._render import INPUTS_LABEL, claims, travelling_probe
 from tfmatrix._report import Check, Result, Status
+from tfmatrix._user_tests import check_of, job_of, judged, tests_key
 
 STAND_IN_FOLDER = "tfmatrix-stand-in"
 
@@ -26,8 +27,9 @@ _HEADLINE_FACTS = ("device_name", "compute_capability", "cudnn_loaded")
 
 def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
     """What the tag says, which outranks what the image says of itself, and the GPUs that it must serve."""
-    expected: dict[str, Any] = cell.versions
-    if cell.tensorflow in tables.tensorflows() and cell.cuda in tables.cudas():
+    expected: dict[str, Any] = {**cell.versions, "flavour": cell.flavour}
+    known = cell.wheel or (cell.tensorflow in tables.tensorflows() and not cell.wheel_name)
+    if known and cell.cuda in tables.cudas():
         claimed = claims(cell)
         expected["cudnn_built"] = claimed["cudnn_built"]
         if capabilities := {*claimed["capabilities"], *(gpu.capability for gpu in gpus)}:
@@ -96,11 +98,29 @@ class Validator:
         result = read_result(name, image, image_id, probe)
         return replace(result, size=(self._engine.inspect(image_id) or {}).get("Size"))
 
-    def validate(self, cell_id: str, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
-        """With the probe that the image ships."""
+    def _test(self, test: UserTest, extras: Extras, image_id: str, log: Log) -> Check:
+        if test.needs_gpu and not self._gpus:
+            return check_of(test, "skipped", "it needs a GPU")
+        job = replace(job_of(test, extras), gpus=self._gpus.request if self._gpus else None)
+        try:
+            done = containers.run(self._engine, image_id, job, self._timeout)
+        except StepError as error:
+            return check_of(test, "failed", str(error))
+        log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
+        return judged(test, done)
+
+    def validate(self, cell: Cell, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
+        """With the probe that the image ships, and then with the team's own tests."""
         job = containers.Job(["tfmatrix-validate", "--expect", json.dumps(expected)])
-        result = self._probe(cell_id, image, image_id, job, log)
-        return replace(result, inputs=label(self._engine.inspect(image_id), INPUTS_LABEL))
+        key, result = tests_key(cell.extras), self._probe(cell.id, image, image_id, job, log)
+        checks = tuple(self._test(test, cell.extras, image_id, log) for test in cell.extras.tests)
+        return replace(
+            result,
+            status=Status.FAILED if any(check.outcome == "failed" for check in checks) else result.status,
+            checks=result.checks + checks,
+            inputs=label(self._engine.inspect(image_id), INPUTS_LABEL),
+            tests=key,
+        )
 
     def validate_foreign(self, image: str, image_id: str, python: str | None, log: Log) -> Result:
         """With the probe copied in, as the image's own user."""

@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tfmatrix._render import CA_FILE, Context, file_mode
+from tfmatrix._context import CA_FILE, Context, OnDisk, file_mode
 
-_CONTEXT_FOLDERS = ("host", "pins", "probe", "tools")
+_CONTEXT_FOLDERS = ("base", "files", "host", "pins", "probe", "tools")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -97,26 +96,10 @@ class Workspace:
             if any(path.relative_to(folder).as_posix() not in context for path in present):
                 shutil.rmtree(folder / part)
         for path, content in (context | {CA_FILE: ca_bundle}).items():
-            write_whole(folder / path, content)
+            if not isinstance(content, OnDisk):
+                write_whole(folder / path, content)
+            elif not (folder / path).exists():  # its path has its hash
+                write_whole(folder / path, content.path.read_bytes())
             for parent in Path(path).parents[:-1]:  # COPY keeps a folder's mode, whatever the umask made it
                 (folder / parent).chmod(0o755)
         return folder / "Dockerfile"
-
-
-class Ledger:
-    """The images and volumes that runs in this folder made, by stage key, and the tags that they gave them."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._path = workspace.folder / ".state/images.json"
-        self._lock = threading.Lock()
-        data = read_cache(self._path)
-        self.stages: dict[str, str] = data.get("stages", {})
-        self.tags: dict[str, str] = data.get("tags", {})
-
-    def record(self, image_id: str, *, key: str = "", tag: str = "") -> None:
-        with self._lock:
-            if key:
-                self.stages[key] = image_id
-            if tag:
-                self.tags[tag] = image_id
-            write_json(self._path, {"stages": self.stages, "tags": self.tags})

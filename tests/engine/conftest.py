@@ -101,7 +101,7 @@ def new_folder(engine, tmp_path_factory):
         return folders[-1]
 
     yield make
-    for folder in folders:
+    for folder in reversed(folders):
         folder.run("clean")
 
 
@@ -111,6 +111,36 @@ def real(new_folder, from_wheel):
     folder = new_folder(from_wheel, REAL_MATRIX)
     (folder.cell,) = folder.cells("build", exit_code=0)
     return folder
+
+
+@pytest.fixture(scope="session")
+def sibling(real, new_folder):
+    """Makes a folder that starts from the real one's lock and stages, and so builds only what lies above them."""
+
+    def make(matrix):
+        folder = new_folder(real.program, matrix)
+        shutil.copy(real.workspace.lock_file, folder.path)
+        stages = json.loads((real.path / "build/.state/images.json").read_text())["stages"]
+        (folder.path / "build/.state").mkdir(parents=True)
+        (folder.path / "build/.state/images.json").write_text(json.dumps({"stages": stages}))
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def holds_password(engine, private_index):
+    """Whether an image, with its layers, settings and history, or a folder has the private index's password."""
+
+    def search(where):
+        patterns = ["-e", private_index.PASSWORD, "-e", private_index.HEADER]
+        if isinstance(where, Path):
+            return subprocess.run(["grep", "-rqF", *patterns, where]).returncode != 1
+        with subprocess.Popen(["docker", "save", where], stdout=subprocess.PIPE) as save:
+            found = subprocess.run(["grep", "-azqF", *patterns], stdin=save.stdout).returncode != 1
+        return found or save.returncode != 0
+
+    return search
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tfmatrix._render import templates_folder
+from tfmatrix._templates import templates_folder
 
 pytestmark = pytest.mark.engine
 

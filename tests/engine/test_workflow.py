@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 JOBS = yaml.safe_load((Path(__file__).parents[2] / ".github/workflows/images.yml").read_text())["jobs"]
 

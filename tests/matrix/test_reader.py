@@ -42,6 +42,7 @@ def test_a_file_as_people_type_it_gives_the_clean_plan(plan_of, content):
         ("matrix:\n  tensorflow: >=2.16", 'Quote a range: ">=2.16"'),
         ("matrix:\n  tensorflow: 2.18, 2.19", "Put several in brackets"),
         ("matrix:\n\ttensorflow: 2.19", "matrix.yaml:2: not valid YAML"),
+        ("repository:\xa0a\nmatrix: {tensorflow: 2.19}", "no-break spaces"),
         ("matrix: {tensorflow: 2.19, python: 3.1}", "no Python 3.1;"),
         ("matrix: {tensorflow: 2.19, python: 3.11.4}", "as a minor release, 3.11"),
         ("matrix: {tensorflow: 2.19, cuda: 12.7}", "12.6, 12.8"),

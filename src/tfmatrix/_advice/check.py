@@ -10,13 +10,12 @@ from tfmatrix._advice.by_hand import BLOCKLISTED_PTXAS, Installation, judge_by_h
 from tfmatrix._advice.releases import by_minor, meaning, tested
 from tfmatrix._compat import tables
 from tfmatrix._compat.choose import AUTO, choose, neighbours, outwards
-from tfmatrix._compat.drivers import driver_version
+from tfmatrix._compat.drivers import at_least, driver_version
 from tfmatrix._compat.gpus import find_gpu
 from tfmatrix._compat.rules import Stack, judge, judge_wheel
-from tfmatrix._compat.tables import TensorFlow
-from tfmatrix._components import driver_cuda
+from tfmatrix._components import driver_needed
 from tfmatrix._machine import Machine
-from tfmatrix._model import NAMES, Cell, Reason, Verdict, minor, numbers, worst
+from tfmatrix._model import NAMES, Cell, Reason, TensorFlow, Verdict, minor, numbers, worst
 
 _IMAGES_AVOID = re.compile(
     "ptxas-.*|libdevice-missing|and-cuda-.*|protobuf-too-new|numpy2-abi|forward-compat|windows-.*"
@@ -127,9 +126,7 @@ def _image(cell: Cell, machine: Machine) -> Cell | None:
     if cell.tensorflow not in tables.tensorflows() or cell.cudnn not in tables.known("cudnn"):
         return None
     image = choose(cell.tensorflow, cell.python, cell.cuda, cell.cudnn, machine.gpus)
-    floor = tables.cudas()[driver_cuda(image)]
-    needed = floor.driver if machine.os == "linux" else floor.windows_driver
-    runs = not machine.driver or numbers(machine.driver)[0] >= numbers(needed or floor.driver)[0]
+    runs = not machine.driver or at_least(machine.driver, driver_needed(image, machine))
     return image if runs and image.verdict is not Verdict.FAILS else None
 
 

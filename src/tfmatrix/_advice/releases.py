@@ -6,8 +6,7 @@ from functools import cache
 from packaging.version import Version
 
 from tfmatrix._compat import tables
-from tfmatrix._compat.tables import TensorFlow
-from tfmatrix._model import Reason, Verdict, minor, numbers
+from tfmatrix._model import Reason, TensorFlow, Verdict, minor, numbers
 
 _STILL_AS_BEFORE = {"2.5": 20210106}
 """The last nightly known to have the libraries of the release before (tensorflow/tensorflow#43947)."""

@@ -6,7 +6,8 @@ from typing import Any
 
 from tfmatrix._compat import tables
 from tfmatrix._compat.rules import needs_jit, served_capabilities
-from tfmatrix._components import components, driver_cuda
+from tfmatrix._components import driver_cuda, ptx_cuda
+from tfmatrix._layers import layers
 from tfmatrix._lock.file import Lock
 from tfmatrix._model import AXES, Cell, minor, numbers
 from tfmatrix._report import Result, Status
@@ -21,6 +22,7 @@ class Validation:
     compute_capability: str | None
     driver: str | None
     cudnn_loaded: str | None
+    tests: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,21 @@ class Entry:
 
     def to_json(self) -> dict[str, Any]:
         own = asdict(self)
-        return {**own.pop("later"), **own, **self.cell.versions, "status": self.status.value}
+        return {
+            **own.pop("later"),
+            **own,
+            **self.cell.versions,
+            "flavour": self.cell.flavour,
+            "status": self.status.value,
+        }
 
 
 def describe(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
     """The entry of an image that these results, all passes, are of."""
     capabilities, floor = served_capabilities(cell), tables.cudas()[driver_cuda(cell)]
-    pins = (pin for part in components(cell) for request in part.requests for pin in lock.packages[request.key])
+    parts = list(layers(cell, lock))
+    pins = {pin for layer in parts for some in layer.pins.values() for pin in some}
+    pins -= {pin for layer in parts for pin in layer.replaces}
     validations = (
         Validation(
             result.status.value,
@@ -87,6 +97,7 @@ def describe(cell: Cell, lock: Lock, digest: str, size: int, results: list[Resul
             gpu.capability if gpu else None,
             result.driver,
             result.cudnn_loaded,
+            result.tests,
         )
         for result in results
         for gpu in result.gpus or (None,)
@@ -101,7 +112,7 @@ def describe(cell: Cell, lock: Lock, digest: str, size: int, results: list[Resul
         jit_capabilities=tuple(capability for capability in capabilities if needs_jit(cell, capability)),
         minimum_driver=floor.driver,
         minimum_driver_wsl2=floor.windows_driver,
-        jit_driver=tables.cudas()[tables.tensorflow(cell.tensorflow).cuda].jit_driver,
+        jit_driver=tables.cudas()[ptx_cuda(cell)].jit_driver,
         packages=tuple(sorted({f"{pin.name}=={pin.version}" for pin in pins})),
         ptxas=cell.ptxas,
         validations=tuple(dict.fromkeys(validations)),
@@ -122,6 +133,7 @@ def tag_candidates(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     """For each tag, the images that could have it, best first: validated on a GPU, and then newest."""
     candidates: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (bool(entry.on_gpus), entry.newness), reverse=True):
-        for tag in (entry.id, f"tf{minor(entry.cell.tensorflow)}", "latest"):
+        cell = entry.cell
+        for tag in (entry.id, f"tf{minor(cell.tensorflow)}{cell.suffix}", f"latest{cell.suffix}"):
             candidates.setdefault(tag, []).append(entry)
     return candidates

@@ -77,8 +77,11 @@ def _evidence(entry: Entry, machine: Machine) -> Iterator[str]:
 
 
 def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
-    """Among the images that run: validated on this architecture, with machine code for it, on any GPU, newest."""
-    entries = sorted(entries, key=lambda entry: entry.newness, reverse=True)
+    """Among the images that run: validated on this architecture, with machine code for it, on any GPU, newest.
+
+    An official release counts as newer than any custom wheel.
+    """
+    entries = sorted(entries, key=lambda entry: (not entry.cell.wheel_name, entry.newness), reverse=True)
     fitting = [entry for entry in entries if not _obstacles(entry, machine)]
     if not fitting:
         raise StepError(_refusal(entries, machine))

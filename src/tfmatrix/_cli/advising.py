@@ -18,7 +18,9 @@ _BASES = {
 }
 
 
-@click.command()
+@click.command(
+    epilog=options.examples("check --tensorflow 2.4 --cuda 11.0 --gpu 'RTX 3090'", "check --gpu T4 --driver 470")
+)
 @options.versions
 @options.machine
 @click.option("--and-cuda", is_flag=True, help="CUDA comes from `pip install tensorflow[and-cuda]`.")
@@ -51,7 +53,7 @@ def check(
     sys.exit(answer.verdict is Verdict.FAILS)
 
 
-@click.command()
+@click.command(epilog=options.examples("doctor train.log", "doctor"))
 @click.argument("log", required=False, type=click.File(encoding="utf-8", errors="replace"))
 @options.as_json
 def doctor(log: TextIO | None, as_json: bool) -> None:

@@ -37,7 +37,7 @@ def _finish(file: Path, report: "Report", as_json: bool) -> None:
     sys.exit(report.failed)
 
 
-@click.command()
+@click.command(epilog=options.examples("build", "build 'tf2.19*' --gpu require", "build --remove --shard 1/4"))
 @selects
 @options.running
 @options.locked
@@ -72,7 +72,9 @@ def build(
     _finish(selection.file, report, as_json)
 
 
-@click.command()
+@click.command(
+    epilog=options.examples("validate --gpu require", "validate --image my/training:latest", "validate --python .venv")
+)
 @selects
 @options.running
 @options.remove
@@ -109,7 +111,7 @@ def validate(
     _finish(file, report, as_json)
 
 
-@click.command()
+@click.command(epilog=options.examples("clean --base"))
 @options.matrix_file
 @click.option("--base", is_flag=True, help="Also remove the bootstrapped base, which other folders may share.")
 def clean(file: Path, base: bool) -> None:

@@ -15,6 +15,11 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
+def examples(*commands: str) -> str:
+    """For the end of a command's help."""
+    return "\n  tfmatrix ".join(["\b\nExamples:", *commands])
+
+
 def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -32,6 +37,7 @@ locked = click.option("--locked", is_flag=True, help="Fail if the lock file is m
 
 remove = click.option("--remove", is_flag=True, help="Remove each image once it is done with, keeping its result.")
 allow_preflight = click.option("--allow-preflight", is_flag=True, help="Admit images that no GPU has validated.")
+network = click.option("--network", metavar="NAME", help="The network of build containers, such as host.")
 timeout = click.option(
     "--timeout",
     type=click.IntRange(1, 1_000_000),
@@ -68,6 +74,6 @@ running = _all_of(
         help="Cells at a time.  [default: the CPUs, from 2 to 4]",
     ),
     timeout,
-    click.option("--network", metavar="NAME", help="The network of build containers, such as host."),
+    network,
     as_json,
 )

@@ -1,4 +1,4 @@
-"""The commands that need no engine: plan, lock and render."""
+"""The commands that build nothing: plan, lock and render."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from tfmatrix._cli.selection import Selection, selects
 from tfmatrix._errors import InputError
 
 
-@click.command()
+@click.command(epilog=options.examples("plan", "plan --json 'tf2.19*'"))
 @selects
 @options.as_json
 @click.option("--format", "form", type=click.Choice(["text", "json", "github"]), default="text", help="What to print.")
@@ -58,11 +58,12 @@ def plan(
         print_plan(chosen)
 
 
-@click.command()
+@click.command(epilog=options.examples("lock", "lock --upgrade 'tf2.19*'"))
 @selects
 @options.locked
 @click.option("--upgrade", is_flag=True, help="Resolve the chosen cells again.")
-def lock(selection: Selection, locked: bool, upgrade: bool) -> None:
+@options.network
+def lock(selection: Selection, locked: bool, upgrade: bool, network: str | None) -> None:
     """Pin every package's version and hash in the lock file."""
     from tfmatrix._run.lock import lock_project
 
@@ -71,14 +72,14 @@ def lock(selection: Selection, locked: bool, upgrade: bool) -> None:
         raise InputError("--locked forbids what --upgrade asks for; give one of them.")
     if locked:
         project.read_lock(locked=True)
-    elif failures := lock_project(project, note, upgrade=upgrade):
-        for cell_id, why in failures.items():
-            note(f"{cell_id}: not-obtainable: {why}")
+    elif failures := lock_project(project, note, upgrade=upgrade, network=network):
+        for cell_id, refusal in failures.items():
+            note(f"{cell_id}: {refusal.code}: {refusal.why}")
         sys.exit(1)
     click.echo(f"{project.workspace.lock_file} is up to date{' for these cells' if selection.is_partial else ''}.")
 
 
-@click.command()
+@click.command(epilog=options.examples("render --bake"))
 @selects
 @options.locked
 @click.option("--bake", is_flag=True, help="Also write build/docker-bake.json, for `docker buildx bake`.")

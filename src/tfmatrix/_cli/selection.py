@@ -11,8 +11,11 @@ import click
 
 from tfmatrix._cli import options
 from tfmatrix._compat import tables
-from tfmatrix._matrix import Matrix, read_matrix, repository_name
-from tfmatrix._plan import Plan, make_plan, select, shard
+from tfmatrix._errors import TfmatrixError
+from tfmatrix._matrix import Matrix, WheelSource, read_matrix, repository_name
+from tfmatrix._model import Wheel
+from tfmatrix._plan import Plan, make_plan
+from tfmatrix._select import select, shard
 
 if TYPE_CHECKING:
     from tfmatrix._project import Project
@@ -29,17 +32,24 @@ class Selection:
     def is_partial(self) -> bool:
         return bool(self.globs or self.shard)
 
+    def _wheel(self, source: WheelSource) -> Wheel:
+        from tfmatrix._upstream.custom import read_custom_wheel
+        from tfmatrix._workspace import Workspace
+
+        return read_custom_wheel(source, Workspace(self.file), options.note)
+
     def plans(self, *, online: bool = False) -> tuple[Matrix, Plan, Plan]:
         """The matrix, its whole plan and the chosen part. `online` reads the wheels of releases past the tables."""
         matrix = read_matrix(self.file)
-        asked = {version for axes in (matrix.axes, *matrix.include) for version in axes.values["tensorflow"]}
+        entries = (matrix.axes, *matrix.include)
+        asked = {version for axes in entries for version in axes.values.get("tensorflow", ())}
         if newer := sorted(asked - tables.tensorflows().keys()):
             from tfmatrix._lock.releases import learn
 
             learn(self.file, newer, options.note, online=online)
         if self.repository:
             matrix = replace(matrix, repository=repository_name(self.repository))
-        whole = make_plan(matrix)
+        whole = make_plan(matrix, {axes.wheel: self._wheel(axes.wheel) for axes in entries if axes.wheel})
         chosen = select(whole, self.globs)
         return matrix, whole, shard(chosen, *self.shard) if self.shard else chosen
 
@@ -59,13 +69,21 @@ def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | Non
     return int(match[1]), int(match[2])
 
 
+def _complete_id(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    try:
+        _, plan, _ = Selection(ctx.params.get("file") or Path("matrix.yaml"), (), None, None).plans()
+    except TfmatrixError:
+        return []
+    return [cell.id for cell in plan.cells if cell.id.startswith(start)]
+
+
 def selects(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command a Selection as its first argument."""
 
     @options.matrix_file
     @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take the I-th of N parts of the cells.")
     @click.option("--repository", envvar="TFMATRIX_REPOSITORY", show_envvar=True, help="In place of the file's.")
-    @click.argument("globs", nargs=-1)
+    @click.argument("globs", nargs=-1, shell_complete=_complete_id)
     @wraps(command)
     def with_selection(**given: Any) -> None:
         command(Selection(*(given.pop(name) for name in ("file", "globs", "shard", "repository"))), **given)

@@ -15,6 +15,7 @@ from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import Selection, selects
 from tfmatrix._errors import InputError
 from tfmatrix._matrix import repository_name
+from tfmatrix._model import FLAVOURS
 from tfmatrix._plan import Plan
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _JOB_SUMMARY_BYTES = 1_000_000
 """GitHub drops a step's summary that is over 1 MiB."""
 
 
-@click.command()
+@click.command(epilog=options.examples("publish --repository ghcr.io/team/tensorflow"))
 @selects
 @options.reports("--report", "The results to go by, merged.  [default: build/report.json]")
 @options.allow_preflight
@@ -70,9 +71,15 @@ def _validate_here(reference: str, timeout: int) -> "Report":
     return report
 
 
-@click.command()
+@click.command(
+    epilog=options.examples(
+        "pull ghcr.io/team/tensorflow --flavour jupyter",
+        "pull ghcr.io/team/tensorflow --gpu K80 --driver 470 --dry-run",
+    )
+)
 @click.argument("repository")
 @options.versions
+@click.option("--flavour", "--flavor", type=click.Choice(FLAVOURS), default="runtime", show_default=True)
 @options.machine
 @click.option("--dry-run", is_flag=True, help="Choose, and pull nothing. Needs no engine.")
 @click.option("--validate", is_flag=True, help="Then validate the image on this machine's GPUs.")
@@ -80,6 +87,7 @@ def _validate_here(reference: str, timeout: int) -> "Report":
 @options.as_json
 def pull(
     repository: str,
+    flavour: str,
     gpu: tuple[str, ...],
     driver: str | None,
     system: str | None,
@@ -97,7 +105,7 @@ def pull(
     if dry_run and validate:
         raise InputError("--validate needs the image that --dry-run does not pull; give one of them.")
     repository, machine = repository_name(repository), described_machine(gpu, driver, system)
-    entries = wanted_entries(repository, {axis: text for axis, text in versions.items() if text}, note)
+    entries = wanted_entries(repository, {axis: text for axis, text in versions.items() if text}, flavour, note)
     choice = pick(entries, machine)
     entry, reference = choice.entry, f"{repository}@{choice.entry.digest}"
     note("\n  ".join([f"{entry.id}, {entry.status.value}, {entry.size / 1e9:.1f} GB", *choice.reasons]))
@@ -105,7 +113,8 @@ def pull(
         note(f"Pulling {reference}")
         fetch(reference, entry, timeout)
     report = _validate_here(reference, timeout) if validate else None
-    command = f"docker run --rm -it --gpus all {reference}"
+    port = "-p 127.0.0.1:8888:8888 " if flavour == "jupyter" else ""
+    command = f"docker run --rm -it --gpus all {port}{reference}"
     if as_json:
         about = {"image": reference, "command": command, "reasons": choice.reasons, "machine": machine.to_json()}
         done = {"pulled": not dry_run, "report": report and report.to_json()}
@@ -115,7 +124,7 @@ def pull(
     sys.exit(bool(report and report.failed))
 
 
-@click.command()
+@click.command(epilog=options.examples("report", "report results/ -o public"))
 @click.argument("reports", nargs=-1, type=click.Path(path_type=Path))
 @options.matrix_file
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write to.  [default: build]")

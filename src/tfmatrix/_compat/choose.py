@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from tfmatrix._compat import tables
 from tfmatrix._compat.rules import judge_python, judge_stack
-from tfmatrix._model import Cell, Gpu, Verdict, numbers, worst
+from tfmatrix._model import Cell, Gpu, Verdict, Wheel, numbers, worst
 
 AUTO = "auto"
 LATEST = "latest"
@@ -30,13 +30,13 @@ def _of_major(versions: list[str], built_with: str) -> list[str]:
 
 
 @cache
-def _stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[str, str]:
+def _stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...], wheel: Wheel | None) -> tuple[str, str]:
     """The first candidate with the best verdict. If all fail, the first, whose reasons are the plainest."""
-    release = tables.tensorflow(tensorflow)
+    release = tables.tensorflow(tensorflow, wheel)
     cudas, cudnns = _candidates("cuda", cuda, release.best_cuda), _candidates("cudnn", cudnn, release.best_cudnn)
     chosen, chosen_rank = (cudas[0], cudnns[0]), Verdict.FAILS.rank
     for stack in product(_of_major(cudas, release.cuda), _of_major(cudnns, release.cudnn)):  # the others all fail
-        rank = worst(judge_stack(tensorflow, *stack, gpus)).rank
+        rank = worst(judge_stack(tensorflow, *stack, gpus, wheel)).rank
         if rank < chosen_rank:
             chosen, chosen_rank = stack, rank
         if rank == Verdict.WORKS.rank:
@@ -44,13 +44,15 @@ def _stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tup
     return chosen
 
 
-def choose(tensorflow: str, python: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> Cell:
+def choose(
+    tensorflow: str, python: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...], wheel: Wheel | None = None
+) -> Cell:
     """The judged cell for these values, of which the last three may be AUTO or LATEST."""
     if python in (AUTO, LATEST):
-        python = tables.tensorflow(tensorflow).pythons[-1]
-    cuda, cudnn = _stack(tensorflow, cuda, cudnn, gpus)
-    reasons = judge_python(tensorflow, python) + judge_stack(tensorflow, cuda, cudnn, gpus)
-    return Cell(tensorflow, python, cuda, cudnn, reasons)
+        python = tables.tensorflow(tensorflow, wheel).pythons[-1]
+    cuda, cudnn = _stack(tensorflow, cuda, cudnn, gpus, wheel)
+    reasons = judge_python(tensorflow, python, wheel) + judge_stack(tensorflow, cuda, cudnn, gpus, wheel)
+    return Cell(tensorflow, python, cuda, cudnn, reasons, wheel=wheel)
 
 
 def neighbours(cell: Cell, gpus: tuple[Gpu, ...], among: Collection[str] = ()) -> Iterator[Cell]:

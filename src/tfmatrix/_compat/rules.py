@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tfmatrix._compat import tables
-from tfmatrix._compat.tables import Cuda, Cudnn, TensorFlow
-from tfmatrix._model import Cell, Gpu, Reason, Verdict, numbers, worst
+from tfmatrix._compat.tables import Cuda, Cudnn
+from tfmatrix._model import Cell, Gpu, Reason, TensorFlow, Verdict, Wheel, numbers, worst
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,15 @@ def _packages(stack: Stack) -> Iterator[Reason]:
         )
 
 
+def _has_machine_code(tf: TensorFlow, gpu: Gpu) -> bool:
+    """Machine code runs on later minors of its own major."""
+    capability = numbers(gpu.capability)
+    return any(_major(code) == capability[0] and numbers(code) <= capability for code in tf.sass)
+
+
 def _known_issues(stack: Stack, gpu: Gpu | None = None) -> Iterator[Reason]:
+    if gpu and stack.tf.source == "custom" and _has_machine_code(stack.tf, gpu):
+        return  # what is reported of a GPU is reported of the official wheels
     for issue in tables.known_issues():
         for_this_gpu = bool(issue.capability) and gpu.capability in issue.capability if gpu else not issue.capability
         if for_this_gpu and stack.tf.version in issue.tensorflow and stack.cudnn in issue.cudnn:
@@ -79,9 +87,9 @@ def _known_issues(stack: Stack, gpu: Gpu | None = None) -> Iterator[Reason]:
 
 
 def _tensorflow_kernels(stack: Stack, gpu: Gpu) -> Iterator[Reason]:
-    """Machine code runs on later minors of its own major; PTX is compiled by the driver for anything later."""
+    """The driver compiles PTX for any GPU from its own on."""
     tf, capability = stack.tf, numbers(gpu.capability)
-    if any(_major(code) == capability[0] and numbers(code) <= capability for code in tf.sass):
+    if _has_machine_code(tf, gpu):
         return
     if any(numbers(code) <= capability for code in tf.ptx):
         yield Reason(
@@ -91,6 +99,9 @@ def _tensorflow_kernels(stack: Stack, gpu: Gpu) -> Iterator[Reason]:
             " container's first use, which can take many minutes.",
             "wheel",
         )
+    elif tf.sass and capability > numbers(tf.sass[0]):
+        message = f"This TensorFlow has machine code for {', '.join(tf.sass)} and no PTX that serves {gpu}."
+        yield _fails("gpu-too-new", message, tf)
     elif tf.sass:
         yield _fails(
             "gpu-too-old",
@@ -143,32 +154,33 @@ def judge_wheel(tf: TensorFlow, python: str) -> tuple[Reason, ...]:
 
 
 @cache
-def judge_stack(tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[Reason, ...]:
+def judge_stack(
+    tensorflow: str, cuda: str, cudnn: str, gpus: tuple[Gpu, ...], wheel: Wheel | None
+) -> tuple[Reason, ...]:
     """In an image."""
-    stack = Stack(tables.tensorflow(tensorflow), tables.cudas()[cuda], cudnn, tables.cudnn_build(cudnn, cuda))
+    stack = Stack(tables.tensorflow(tensorflow, wheel), tables.cudas()[cuda], cudnn, tables.cudnn_build(cudnn, cuda))
     return (*judge(stack, gpus), *_packages(stack))
 
 
 @cache
-def judge_python(tensorflow: str, python: str) -> tuple[Reason, ...]:
+def judge_python(tensorflow: str, python: str, wheel: Wheel | None) -> tuple[Reason, ...]:
     """In an image."""
-    reasons = judge_wheel(tables.tensorflow(tensorflow), python)
+    reasons = judge_wheel(tables.tensorflow(tensorflow, wheel), python)
     if not reasons and numbers(python) < numbers(tables.OLDEST_PYTHON):
         return (_fails("not-obtainable", f"Images start at Python {tables.OLDEST_PYTHON}."),)
     return reasons
 
 
+def _on(cell: Cell, *capabilities: str) -> set[Reason]:
+    gpus = tuple(Gpu(capability, capability) for capability in capabilities)
+    return set(judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, gpus, cell.wheel))
+
+
 def needs_jit(cell: Cell, capability: str) -> bool:
-    reasons = judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, (Gpu(capability, capability),))
-    return any(reason.code == "ptx-jit" for reason in reasons)
+    return any(reason.code == "ptx-jit" for reason in _on(cell, capability))
 
 
 def served_capabilities(cell: Cell) -> list[str]:
     """The compute capabilities that the rules expect a cell to run on."""
-
-    def serves(capability: str) -> bool:
-        added = set(judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, (Gpu(capability, capability),)))
-        added -= set(judge_stack(cell.tensorflow, cell.cuda, cell.cudnn, ()))
-        return worst(added) in (Verdict.WORKS, Verdict.DEGRADED)
-
-    return [capability for capability in tables.gpu_names() if serves(capability)]
+    fine = (Verdict.WORKS, Verdict.DEGRADED)
+    return [capability for capability in tables.gpu_names() if worst(_on(cell, capability) - _on(cell)) in fine]

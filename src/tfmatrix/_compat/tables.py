@@ -4,36 +4,15 @@ import csv
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 
-from tfmatrix._model import Reason, Verdict, minor, numbers
+from tfmatrix._model import Reason, Source, TensorFlow, Verdict, Wheel, minor, numbers
 
 DATA = Path(__file__).parents[1] / "data"
 
 OLDEST_PYTHON = "3.6"
 """The oldest that uv installs for, and that the probe's syntax suits."""
-
-Source = Literal["tables", "official", "newer", "assumed"]
-"""Where a release's facts are from: our tables, the official one alone, a wheel newer than ours, or a guess."""
-
-
-@dataclass(frozen=True)
-class TensorFlow:
-    version: str
-    pythons: tuple[str, ...]
-    distribution: str
-    cuda: str
-    cuda_min: str
-    cudnn: str
-    best_cuda: str
-    best_cudnn: str
-    sass: tuple[str, ...]
-    ptx: tuple[str, ...]
-    sonames: tuple[str, ...]
-    collectives: tuple[str, ...]
-    source: Source
 
 
 @dataclass(frozen=True)
@@ -79,7 +58,7 @@ def _items(text: str) -> tuple[str, ...]:
 
 def release_from(version: str, pythons: str, row: dict[str, str], source: Source) -> TensorFlow:
     """`row` has the columns of tensorflow.tsv."""
-    choice = next((choice for releases, choice in _choices() if version in releases), {})
+    choice = next((choice for releases, choice in _choices() if version in releases and source != "custom"), {})
     return TensorFlow(
         version=version,
         pythons=_items(pythons),
@@ -116,9 +95,9 @@ NEWER: dict[str, TensorFlow] = {}
 """Releases past the tables whose wheels have been read. Fill it before judging them, as verdicts are cached."""
 
 
-def tensorflow(version: str) -> TensorFlow:
+def tensorflow(version: str, wheel: Wheel | None = None) -> TensorFlow:
     """Until its wheel is read, a release past the tables is assumed to be like the newest in them."""
-    found = tensorflows().get(version) or NEWER.get(version)
+    found = wheel.release if wheel else tensorflows().get(version) or NEWER.get(version)
     return found or replace(tensorflows()[known("tensorflow")[-1]], version=version, source="assumed")
 
 

@@ -24,7 +24,7 @@ def _blocks(log: TextIO) -> Iterator[str]:
     """Whole lines, without colours. Dropping NULs also makes sense of the UTF-16 that PowerShell saves."""
     carried = ""
     while block := log.read(_BLOCK):
-        text = carried + block.replace("\0", "")
+        text = carried + block.replace("\0", "").replace("\xa0", " ")  # as a log is when copied from a web page
         end = text.rfind("\n", -_OVERLAP) + 1
         carried = text[end:] if end else text[-_OVERLAP:]
         yield _INVISIBLE.sub("", text[: end or None])

@@ -33,6 +33,7 @@ class Base:
     image_id: str
     digest: str
     """In its registry; empty if it came from none."""
+    user: str
 
     @property
     def reference(self) -> str:
@@ -53,7 +54,8 @@ def _described(name: str, image: dict[str, Any], digest: str) -> Base:
     repository = _repository(name).removeprefix("docker.io/").removeprefix("library/")
     digests = (known.partition("@") for known in image.get("RepoDigests") or ())
     own = next((found for where, _, found in digests if where == repository), "")
-    return Base(name, image["Id"], "" if name == BOOTSTRAPPED else digest or own)
+    user = (image.get("Config") or {}).get("User") or ""
+    return Base(name, image["Id"], "" if name == BOOTSTRAPPED else digest or own, user)
 
 
 def _repository(name: str) -> str:

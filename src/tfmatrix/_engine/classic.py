@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+from tfmatrix._context import CA_FILE, Context, OnDisk, file_mode
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import remove_container
 from tfmatrix._errors import StepError
 from tfmatrix._host import Host
-from tfmatrix._render import CA_FILE, Context, file_mode
 
 Log = Callable[[str], None]
 
@@ -28,7 +28,7 @@ _ADVICE = (
     ),
     ("[Nn]o space left on device", "The engine's disk is full: try --remove, or `tfmatrix clean`."),
     (
-        "[Hh]ash mismatch|no package that matches|no version of",
+        "[Hh]ash mismatch|no package that matches|no version of|Version '.*' for '.*' was not found",
         "A package differs from the lock file, or is gone: see `tfmatrix lock --upgrade`.",
     ),
 )
@@ -39,6 +39,10 @@ class BuildSettings:
     host: Host
     network: str | None
     timeout: float
+
+
+def default_network(engine: Engine, host: Host) -> str | None:
+    return "host" if host.needs_host_network or not engine.has_bridge else None
 
 
 def advice(output: str) -> str:
@@ -57,11 +61,13 @@ def archive(context: Context) -> io.BytesIO:
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for path in sorted({*folders, *context}):
             entry = tarfile.TarInfo(path)
+            content = context.get(path, b"")
+            content = content.path.read_bytes() if isinstance(content, OnDisk) else content
             if path in context:
-                entry.size, entry.mode = len(context[path]), file_mode(context[path])
+                entry.size, entry.mode = len(content), file_mode(content)
             else:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-            tar.addfile(entry, io.BytesIO(context.get(path, b"")))
+            tar.addfile(entry, io.BytesIO(content))
     buffer.seek(0)
     return buffer
 

@@ -1,9 +1,9 @@
 """Run one command in a container, and leave nothing behind. No bind mounts: the engine may be remote."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from docker.types import DeviceRequest, LogConfig
 
@@ -21,6 +21,8 @@ class Job:
     """Tars, which are unpacked in /tmp first."""
     gpus: DeviceRequest | None = None
     user: str | None = _NOBODY
+    network: str | None = "none"
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,16 @@ def new_name(engine: Engine) -> str:
 @contextmanager
 def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
     config = engine.api.create_host_config(
-        network_mode="none", log_config=LogConfig(type="json-file"), device_requests=[job.gpus] if job.gpus else None
+        network_mode=job.network,
+        log_config=LogConfig(type="json-file"),
+        device_requests=[job.gpus] if job.gpus else None,
     )
     try:
         container = engine.api.create_container(
             image_id,
             entrypoint=list(job.command),
             user=job.user,
-            environment={} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
+            environment={**job.environment, **({} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"})},
             name=new_name(engine),
             host_config=config,
             use_config_proxy=False,

@@ -8,8 +8,8 @@ from concurrent.futures import Future, wait
 from tfmatrix._engine import layers
 from tfmatrix._engine.classic import BuildSettings, Log, build_image
 from tfmatrix._engine.client import Engine
+from tfmatrix._engine.ledger import Ledger
 from tfmatrix._stages import Stage
-from tfmatrix._workspace import Ledger
 
 STAGE_REPOSITORY = "tfmatrix-stage"
 
@@ -109,7 +109,7 @@ class Graph:
             return layers.gather(engine, what, parent, stage.gathering, settings, log)
         if volume := next((inputs[name] for name, need in stage.needs.items() if need.gathering), None):
             return layers.add_layer(engine, what, parent, volume, self._tag(stage), settings, log)
-        context = {"Dockerfile": stage.dockerfile(inputs).encode(), **stage.files}
+        context = {**stage.files, "Dockerfile": stage.dockerfile(inputs).encode()}
         image_id = build_image(engine, what, context, settings, log)
         engine.tag(image_id, self._tag(stage))
         return image_id

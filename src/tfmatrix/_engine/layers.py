@@ -116,7 +116,7 @@ def add_layer(engine: Engine, what: str, parent: str, volume: str, tag: str, set
             image=parent,
             # What is set here and not in the parent's own settings would stay in the image.
             entrypoint=[""] if config.get("Entrypoint") else None,
-            command=["cp", "-PR", "--preserve=mode,timestamps", f"/tmp/{_OUT}/.", "/"],
+            command=["cp", "-PR", "--remove-destination", "--preserve=mode,timestamps", f"/tmp/{_OUT}/.", "/"],
             user="0" if config.get("User") else None,
             use_config_proxy=False,
             network="none",

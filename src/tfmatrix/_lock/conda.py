@@ -10,9 +10,9 @@ from tfmatrix._components import Request
 from tfmatrix._errors import HostError, StepError
 from tfmatrix._host import Host
 from tfmatrix._lock.file import Pin
+from tfmatrix._lock.survey import USUAL_GLIBC
 
 _TIMEOUT = 900
-_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
 
 async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
@@ -28,21 +28,22 @@ async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
     raise StepError(f"The conda channel has no {spec}; " + (f"nearest: {nearest}." if nearest else "nor any other."))
 
 
-async def _records(request: Request, channel: str) -> list[RepoDataRecord]:
+async def _records(request: Request, channel: str, glibc: str) -> list[RepoDataRecord]:
     gateway = Gateway()
     records = [await _newest(gateway, channel, spec) for spec in request.specs]
     if not request.python:
         return records
-    system = [GenericVirtualPackage(PackageName(n), Version(v), BuildString("0")) for n, v in _SYSTEM.items()]
+    versions = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
+    system = [GenericVirtualPackage(PackageName(n), Version(v), BuildString("0")) for n, v in versions.items()]
     return await solve([channel], request.specs, gateway, ["linux-64", "noarch"], virtual_packages=system)
 
 
-def resolve_conda(request: Request, host: Host) -> tuple[Pin, ...]:
+def resolve_conda(request: Request, host: Host, glibc: str = USUAL_GLIBC) -> tuple[Pin, ...]:
     if host.ca_bundle:
         os.environ["SSL_CERT_FILE"] = str(host.ca_bundle)  # rattler takes it no other way
     try:
         channel = host.build_args.get("CONDA_CHANNEL", "conda-forge")
-        records = asyncio.run(asyncio.wait_for(_records(request, channel), _TIMEOUT))
+        records = asyncio.run(asyncio.wait_for(_records(request, channel, glibc), _TIMEOUT))
     except SolverError as error:
         raise StepError(host.redact(" ".join(str(error).split()))) from None
     except (GatewayError, FetchRepoDataError, TimeoutError) as error:

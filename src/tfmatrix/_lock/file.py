@@ -3,14 +3,15 @@
 import json
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tfmatrix._errors import InputError
+from tfmatrix._lock.survey import DEBIAN_GLIBC, Survey
 
 SCHEMA = 1
 
-_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+-]*")
+_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _RELEASE_FACTS = {
     **dict.fromkeys(("cuda", "cudnn"), r"\d+\.\d+"),
@@ -27,20 +28,13 @@ class Pin:
     version: str
     size: int
     sha256: tuple[str, ...]
-    """One for conda; for wheels, one per file that suits the image."""
+    """One for conda and debs; for wheels, one per file that suits the image."""
     build: str = ""
 
     def __post_init__(self) -> None:
         words = all(_WORD.fullmatch(word) for word in (self.name, self.version, self.build or "none"))
         if not (words and isinstance(self.size, int) and self.sha256 and all(map(_SHA256.fullmatch, self.sha256))):
             raise ValueError(f"{self.name[:80]!r} needs a plain name and version, a size and a SHA-256")
-
-    @property
-    def line(self) -> str:
-        """As its installer takes it."""
-        if self.build:
-            return f'{self.name}[version="=={self.version}",build="{self.build}",sha256="{self.sha256[0]}"]'
-        return " ".join([f"{self.name}=={self.version}", *(f"--hash=sha256:{digest}" for digest in self.sha256)])
 
 
 @dataclass(frozen=True)
@@ -52,6 +46,12 @@ class Lock:
     """By Request.key."""
     releases: dict[str, dict[str, str]] = field(default_factory=dict)
     """What the wheels say of TensorFlow releases that are newer than the tables."""
+    survey: Survey | None = None
+    """Of a base other than plain Debian 12."""
+
+    @property
+    def glibc(self) -> str:
+        return self.survey.glibc if self.survey else DEBIAN_GLIBC
 
     @property
     def base_reference(self) -> str:
@@ -73,13 +73,15 @@ def read_lock(path: Path) -> Lock:
             key: tuple(Pin(**{**pin, "sha256": tuple(pin["sha256"])}) for pin in pins)
             for key, pins in data["packages"].items()
         }
-        if not all(packages.values()):
+        if not all(pins or key.startswith("debs") for key, pins in packages.items()):  # the base may have them all
             raise ValueError("a list of packages is empty")
         releases = data.get("releases", {})
         for version, facts in releases.items():
             if not all(re.fullmatch(pattern, facts[name]) for name, pattern in _RELEASE_FACTS.items()):
                 raise ValueError(f"the facts of {version[:20]!r} are not plain versions and names")
-        return Lock(data["base"]["name"], digest, packages, releases)
+        holds = data["base"].get("survey")
+        survey = Survey(**{**holds, "files": tuple(holds["files"])}) if holds else None
+        return Lock(data["base"]["name"], digest, packages, releases, survey)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it and run `tfmatrix lock`.") from error
@@ -94,6 +96,8 @@ def format_lock(lock: Lock) -> str:
     lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}", "", "[base]", f"name = {json.dumps(lock.base)}"]
     if lock.base_digest:
         lines.append(f"digest = {json.dumps(lock.base_digest)}")
+    if lock.survey:
+        lines += ["", "[base.survey]", *(f"{k} = {json.dumps(v)}" for k, v in asdict(lock.survey).items())]
     lines += ["", "[packages]"]
     for key, pins in sorted(lock.packages.items()):
         lines += [f"{json.dumps(key)} = [", *(f"  {{ {_inline(pin)} }}," for pin in pins), "]"]

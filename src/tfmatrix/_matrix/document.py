@@ -14,9 +14,23 @@ MAX_DEPTH = 20
 
 Location = tuple[str | int, ...]
 
-_KEY_ALIASES = {"tf": "tensorflow", "py": "python", "gpu": "gpus"}
+_KEY_ALIASES = {"tf": "tensorflow", "py": "python", "gpu": "gpus", "needs_gpu": "needs-gpu"}
+_KEY_ALIASES |= dict.fromkeys(["flavor", "flavors", "flavours"], "flavour")
+_SWITCHES = (("ptxas",), ("needs-gpu",))
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+
+
+def entries(value: Any, location: Location) -> list[tuple[Any, Location]]:
+    """One value stands for a list of one."""
+    if not isinstance(value, list):
+        return [] if value is None else [(value, location)]
+    return [(item, (*location, index)) for index, item in enumerate(value)]
+
+
+def texts(value: Any, location: Location) -> list[tuple[str, Location]]:
+    """The schema has complained of what is not text."""
+    return [(item, where) for item, where in entries(value, location) if isinstance(item, str)]
 
 
 @dataclass
@@ -33,6 +47,9 @@ class Document:
         while location and location not in self._lines:
             location = location[:-1]
         return self._lines.get(location, 1)
+
+    def origin(self, location: Location) -> str:
+        return f"{self.path}:{self.line(location)}"
 
     def complain(self, location: Location, message: str) -> None:
         self._problems.append((self.line(location), message))
@@ -52,6 +69,8 @@ class Document:
             return [self.convert(item, (*location, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, location)
+        if location[-1:] in _SWITCHES:
+            return yaml.SafeLoader.bool_values.get(node.value.lower(), node.value or None)
         return None if node.tag == _NULL else node.value.strip()
 
     def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
@@ -87,11 +106,13 @@ def read_document(path: Path) -> Document:
             raise InputError(f"{path}: a matrix file may hold at most {MAX_BYTES:,} bytes.")
         node = yaml.compose(content, yaml.SafeLoader)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Name the matrix file with -f.") from error
+        raise InputError(f"{path}: {error.strerror}. Name the matrix file with -f, or run `tfmatrix init`.") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = ' Quote a range: ">=2.16".' if "block scalar" in problem or "'>'" in problem else ""
+        if "\xa0".encode() in content:
+            hint += " The file has no-break spaces, as text from a web page may; make them plain ones."
         raise InputError(f"{path}:{line}: not valid YAML: {problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not YAML text; save it as UTF-8 ({str(error).splitlines()[0]}).") from error

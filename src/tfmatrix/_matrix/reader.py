@@ -1,23 +1,39 @@
 """Check a matrix file against its schema and the tables, and turn it into a Matrix."""
 
-import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import jsonschema_rs
-import yaml
-
 from tfmatrix._compat.gpus import named_gpu
-from tfmatrix._compat.tables import DATA
 from tfmatrix._errors import InputError
-from tfmatrix._matrix.document import Document, Location, read_document
-from tfmatrix._matrix.versions import expand, matching
-from tfmatrix._model import AXES, Gpu
+from tfmatrix._matrix.document import Document, Location, entries, read_document, texts
+from tfmatrix._matrix.extras import read_extras
+from tfmatrix._matrix.schema import check_shape
+from tfmatrix._matrix.versions import expand, flavours, matching
+from tfmatrix._model import AXES, Extras, Gpu
 
 DEFAULT_BASE = "debian:12-slim"
+
+
+def is_plain_debian(base: str) -> bool:
+    """The official Debian 12, from any registry: the installers can run on it, and what it holds is known."""
+    return bool(re.fullmatch(r"(.*/)?debian:(12(\.\d+)?|bookworm(-\d+)?)(-slim)?(@.*)?", base))
+
+
+@dataclass(frozen=True)
+class WheelSource:
+    """A user's wheel, and what they state of it. What they left out is empty."""
+
+    place: Path | str
+    """A file, or a URL."""
+    sha256: str
+    name: str
+    cuda: str
+    cudnn: str
+    gpus: tuple[Gpu, ...]
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,7 @@ class Axes:
 
     values: dict[str, tuple[str, ...]]
     origin: str
+    wheel: WheelSource | None = None
 
 
 @dataclass(frozen=True)
@@ -37,70 +54,13 @@ class Matrix:
     exclude: tuple[Axes, ...]
     gpus: tuple[Gpu, ...]
     ptxas: bool
+    rules: tuple[tuple[Axes, Extras], ...]
+    """What the cells that match get."""
 
 
-def _schema() -> Any:
-    return json.loads((DATA / "matrix.schema.json").read_bytes())
-
-
-def repository_name(text: str) -> str:
-    """As given on a command line. Registries take only lower case, which GitHub's names need not be in."""
-    rule = _schema()["properties"]["repository"]
-    if not jsonschema_rs.is_valid(rule, text.lower()):
-        raise InputError(f"{text[:80]!r} must be {rule['description']}.")
-    return text.lower()
-
-
-def _check_shape(document: Document) -> None:
-    schema = _schema()
-    for error in jsonschema_rs.validator_for(schema).iter_errors(document.data):
-        location = tuple(error.instance_path)
-        *steps, keyword = error.schema_path
-        rule = schema
-        for step in steps:
-            rule = rule[step]
-        if keyword == "additionalProperties":
-            assert isinstance(error.instance, dict)
-            for key in error.instance.keys() - rule["properties"].keys():
-                close = get_close_matches(key, rule["properties"], n=1)
-                hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(rule['properties'])}."
-                document.complain((*location, key), f"unknown key {key[:80]!r}; {hint}")
-        elif keyword == "required":
-            document.complain(location, f"{_name(location)} needs a value for `{rule['required'][0]}`.")
-        else:
-            document.complain(location, f"{_name(location)} must be {rule['description']}.")
-
-
-def _name(location: Location) -> str:
-    keys = [step for step in location if isinstance(step, str)]
-    if not keys:
-        return "the file"
-    return f"an entry of `{keys[-1]}`" if isinstance(location[-1], int) else f"`{keys[-1]}`"
-
-
-def _texts(value: Any, location: Location) -> list[tuple[str, Location]]:
-    """A scalar stands for a list of one. What is not text has been complained of already."""
-    items = [(item, (*location, index)) for index, item in enumerate(value if isinstance(value, list) else [value])]
-    return [(item, where) for item, where in items if isinstance(item, str)]
-
-
-def _axes(document: Document, mapping: Any, location: Location, meaning: Callable[[str, str], list[str]]) -> Axes:
-    values: dict[str, tuple[str, ...]] = {}
-    for axis in AXES:
-        if isinstance(mapping, dict) and axis in mapping:
-            found: list[str] = []
-            for text, where in _texts(mapping[axis], (*location, axis)):
-                try:
-                    found += meaning(axis, text)
-                except ValueError as error:
-                    document.complain(where, str(error))
-            values[axis] = tuple(dict.fromkeys(found))
-    return Axes(values, f"{document.path}:{document.line(location)}")
-
-
-def _gpus(document: Document, value: Any) -> tuple[Gpu, ...]:
+def _gpus(document: Document, value: Any, location: Location) -> tuple[Gpu, ...]:
     gpus = []
-    for text, where in _texts(value, ("gpus",)):
+    for text, where in texts(value, location):
         try:
             gpus.append(named_gpu(text))
         except InputError as error:
@@ -108,30 +68,61 @@ def _gpus(document: Document, value: Any) -> tuple[Gpu, ...]:
     return tuple(dict.fromkeys(gpus))
 
 
+def _wheel(document: Document, value: Any, location: Location) -> WheelSource | None:
+    given = {"path": value} if isinstance(value, str) else value
+    if not isinstance(given, dict):
+        return None
+    path, url, sha256, name, cuda, cudnn = (
+        str(given.get(key, "")) for key in ("path", "url", "sha256", "name", "cuda", "cudnn")
+    )
+    if "://" in path or (url and not sha256):
+        document.complain(location, "a wheel from an address needs its hash: {url: ..., sha256: ...}.")
+    gpus = _gpus(document, given.get("gpus"), (*location, "gpus"))
+    place = url or document.path.parent / path
+    return WheelSource(place, sha256.lower()[-64:], name or "custom", cuda, cudnn, gpus, document.origin(location))
+
+
+def _axes(document: Document, mapping: Any, location: Location, meaning: Callable[[str, str], list[str]]) -> Axes:
+    mapping = mapping if isinstance(mapping, dict) else {}
+    values: dict[str, tuple[str, ...]] = {}
+    for axis in (*AXES, "flavour"):
+        found: list[str] = []
+        for text, where in texts(mapping.get(axis), (*location, axis)):
+            try:
+                found += flavours(text) if axis == "flavour" else meaning(axis, text)
+            except ValueError as error:
+                document.complain(where, str(error))
+        if axis in mapping:
+            values[axis] = tuple(dict.fromkeys(found))
+    return Axes(values, document.origin(location), _wheel(document, mapping.get("wheel"), (*location, "wheel")))
+
+
 def read_matrix(path: Path) -> Matrix:
     document = read_document(path)
     data = document.data if isinstance(document.data, dict) else {}
-    for key in ("include", "exclude"):
+    for key in ("include", "exclude", "rules"):
         if isinstance(data.get(key), dict):
             data[key] = [data[key]]
-    if isinstance(data.get("ptxas"), str):
-        data["ptxas"] = yaml.SafeLoader.bool_values.get(data["ptxas"].lower(), data["ptxas"])
     if data.get("gpus") == []:
         del data["gpus"]
-    _check_shape(document)
+    check_shape(document)
 
-    def entries(key: str, meaning: Callable[[str, str], list[str]]) -> tuple[Axes, ...]:
-        listed = data[key] if isinstance(data.get(key), list) else []
-        return tuple(_axes(document, entry, (key, index), meaning) for index, entry in enumerate(listed))
+    def listed(key: str) -> list[tuple[dict[str, Any], Location]]:
+        return [(entry, where) for entry, where in entries(data.get(key), (key,)) if isinstance(entry, dict)]
 
+    rules = [
+        (_axes(document, rule.get("match"), (*where, "match"), matching), read_extras(document, rule, where))
+        for rule, where in [(data, ()), *listed("rules")]
+    ]
     matrix = Matrix(
         repository=data.get("repository", "tfmatrix"),
         base=data.get("base", DEFAULT_BASE),
         axes=_axes(document, data.get("matrix"), ("matrix",), expand),
-        include=entries("include", expand),
-        exclude=entries("exclude", matching),
-        gpus=_gpus(document, data.get("gpus")),
+        include=tuple(_axes(document, entry, where, expand) for entry, where in listed("include")),
+        exclude=tuple(_axes(document, entry, where, matching) for entry, where in listed("exclude")),
+        gpus=_gpus(document, data.get("gpus"), ("gpus",)),
         ptxas=data.get("ptxas") is not False,
+        rules=tuple((axes, extras) for axes, extras in rules if extras != Extras()),
     )
     document.raise_problems()
     return matrix

@@ -6,7 +6,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tfmatrix._compat import tables
 from tfmatrix._compat.choose import AUTO, LATEST
-from tfmatrix._model import NAMES, minor, numbers
+from tfmatrix._model import FLAVOURS, NAMES, minor, numbers
 
 ALL = "all"
 
@@ -78,6 +78,12 @@ def matching(axis: str, text: str) -> list[str]:
     if axis != "tensorflow" and minor(text) in known:
         return _patch_release(axis, text)
     raise ValueError(f"tfmatrix knows no {NAMES[axis]} {text}; the nearest are {_nearest(axis, text)}.")
+
+
+def flavours(text: str) -> list[str]:
+    if text.lower() not in (*FLAVOURS, ALL):
+        raise ValueError(f"{text[:80]!r} is not a flavour; they are {', '.join(FLAVOURS)}.")
+    return list(FLAVOURS) if text.lower() == ALL else [text.lower()]
 
 
 def expand(axis: str, text: str) -> list[str]:

@@ -5,21 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tfmatrix._bake import bake_target
 from tfmatrix._catalog.registry import Registry
 from tfmatrix._disk import estimate
 from tfmatrix._engine import buildx, containers
 from tfmatrix._engine.base import Base
 from tfmatrix._engine.classic import Log
 from tfmatrix._engine.transfer import push
-from tfmatrix._errors import HostError, StepError
+from tfmatrix._errors import HostError, InputError, StepError
 from tfmatrix._lock.file import Lock
+from tfmatrix._lock.update import Refusal, Sources
 from tfmatrix._model import Cell
-from tfmatrix._plan import by_stack
 from tfmatrix._project import Project
-from tfmatrix._render import Bases, bake_target
+from tfmatrix._render import Bases
 from tfmatrix._report import Report, Result, Status
+from tfmatrix._run.in_base import BaseShell
 from tfmatrix._run.session import Session
+from tfmatrix._select import by_stack
 from tfmatrix._stages import Stage, last_stage
+from tfmatrix._user_tests import tests_key
 from tfmatrix._validate import Validator, expectation
 from tfmatrix._workspace import read_cache, write_json
 
@@ -41,7 +45,7 @@ class _CellBuild:
         self._session, self._options, self._validator = session, options, validator
         self._cell, self._stage, self._tag = cell, stage, project.image(cell)
         self._expected = expectation(cell, project.matrix.gpus)
-        self._inputs = f"{stage.key}-{validator.key(self._expected)}"
+        self._inputs = f"{stage.key}-{validator.key(self._expected)}-{tests_key(cell.extras)}"
         self._result_file = session.workspace.result_file(cell.id)
         self._image_id = session.engine.image_id(session.ledger.stages.get(stage.key))
         self._earlier = self._earlier_result()
@@ -118,7 +122,7 @@ class _CellBuild:
                 log(str(error))
                 return Result.failure(self._cell.id, self._tag, None, "build", "build-failed", str(error))
             self._session.progress.step(self._cell.id, "validating")
-            return self._validator.validate(self._cell.id, self._tag, image_id, self._expected, log)
+            return self._validator.validate(self._cell, self._tag, image_id, self._expected, log)
 
     def run(self) -> Result:
         if self._earlier and self._image_id:
@@ -144,8 +148,20 @@ def _check_disk(
         )
 
 
+def _lock(
+    session: Session, project: Project, lock: Lock, base: Base, options: BuildOptions
+) -> tuple[Lock, dict[str, Refusal]]:
+    shell = BaseShell(session.engine, base, session.settings)
+    surveyed = shell.surveyed(lock, project.workspace)
+    if not options.locked:
+        lock = replace(surveyed, base_digest=lock.base_digest or base.digest)
+    elif surveyed != lock:
+        raise InputError(f"--locked, but {lock.base} no longer holds what the lock file says. Run `tfmatrix lock`.")
+    return project.update_lock(lock, Sources(session.host, shell), session.progress.note)
+
+
 def build(session: Session, project: Project, options: BuildOptions) -> Report:
-    note, name = session.progress.note, project.matrix.base
+    name = project.matrix.base
     if options.buildx:
         buildx.require_buildx()
     if options.push_to:
@@ -158,9 +174,7 @@ def build(session: Session, project: Project, options: BuildOptions) -> Report:
     session.context |= {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
 
     with session.validator(debian) as validator:
-        if not options.locked:
-            lock = replace(lock, base_digest=lock.base_digest or base.digest)
-        lock, unobtainable = project.update_lock(lock, session.host, note)
+        lock, unobtainable = _lock(session, project, lock, base, options)
         cells = by_stack([cell for cell in project.chosen.cells if cell.id not in unobtainable])
         contexts = project.render(cells, Bases(base.reference, debian.reference), lock, session.host)
         if options.buildx:
@@ -176,11 +190,9 @@ def build(session: Session, project: Project, options: BuildOptions) -> Report:
             _check_disk(session, missing, lock, options, debian)
 
         refusals = {
-            cell.id: partial(
-                Result.failure, cell.id, project.image(cell), None, "lock", "not-obtainable", unobtainable[cell.id]
-            )
+            cell.id: partial(Result.failure, cell.id, project.image(cell), None, "lock", refusal.code, refusal.why)
             for cell in project.chosen.cells
-            if cell.id in unobtainable
+            if (refusal := unobtainable.get(cell.id))
         }
         tasks: dict[str, Callable[[], Result]] = {
             **refusals,

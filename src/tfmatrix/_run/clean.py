@@ -6,8 +6,9 @@ from tfmatrix._engine import containers, layers
 from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.graph import stage_tags
+from tfmatrix._engine.ledger import Ledger
 from tfmatrix._run.session import engine_errors
-from tfmatrix._workspace import Ledger, Workspace
+from tfmatrix._workspace import Workspace
 
 
 def clean(workspace: Workspace, note: Callable[[str], None], *, base: bool) -> None:

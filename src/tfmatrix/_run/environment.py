@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tfmatrix._engine.containers import Finished
 from tfmatrix._errors import HostError, InputError
-from tfmatrix._render import templates_folder, travelling_probe
+from tfmatrix._render import travelling_probe
 from tfmatrix._report import Report, Result
+from tfmatrix._templates import templates_folder
 from tfmatrix._validate import foreign_id, read_result
 from tfmatrix._workspace import Workspace, write_json, write_whole
 

@@ -18,6 +18,7 @@ from tfmatrix._project import Project
 from tfmatrix._render import inputs_key
 from tfmatrix._report import Report, Status
 from tfmatrix._run.session import engine_errors
+from tfmatrix._user_tests import tests_key
 from tfmatrix._workspace import write_json, write_whole
 
 Note = Callable[[str], None]
@@ -39,11 +40,14 @@ class Outcome:
     """The digest that each tag names."""
 
 
-def _objection(record: Record, inputs: str, allow_preflight: bool) -> str | None:
+def _objection(record: Record, cell: Cell, lock: Lock, allow_preflight: bool) -> str | None:
     if record.status is Status.FAILED:
-        return "it failed"
-    if any(result.inputs != inputs for result in record.results):
+        checks = (check.name for result in record.results for check in result.checks if check.outcome == "failed")
+        return f"it failed ({', '.join(dict.fromkeys(checks))})"
+    if {result.inputs for result in record.results} != {inputs_key(cell, lock)}:
         return "its result is stale, as the matrix, the lock or tfmatrix has changed since; build it again"
+    if {result.tests for result in record.results} != {tests_key(cell.extras)}:
+        return "its result is stale, as it was not held to the present `tests`; validate it again"
     if record.status is not Status.GPU_VALIDATED and not allow_preflight:
         return "it passed the preflight only; validate it on a GPU, or give --allow-preflight"
     return None
@@ -78,7 +82,7 @@ def _move_tags(registry: Registry, touched: Sequence[Entry], note: Note) -> dict
 
 class _Publisher:
     def __init__(self, project: Project, options: PublishOptions, note: Note) -> None:
-        self._project, self._options, self._note = project, options, note
+        self._options, self._note = options, note
         self.registry = Registry(project.matrix.repository)
         self._engine = cache(lambda: Engine(project.workspace.id))  # images that are pushed already need none
 
@@ -144,7 +148,7 @@ def publish(project: Project, report: Report, options: PublishOptions, note: Not
                 if cell_id not in cells:
                     raise StepError("its result is stale, as the matrix no longer has it")
                 record, cell = found[cell_id], cells[cell_id]
-                if objection := _objection(record, inputs_key(cell, lock), options.allow_preflight):
+                if objection := _objection(record, cell, lock, options.allow_preflight):
                     raise StepError(objection)
                 published.append(publisher.upload(record, cell, lock, known))
             except StepError as error:
@@ -156,9 +160,10 @@ def publish(project: Project, report: Report, options: PublishOptions, note: Not
 
 
 def already_published(project: Project, note: Note, *, allow_preflight: bool) -> set[str]:
-    """The cells whose image, from the present inputs, is in the catalog and still in the registry."""
+    """The cells whose image, of the present inputs and tests, is in the catalog and still in the registry."""
     registry, lock = Registry(project.matrix.repository), project.read_lock()
     inputs = {cell.id: inputs_key(cell, lock) for cell in project.chosen.cells}
+    tests = {cell.id: tests_key(cell.extras) for cell in project.chosen.cells}
     try:
         entries = read_catalog(registry).entries
     except RefusedError as error:
@@ -168,6 +173,6 @@ def already_published(project: Project, note: Note, *, allow_preflight: bool) ->
         entry.id
         for entry in entries
         if inputs.get(entry.id) == entry.inputs
-        and (entry.on_gpus or allow_preflight)
+        and any(one.tests == tests[entry.id] for one in (entry.validations if allow_preflight else entry.on_gpus))
         and registry.digest_of(entry.digest)
     }

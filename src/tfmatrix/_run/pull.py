@@ -16,8 +16,10 @@ from tfmatrix._render import CELL_LABEL
 from tfmatrix._run.session import engine_errors
 
 
-def wanted_entries(repository: str, wanted: Mapping[str, str], note: Callable[[str], None]) -> list[Entry]:
-    """The catalog's images of the versions that `wanted` gives for some axes."""
+def wanted_entries(
+    repository: str, wanted: Mapping[str, str], flavour: str, note: Callable[[str], None]
+) -> list[Entry]:
+    """The catalog's images of a flavour, and of the versions that `wanted` gives for some axes."""
     catalog = read_catalog(Registry(repository))
     for tag, fault in catalog.unreadable.items():
         if not catalog.entries:
@@ -26,6 +28,9 @@ def wanted_entries(repository: str, wanted: Mapping[str, str], note: Callable[[s
     entries = list(catalog.entries)
     if not entries:
         raise InputError(f"{repository} has no catalog: nothing was published there with `tfmatrix publish`.")
+    if flavour not in (there := sorted({entry.cell.flavour for entry in entries})):
+        raise StepError(f"No image is of the flavour {flavour}; --flavour can take {' or '.join(there)}.")
+    entries = [entry for entry in entries if entry.cell.flavour == flavour]
     for axis, text in wanted.items():
         versions = sorted({getattr(entry.cell, axis) for entry in entries}, key=numbers)
         try:

@@ -10,17 +10,18 @@ from typing import Protocol
 from tfmatrix._diagnosis.results import explained
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base, get_base
-from tfmatrix._engine.classic import BuildSettings, Log
+from tfmatrix._engine.classic import BuildSettings, Log, default_network
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.gpu import GpuAccess, find_gpus
 from tfmatrix._engine.graph import Graph
+from tfmatrix._engine.ledger import Ledger
 from tfmatrix._errors import HostError, StepError
 from tfmatrix._host import read_host
 from tfmatrix._render import render_stand_in
 from tfmatrix._report import Report, Result
 from tfmatrix._stages import last_stage
 from tfmatrix._validate import STAND_IN_FOLDER, Validator
-from tfmatrix._workspace import Ledger, Workspace, write_json
+from tfmatrix._workspace import Workspace, write_json
 
 TOOLS_REPOSITORY = "tfmatrix-tools"
 
@@ -45,7 +46,7 @@ class Session:
         self.engine = Engine(workspace.id)
         self.host = read_host()
         self.ledger = Ledger(workspace)
-        network = options.network or ("host" if self.host.needs_host_network or not self.engine.has_bridge else None)
+        network = options.network or default_network(self.engine, self.host)
         self.settings = BuildSettings(self.host, network, options.timeout)
         self.graph = Graph(self.engine, self.ledger, self.settings, options.jobs)
         self.context: dict[str, object] = {"engine": self.engine.info["ServerVersion"]}

@@ -42,7 +42,7 @@ def _validate_one(session: Session, validator: Validator, target: _Target) -> Re
         return Result.failure(cell.id, image, None, "validate", "image-missing", cause)
     session.progress.step(cell.id, "validating")
     with session.log(f"{cell.id}.validate") as log:
-        result = validator.validate(cell.id, image, image_id, expectation(cell, target.gpus), log)
+        result = validator.validate(cell, image, image_id, expectation(cell, target.gpus), log)
     if result.status is Status.FAILED:  # an earlier pass no longer speaks for the cell
         session.workspace.result_file(cell.id).unlink(missing_ok=True)
     result = replace(result, inputs=None) if target.maybe_derived else result

@@ -33,8 +33,12 @@ class _Item:
     reasons: tuple[dict[str, str], ...] = ()
 
     @property
+    def cell(self) -> Cell:
+        return Cell.from_id(self.id) or Cell(self.id, "?", "?", "?")
+
+    @property
     def versions(self) -> dict[str, str]:
-        return (Cell.from_id(self.id) or Cell(self.id, "?", "?", "?")).versions
+        return self.cell.versions
 
     @property
     def runs(self) -> list[tuple[str, str]]:
@@ -77,7 +81,7 @@ def _view(report: Report) -> dict[str, Any]:
     grid: dict[tuple[str, ...], dict[str, tuple[int, _Item]]] = {}
     for index, item in enumerate(items):
         tensorflow, python, cuda, cudnn = item.versions.values()
-        grid.setdefault((tensorflow, cuda, cudnn), {})[python] = index, item
+        grid.setdefault((tensorflow + item.cell.suffix, cuda, cudnn), {})[python] = index, item
     runs = [run for item in items for run in item.runs]
     return {
         "items": items,

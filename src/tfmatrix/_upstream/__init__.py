@@ -1,1 +1,1 @@
-"""TensorFlow's releases as the package index has them, and what their wheels say."""
+"""TensorFlow's wheels, the package index's and users' own, and what they say."""

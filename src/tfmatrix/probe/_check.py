@@ -1,5 +1,6 @@
 """What a check is: a function from what the image claims to a line of detail, which raises if it cannot pass."""
 
+import subprocess
 from typing import Any, Callable, Dict, List
 
 Json = Dict[str, Any]
@@ -28,6 +29,10 @@ class CheckFailedError(Exception):
 
 class CheckSkippedError(Exception):
     pass
+
+
+def run_program(*command: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", check=False)
 
 
 # What TensorFlow and the libraries under it say when they fail, most telling first.

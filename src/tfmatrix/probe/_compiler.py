@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import struct
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import List
 
 from . import _wheel
-from ._check import CheckFailedError, Context
+from ._check import CheckFailedError, Context, run_program
 
 _KERNEL = """
 .version 6.0
@@ -40,10 +39,6 @@ def _roots() -> List[Path]:
     return roots
 
 
-def _run(*command: str) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", check=False)
-
-
 def ptxas(context: Context) -> str:
     roots = [str(root / "bin") for root in _roots()]
     preferred = roots[:1] if "--xla_gpu_cuda_data_dir=" in os.environ.get("XLA_FLAGS", "") else []
@@ -52,7 +47,7 @@ def ptxas(context: Context) -> str:
         return "left out, as the matrix asked: XLA, which Keras uses, cannot compile for a GPU and is not tried on one"
     if not program:
         raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + ", ".join(dict.fromkeys(roots)))
-    banner = _run(program, "--version").stdout
+    banner = run_program(program, "--version").stdout
     match = re.search(r"\bV(\d[\d.]+)", banner)
     if not match:
         raise CheckFailedError("ptxas-missing", f"{program} does not run: {banner.strip()}")
@@ -66,7 +61,7 @@ def ptxas(context: Context) -> str:
         source.write_text(_KERNEL)
         for target in targets:
             output = Path(folder, target)
-            result = _run(program, str(source), "--gpu-name", target, "--output-file", str(output))
+            result = run_program(program, str(source), "--gpu-name", target, "--output-file", str(output))
             if result.returncode or not output.read_bytes().startswith(b"\x7fELF"):
                 raise CheckFailedError("ptxas-too-old", f"ptxas {version} fails for {target}: {result.stdout.strip()}")
     return f"{program} {version} compiled for {', '.join(targets)}"

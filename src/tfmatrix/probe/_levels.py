@@ -9,6 +9,7 @@ from ._driver import NO_GPU
 from ._worker import Job, result, run
 
 _WORKLOADS = ["training", "matmul", "matmul-xla", "convolution", "convolution-xla"]
+_OF_FLAVOUR = {"jupyter": ["jupyter"], "devel": ["c-api"]}
 _FACTS = (
     *("tensorflow", "python", "eager", "cuda_built", "cudnn_built", "cuda_loaded", "cudnn_loaded", "ptxas"),
     *("device_name", "compute_capability", "driver"),
@@ -27,7 +28,8 @@ def _stand_in_environment(folder: Optional[str], capability: str) -> Dict[str, s
 
 def _preflight(expected: Json, stand_in: Optional[str], timeout: float, facts: Json) -> List[Json]:
     first = ["import", "versions"] if "tensorflow" in expected else ["import"]  # another's image has no tag to keep to
-    checks = run(Job([*first, *_WORKLOADS], expected, {"CUDA_VISIBLE_DEVICES": "-1"}), timeout, facts)
+    flavour = _OF_FLAVOUR.get(expected.get("flavour", ""), [])
+    checks = run(Job([*first, *_WORKLOADS, *flavour], expected, {"CUDA_VISIBLE_DEVICES": "-1"}), timeout, facts)
     names = ["discovery", "libraries", "cuda", "cudnn", "ptxas", "libdevice"]
     if checks[0]["outcome"] != "passed":
         checks.append(result(names.pop(0), "skipped", "TensorFlow does not import"))
@@ -48,7 +50,7 @@ def _on_gpus(expected: Json, required: bool, timeout: float, facts: Json) -> Lis
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     for index, gpu in enumerate(facts.get("gpus", [])):
         job = Job(
-            ["listed", *workloads, "cudnn", "ptxas"],
+            [*(["c-api"] if expected.get("flavour") == "devel" else []), "listed", *workloads, "cudnn", "ptxas"],
             dict(expected, capabilities=[gpu["compute_capability"]]),
             {
                 "CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index),

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import os
 import platform
+import re
 from typing import Any, List
 
 from ._check import CheckFailedError, CheckSkippedError, Context
@@ -29,6 +30,8 @@ def imports(context: Context) -> str:
 def versions(context: Context) -> str:
     found = {"tensorflow": tensorflow().__version__, "python": ".".join(platform.python_version_tuple()[:2])}
     for name, version in found.items():
+        if context.expected.get("own_wheel"):  # such as 2.20.0-dev0+selfbuilt
+            version = re.split(r"[^\d.]", version)[0].rstrip(".")
         if version.split(".post")[0] != context.expected[name].split(".post")[0]:
             raise CheckFailedError("tag-mismatch", f"the tag says {name} {context.expected[name]}, but it is {version}")
     return "TensorFlow {tensorflow} and Python {python}, as tagged".format(**found)

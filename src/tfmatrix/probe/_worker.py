@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import IO, Any, Dict, List, NamedTuple, Sequence
 
-from . import _compiler, _driver, _libraries, _tensorflow, _workloads
+from . import _compiler, _driver, _flavours, _libraries, _tensorflow, _workloads
 from ._check import Check, CheckFailedError, CheckSkippedError, Context, Json, code_for
 
 CHECKS: Dict[str, Check] = {
@@ -29,6 +29,8 @@ CHECKS: Dict[str, Check] = {
     "cudnn": _libraries.cudnn,
     "ptxas": _compiler.ptxas,
     "libdevice": _compiler.libdevice,
+    "jupyter": _flavours.jupyter,
+    "c-api": _flavours.c_api,
     "devices": _driver.devices,
     "listed": _tensorflow.lists_gpu,
 }

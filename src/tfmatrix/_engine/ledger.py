@@ -1,0 +1,24 @@
+"""What runs in one folder have made on the engine."""
+
+import threading
+
+from tfmatrix._workspace import Workspace, read_cache, write_json
+
+
+class Ledger:
+    """The images and volumes that runs in this folder made, by stage key, and the tags that they gave them."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._path = workspace.folder / ".state/images.json"
+        self._lock = threading.Lock()
+        data = read_cache(self._path)
+        self.stages: dict[str, str] = data.get("stages", {})
+        self.tags: dict[str, str] = data.get("tags", {})
+
+    def record(self, image_id: str, *, key: str = "", tag: str = "") -> None:
+        with self._lock:
+            if key:
+                self.stages[key] = image_id
+            if tag:
+                self.tags[tag] = image_id
+            write_json(self._path, {"stages": self.stages, "tags": self.tags})

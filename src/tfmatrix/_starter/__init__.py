@@ -1,0 +1,1 @@
+"""Files for a user to start from. Pure."""
