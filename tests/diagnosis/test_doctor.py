@@ -50,6 +50,7 @@ def test_a_log_as_terminals_and_systems_save_it_gives_the_same_findings(cli, tmp
         "\r\n".join(f"2026-01-01T00:00:00.0Z #7 1.2 {line}" for line in lines).encode("utf-8-sig"),
         "\n".join(re.sub(r"\S+", lambda word: f"\x1b[1;31m{word[0]}\x1b[0m", line) for line in lines).encode(),
         "\r\n".join(lines).encode("utf-16"),
+        "\n".join(lines).replace(" ", "\xa0").encode(),
         b"\xff\x80\r" + "\r".join(lines).encode(),
     ]
     outputs = set()
