@@ -4,17 +4,19 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 6"
 
 permissions: {}
 
 concurrency:
-  group: ci-${{ github.ref }}
+  group: ci-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 90
     permissions:
       contents: read
     steps:
@@ -27,3 +29,5 @@ jobs:
       - name: Make room, as only 14 GB is promised
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
+      - if: github.event_name == 'schedule'
+        run: .ci/run -m slow

@@ -49,6 +49,8 @@ on:
         description: For a registry other than ghcr.io.
       password:
         description: For a registry other than ghcr.io.
+      index:
+        description: The address of a private package index, with its password, as in PIP_EXTRA_INDEX_URL.
 
 permissions: {}
 
@@ -93,6 +95,7 @@ jobs:
           printf %s "$PASSWORD" | docker login --username "$USERNAME" --password-stdin "$REGISTRY"
       - env:
           UPGRADE: ${{ inputs.upgrade && 'yes' || '' }}
+          PIP_EXTRA_INDEX_URL: ${{ secrets.index }}
         run: tfmatrix lock -f "$MATRIX" ${UPGRADE:+--upgrade}
       - id: plan
         env:
@@ -141,6 +144,7 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - env:
           CELLS: ${{ matrix.cells }}
+          PIP_EXTRA_INDEX_URL: ${{ secrets.index }}
         run: |
           read -ra cells <<< "$CELLS"
           tfmatrix build -f "$MATRIX" --locked --gpu off --push --remove --jobs 1 "${cells[@]}"

@@ -84,7 +84,7 @@ def test_jupyter_starts_as_a_user_and_with_a_token(team, engine):
 def test_a_custom_op_builds_and_runs_in_devel(team, docker_run):
     script = """
         flags=$(python -c 'import tensorflow.sysconfig as s; print(*s.get_compile_flags(), *s.get_link_flags())')
-        g++ -shared -fPIC -o /tmp/op.so -x c++ - -x none $flags
+        g++ -std=c++14 -shared -fPIC -o /tmp/op.so -x c++ - -x none $flags
         python -c 'import tensorflow as tf; print(int(tf.load_op_library("/tmp/op.so").answer()))'
     """
     done = docker_run(team.devel["image"], "sh", "-ec", script, stdin=OP)
@@ -92,7 +92,7 @@ def test_a_custom_op_builds_and_runs_in_devel(team, docker_run):
 
 
 def test_packages_and_the_template_reach_only_the_cells_of_their_rule(team, docker_run):
-    script = "cat /greeting; echo 7 | jq .; ls -d /opt/python/lib/*/site-packages/six-* | sed s/.*six-//"
+    script = "cat /greeting; echo 7 | jq .; ls -d /opt/python/lib/python3.10/*/six-* | sed s/.*six-//"
     assert docker_run(team.devel["image"], "sh", "-c", script).stdout.split() == ["devel", "7", "1.16.0.dist-info"]
     assert docker_run(team.jupyter["image"], "sh", "-c", script).stdout.split() == ["1.17.0.dist-info"]
 
@@ -108,10 +108,10 @@ def test_their_tests_are_reported_and_gate_publishing(team, new_registry):
     server = new_registry()
     publish = ("publish", "*-devel", "--allow-preflight", "--repository", server.repository)
 
-    (team.path / "checks/answer.py").write_text("import ours; assert ours.ANSWER == 41, 'not 41'")
+    (team.path / "checks/answer.py").write_text("import ours; exit(ours.ANSWER != 41 and 'not 41')")
     assert "stale" in team.run(*publish).stderr
     (failed,) = team.cells("build", "*-devel", exit_code=1)
-    assert "AssertionError: not 41" in checks(failed)["test: python checks/answer.py"][1]
+    assert "not 41" in checks(failed)["test: python checks/answer.py"][1]
     refused = team.run(*publish, "--json")
     assert refused.returncode == 1
     assert json.loads(refused.stdout) == {

@@ -29,6 +29,7 @@ class Runner:
             "TFMATRIX_REPOSITORY": server.repository.replace("team", "Team"),
             "MATRIX": "./matrix.yaml",
             "ALLOW_PREFLIGHT": "yes",
+            "PIP_EXTRA_INDEX_URL": "",  # as GitHub gives a secret that was not passed
         }
 
     def shell(self, script, exit_code=0, **variables):
@@ -42,7 +43,7 @@ class Runner:
         self.output.write_text("")
         for step in JOBS[name]["steps"]:
             if "tfmatrix " in step.get("run", ""):
-                assert variables.keys() >= step.get("env", {}).keys()
+                assert (self.environment | variables).keys() >= step.get("env", {}).keys()
                 self.shell(edit(step["run"]), exit_code, **variables)
         if upload:
             (self.folder.path / "results" / upload).mkdir(parents=True)
