@@ -1,9 +1,9 @@
 """Write the bytecode of the files named. The image's own Python runs this, from 3.6 on."""
 
+import marshal
 import py_compile
 import sys
 from contextlib import suppress
-from importlib.machinery import SourcelessFileLoader
 from pathlib import Path
 from types import CodeType
 
@@ -17,8 +17,18 @@ def order_varies(value: object, in_set: bool = False) -> bool:
     return in_set and (value is None or value is Ellipsis)
 
 
+def settle(compiled: Path) -> None:
+    """Before 3.11 a name is marked if anything else in the process holds it. With a twin loaded, every name is."""
+    data, start = compiled.read_bytes(), 16 if sys.hexversion >= 0x03070000 else 12
+    code, _twin = marshal.loads(data[start:]), marshal.loads(data[start:])
+    if order_varies(code):
+        compiled.unlink()  # a handful of files, which are compiled when they are imported
+    else:
+        compiled.write_bytes(data[:start] + marshal.dumps(code))
+
+
 for source in sys.argv[1:]:
     with suppress(py_compile.PyCompileError):  # some packages ship files for other Pythons
-        compiled = str(py_compile.compile(source, doraise=True))
-        if sys.hexversion < 0x030B0000 and order_varies(SourcelessFileLoader("m", compiled).get_code("m")):
-            Path(compiled).unlink()  # a handful of files, which are compiled when they are imported
+        written = py_compile.compile(source, doraise=True)
+        if sys.hexversion < 0x030B0000:
+            settle(Path(str(written)))

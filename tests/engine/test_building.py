@@ -17,12 +17,23 @@ from tfmatrix._lock.file import Lock, format_lock, read_lock
 from tfmatrix._lock.update import requests
 from tfmatrix._matrix import read_matrix
 from tfmatrix._plan import make_plan
+from tfmatrix._templates import templates_folder
 
 pytestmark = pytest.mark.engine
 
 # Python 3.10, whose bytecode is the hardest to make the same twice.
 MATRIX = "matrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: [8.6, 8.7, 8.8]}"
 FIRST = "*-cudnn8.6"
+
+# Each differs from the others, since some storage drivers make no layer of files that are already there.
+SWAPS = {
+    "tensorflow==": "six",
+    "cublas": "packaging",
+    "cusolver": "termcolor",
+    "nvcc": "absl-py",
+    "cudnn-cu11==8.6": "nvidia-cuda-runtime-cu11",
+    "cudnn-cu11==8.8": "nvidia-cuda-runtime-cu12",
+}
 
 
 def write_small_lock(folder):
@@ -36,8 +47,7 @@ def write_small_lock(folder):
         elif "cudnn-cu11==8.7" in key:
             packages[key] = (replace(pins["six"], sha256=("0" * 64,)),)
         else:
-            name = "six" if request.python else f"nvidia-cuda-runtime-cu{12 if 'cudnn-cu11==8.8' in key else 11}"
-            packages[key] = (pins[name],)
+            packages[key] = tuple(pins[small] for large, small in SWAPS.items() if large in key)
     folder.workspace.lock_file.write_text(format_lock(Lock(shipped.base, "", packages)))
 
 
@@ -134,6 +144,18 @@ def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folde
     configs = [engine.api.inspect_image(image)["Config"] for image in images]
     for key in ("Env", "Cmd", "Entrypoint", "Labels", "Volumes"):
         assert configs[0].get(key) == configs[1].get(key)
+
+
+def test_bytecode_does_not_depend_on_the_names_that_the_compiling_process_holds(small, docker_run):
+    script = """
+        cd /tmp && cat > compile.py && echo 'def f(rare_name): pass' > m.py
+        for held in rare_name another; do
+            python -B -c "$held = 0; exec(open('compile.py').read())" m.py && md5sum __pycache__/m.*
+        done
+    """
+    compiler = (templates_folder() / "tools/compile_modules.py").read_text()
+    first, second = docker_run(small.results[0]["image_id"], "sh", "-c", script, stdin=compiler).stdout.splitlines()
+    assert first == second
 
 
 def test_a_step_that_takes_too_long_is_stopped(small, engine):
