@@ -31,7 +31,7 @@ def build_matrix(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Without Docker, those that need it are skipped, except in CI."""
     install(session, "tests")
-    session.run("pytest", *session.posargs, interrupt_timeout=CLEAN_UP_SECONDS)
+    session.run("pytest", "-n2", "--dist=loadgroup", *session.posargs, interrupt_timeout=CLEAN_UP_SECONDS)
 
 
 @nox.session

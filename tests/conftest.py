@@ -24,6 +24,14 @@ from tfmatrix._plan import make_plan
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The engine's tests share images and count containers, so one worker runs them while another runs the rest."""
+    for item in items:
+        if item.get_closest_marker("engine"):
+            item.add_marker(pytest.mark.xdist_group("engine"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """In CI, skipped is failed."""

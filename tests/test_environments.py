@@ -14,7 +14,11 @@ from uv import find_uv_bin
 @pytest.mark.parametrize(
     ("version", "hidden"),
     [
-        ("2.16.1", {"libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", "libcusolver.so.11", "libcudnn.so.8"}),
+        pytest.param(
+            "2.16.1",
+            {"libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", "libcusolver.so.11", "libcudnn.so.8"},
+            marks=pytest.mark.slow,
+        ),
         ("2.21.0", {"libcusolver.so.11"}),
     ],
 )

@@ -17,7 +17,7 @@ FAULTS = {
         dict.fromkeys(["discovery", "libraries", "cudnn"], "missing-soname"),
     ),
     "cudnn-older": (
-        "FROM {tools} AS old\n"
+        "FROM {tools} AS old\nLABEL {label}\n"
         "RUN get_conda.py --pins /dev/null --no-deps /opt/packages 'cudnn ==8.0.5.39 ha5ca753_1'"
         " && rm /opt/packages/lib/libcudnn_[ac]* && keep_libraries.py && finish\n"  # a gigabyte that tells no version
         f"FROM {{image}}\nRUN rm {LIBRARIES}/libcudnn*\nCOPY --from=old /out/ /",
@@ -29,7 +29,8 @@ FAULTS = {
     ),
     "libdevice-missing": ("FROM {image}\nRUN rm -r /usr/local/cuda/nvvm", {"libdevice": "libdevice-missing"}),
     "protobuf-too-new": (
-        "FROM {tools} AS new\nRUN get-wheels /dev/null libraries protobuf==4.25.3 && mv /opt/packages /out\n"
+        "FROM {tools} AS new\nLABEL {label}\n"
+        "RUN get-wheels /dev/null libraries protobuf==4.25.3 && mv /opt/packages /out\n"
         "FROM {image}\nRUN pip uninstall --yes protobuf\nCOPY --from=new /out /opt/python/lib/python3.10/site-packages",
         {"import": "protobuf-too-new"},
     ),
@@ -40,9 +41,10 @@ FAULTS = {
 @pytest.fixture(scope="module")
 def broken(real, tools_image, engine, new_folder, from_git):
     """All are made and validated at once, two at a time; each test waits for its own."""
+    label = f"stage-of={real.repository}"
 
     def validate(fault):
-        dockerfile = FAULTS[fault][0].format(image=real.cell["image"], tools=tools_image)
+        dockerfile = FAULTS[fault][0].format(image=real.cell["image"], tools=tools_image, label=label)
         tag = f"{real.repository}:{fault}"
         engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True, network_mode="host")
         try:
@@ -52,6 +54,7 @@ def broken(real, tools_image, engine, new_folder, from_git):
 
     with ThreadPoolExecutor(2) as pool:
         yield {fault: pool.submit(validate, fault) for fault in FAULTS}
+    engine.images.prune({"label": label})
 
 
 @pytest.mark.parametrize("fault", FAULTS)

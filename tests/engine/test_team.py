@@ -97,6 +97,7 @@ def test_packages_and_the_template_reach_only_the_cells_of_their_rule(team, dock
     assert docker_run(team.jupyter["image"], "sh", "-c", script).stdout.split() == ["1.17.0.dist-info"]
 
 
+@pytest.mark.slow
 def test_the_indexs_password_is_in_no_layer_history_lock_log_or_report(team, holds_password):
     assert not holds_password(team.devel["image"])
     assert not holds_password(team.path)
