@@ -29,7 +29,7 @@ FIRST = "*-cudnn8.6"
 SWAPS = {
     "tensorflow==": "six",
     "cublas": "packaging",
-    "cusolver": "termcolor",
+    "cusolver": "typing-extensions",
     "nvcc": "absl-py",
     "cudnn-cu11==8.6": "nvidia-cuda-runtime-cu11",
     "cudnn-cu11==8.8": "nvidia-cuda-runtime-cu12",
