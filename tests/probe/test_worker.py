@@ -51,6 +51,13 @@ def test_chatter_on_standard_output_is_not_taken_for_an_answer(checks_with):
     assert checks_with("print('[{}, {}]\\n' * 100000)", ["import"])[0] == [("passed", None)]
 
 
+def test_a_failed_check_s_output_has_a_heading_only_if_there_is_some(checks_with, capsys):
+    checks_with("__version__ = '2.0.0'", ["import", "versions"])
+    assert not capsys.readouterr().err
+    checks_with("os.write(2, b'last words'); os.abort()", ["import"])
+    assert capsys.readouterr().err == "--- output of import\nlast words\n"
+
+
 def test_checks_that_need_tensorflow_are_skipped_when_it_does_not_import(checks_with):
     outcomes, _ = checks_with("raise ImportError('numpy.core.umath failed to import')", ["import", "versions"])
     assert outcomes == [("failed", "numpy2-abi"), ("skipped", None)]

@@ -89,7 +89,8 @@ def _read_line(answers: IO[bytes], timeout: float) -> bytes:
 
 def _failure(name: str, answer: Json, output: str) -> Json:
     """A failure that has no precise code of its own gets one from what TensorFlow printed meanwhile."""
-    sys.stderr.write(f"--- output of {name}\n{output[-20000:]}\n")
+    if output:
+        sys.stderr.write(f"--- output of {name}\n{output[-20000:]}\n")
     vague = answer["code"] in ("check-error", "check-crashed", "gpu-not-listed")
     code = code_for(answer["error"] + output, answer["code"]) if vague else answer["code"]
     return result(name, "failed", answer["error"], code)
