@@ -3,13 +3,17 @@
 from typing import Any
 
 from tfmatrix._cli import main
+from tfmatrix._engine.classic import Log
+from tfmatrix._model import Cell
 from tfmatrix._report import Result
 from tfmatrix._validate import Validator
 
 
-def _not_validated(self: Validator, cell_id: str, image: str, image_id: str, *others: Any) -> Result:
-    return Result.failure(cell_id, image, image_id, "validate", "not-validated", "only the build is being timed")
+def _not_validated(
+    self: Validator, cell: Cell, image: str, image_id: str, expected: dict[str, Any], log: Log
+) -> Result:
+    return Result.failure(cell.id, image, image_id, "validate", "not-validated", "only the build is being timed")
 
 
-Validator.validate = _not_validated  # type: ignore[method-assign,assignment]
+Validator.validate = _not_validated  # type: ignore[method-assign]
 main()
