@@ -11,14 +11,11 @@ from uv import find_uv_bin
 
 
 @pytest.mark.network
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "hidden"),
     [
-        pytest.param(
-            "2.16.1",
-            {"libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", "libcusolver.so.11", "libcudnn.so.8"},
-            marks=pytest.mark.slow,
-        ),
+        ("2.16.1", {"libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", "libcusolver.so.11", "libcudnn.so.8"}),
         ("2.21.0", {"libcusolver.so.11"}),
     ],
 )

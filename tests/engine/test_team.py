@@ -59,6 +59,7 @@ def checks(cell):
     return {check["name"]: (check["outcome"], check["detail"]) for check in cell["checks"]}
 
 
+@pytest.mark.slow
 def test_each_flavour_is_validated_for_what_it_adds_above_the_shared_layers(team, real, engine):
     assert checks(team.jupyter)["jupyter"][0] == checks(team.devel)["c-api"][0] == "passed"
     shared = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"][:-1]
@@ -66,6 +67,7 @@ def test_each_flavour_is_validated_for_what_it_adds_above_the_shared_layers(team
         assert engine.api.inspect_image(cell["image_id"])["RootFS"]["Layers"][: len(shared)] == shared
 
 
+@pytest.mark.slow
 def test_jupyter_starts_as_a_user_and_with_a_token(team, engine):
     container = engine.containers.run(team.jupyter["image_id"], detach=True, network_mode="none")
     try:
@@ -81,6 +83,7 @@ def test_jupyter_starts_as_a_user_and_with_a_token(team, engine):
         container.remove(force=True)
 
 
+@pytest.mark.slow
 def test_a_custom_op_builds_and_runs_in_devel(team, docker_run):
     script = """
         flags=$(python -c 'import tensorflow.sysconfig as s; print(*s.get_compile_flags(), *s.get_link_flags())')
@@ -91,6 +94,7 @@ def test_a_custom_op_builds_and_runs_in_devel(team, docker_run):
     assert done.stdout == "42\n", done.stderr
 
 
+@pytest.mark.slow
 def test_packages_and_the_template_reach_only_the_cells_of_their_rule(team, docker_run):
     script = "cat /greeting; echo 7 | jq .; ls -d /opt/python/lib/python3.10/*/six-* | sed s/.*six-//"
     assert docker_run(team.devel["image"], "sh", "-c", script).stdout.split() == ["devel", "7", "1.16.0.dist-info"]
@@ -103,6 +107,7 @@ def test_the_indexs_password_is_in_no_layer_history_lock_log_or_report(team, hol
     assert not holds_password(team.path)
 
 
+@pytest.mark.slow
 def test_their_tests_are_reported_and_gate_publishing(team, new_registry):
     assert checks(team.devel)["test: python checks/answer.py"] == ("passed", "fine")
     assert checks(team.devel)["test: devices"] == ("skipped", "it needs a GPU")
