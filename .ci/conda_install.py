@@ -1,6 +1,7 @@
 """conda_install.py FOLDER PACKAGE..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -12,3 +13,4 @@ async def main(folder: str, *packages: str) -> None:
 
 
 asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # Python can crash if it shuts down while one of rattler's threads is still finishing

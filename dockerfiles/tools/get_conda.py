@@ -3,23 +3,70 @@
 
 import argparse
 import asyncio
+import hashlib
 import os
+import re
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
-from rattler import Client, Gateway, MatchSpec, RepoDataRecord, VirtualPackage, install, solve
+from rattler import Channel, Client, Gateway, MatchSpec, RepoDataRecord, VirtualPackage, install, solve
 from rattler.networking import RetryMiddleware
+from rattler.package_streaming import download_to_path
 
 CACHE = Path("/opt/cache/conda")
+DOWNLOADS = Path("/opt/cache/downloads")
 CHANNEL = os.environ.get("CONDA_CHANNEL") or "conda-forge"
 TIMEOUT = 300
+RETRIES = 3
+AT_ONCE = 4
 SLOWEST_BYTES_PER_SECOND = 200_000
 
 
-def client(size: int = 0) -> Client:
+def client(size: int = 0, retries: int = RETRIES) -> Client:
     """rattler's own would wait for ever on a server that has stalled. The limit is on a whole download."""
-    return Client([RetryMiddleware(3)], timeout=TIMEOUT + size // SLOWEST_BYTES_PER_SECOND)
+    return Client([RetryMiddleware(retries)] if retries else [], timeout=TIMEOUT + size // SLOWEST_BYTES_PER_SECOND)
+
+
+async def download(session: Client, url: str, path: Path, retries: int = RETRIES) -> str:
+    """The file's SHA-256, or what the channel said if it will not give it. rattler does not retry a broken body."""
+    try:
+        await download_to_path(session, url, path)
+    except Exception as error:  # rattler has no class for these
+        if refusal := re.search(r"client error \(((?!408|429)4\d\d.*?)\)", str(error)):
+            return refusal[1]
+        if not retries:
+            raise LookupError(f"{path.name} cannot be downloaded: {error}") from error
+        await asyncio.sleep(RETRIES - retries)
+        return await download(session, url, path, retries - 1)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def pinned(session: Client, stem: str, sha256: str) -> RepoDataRecord:
+    """Downloads the file that a pin names. The channel's index is not read, as that can take longer than the file."""
+    channel, found = str(Channel(CHANNEL).base_url).rstrip("/"), set()
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    for name, platform in product((f"{stem}.conda", f"{stem}.tar.bz2"), ("linux-64", "noarch")):
+        found.add(await download(session, f"{channel}/{platform}/{name}", DOWNLOADS / name))
+        if sha256 in found:
+            return await RepoDataRecord.from_package_archive(DOWNLOADS / name)
+    raise LookupError(
+        f"the conda channel has no package that matches {stem} {sha256}; it gave {', '.join(sorted(found))}"
+    )
+
+
+async def all_pinned(lines: list[str]) -> list[RepoDataRecord]:
+    """A few at a time, on shared connections: several stages do this at once, and a mirror may refuse too many."""
+    pins, turn = [line.split() for line in lines], asyncio.Semaphore(AT_ONCE)
+    session = client(max(int(size) for *_, size in pins), retries=0)
+
+    async def one(stem: str, sha256: str) -> RepoDataRecord:
+        async with turn:
+            return await pinned(session, stem, sha256)
+
+    return await asyncio.gather(*(one(stem, sha256) for stem, sha256, _ in pins))
 
 
 async def newest(specs: list[str]) -> list[RepoDataRecord]:
@@ -29,7 +76,7 @@ async def newest(specs: list[str]) -> list[RepoDataRecord]:
     for spec in specs:
         matching = [record for source in found for record in source if MatchSpec(spec).matches(record)]
         if not matching:
-            sys.exit(f"error: the conda channel has no package that matches {spec}")
+            raise LookupError(f"the conda channel has no package that matches {spec}")
         records.append(max(matching, key=lambda record: (record.version, record.build_number)))
     return records
 
@@ -42,7 +89,7 @@ async def main() -> None:
     parser.add_argument("specs", nargs="+")
     args = parser.parse_args()
     if pins := args.pins.read_text().splitlines():
-        records = await newest(pins)  # each names a sha256, which the download is then checked against
+        records = await all_pinned(pins)
     elif args.no_deps:
         records = await newest(args.specs)
     else:
@@ -70,4 +117,10 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    # Python can crash if it shuts down while one of rattler's threads is still at work, so it is not asked to.
+    try:
+        asyncio.run(main())
+    except LookupError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)

@@ -28,7 +28,14 @@ from tfmatrix._lock.survey import USUAL_GLIBC
 
 _TIMEOUT = 900
 _REQUEST_TIMEOUT = 300
-"""Without one, rattler waits for ever on a server that has stalled. An index can be tens of megabytes."""
+"""An index can be tens of megabytes."""
+_PACKAGE_TIMEOUT = 3600
+"""CUDA's are about a gigabyte."""
+
+
+def _client(timeout: int) -> Client:
+    """Without a timeout, rattler waits for ever on a server that has stalled."""
+    return Client([RetryMiddleware(3)], timeout=timeout)
 
 
 async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
@@ -48,7 +55,7 @@ async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
 
 
 async def _records(request: Request, channel: str, glibc: str) -> list[RepoDataRecord]:
-    gateway = Gateway(client=Client([RetryMiddleware(3)], timeout=_REQUEST_TIMEOUT))
+    gateway = Gateway(client=_client(_REQUEST_TIMEOUT))
     records = [await _newest(gateway, channel, spec) for spec in request.specs]
     if not request.owner:
         return records
@@ -74,10 +81,11 @@ def _find(request: Request, host: HostSettings, glibc: str) -> list[RepoDataReco
 
 def unpack_conda(spec: str, folder: Path, host: HostSettings) -> None:
     records = _find(Request("conda", (spec,)), host, USUAL_GLIBC)
+    files, cache, client = folder / "files", folder / "cache", _client(_PACKAGE_TIMEOUT)
     asyncio.run(
-        install(records, folder / "files", cache_dir=folder / "cache", execute_link_scripts=False, show_progress=False)
+        install(records, files, cache_dir=cache, client=client, execute_link_scripts=False, show_progress=False)
     )
-    shutil.rmtree(folder / "cache")
+    shutil.rmtree(cache)
 
 
 def resolve_conda(request: Request, host: HostSettings, glibc: str = USUAL_GLIBC) -> tuple[Pin, ...]:

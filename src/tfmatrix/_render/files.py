@@ -54,7 +54,7 @@ def base_scripts() -> Context:
 def _pin_line(cell: Cell, source: str, pin: Pin) -> str:
     """The line that tells an installer to fetch exactly this file."""
     if source == "conda":
-        return f'{pin.name}[version="=={pin.version}",build="{pin.build}",sha256="{pin.sha256[0]}"]'
+        return f"{pin.name}-{pin.version}-{pin.build} {pin.sha256[0]} {pin.size}"
     if source == "debs":
         return f"{pin.name}={pin.version} {pin.sha256[0]}"
     wheel = cell.wheel
