@@ -1,5 +1,6 @@
 """Write the bytecode of the files named. The image's own Python runs this, from 3.6 on."""
 
+import gc
 import marshal
 import py_compile
 import sys
@@ -27,6 +28,7 @@ def settle(compiled: Path) -> None:
         compiled.write_bytes(data[:start] + marshal.dumps(code))
 
 
+gc.disable()  # compiling makes no cycles, and a process gets only one batch
 for source in sys.argv[1:]:
     with suppress(py_compile.PyCompileError):  # some packages ship files for other Pythons
         written = py_compile.compile(source, doraise=True)

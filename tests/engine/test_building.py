@@ -125,12 +125,22 @@ def test_a_wrong_hash_fails_its_cell_and_no_other(small):
 
 def test_images_differ_only_in_their_own_layers(small, engine):
     first, second = (engine.api.inspect_image(small.results[at]["image_id"])["RootFS"]["Layers"] for at in (0, 2))
-    names = ["base", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "stack", "tensorflow", "probe"]
+    names = ["base", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "system", "tensorflow", "probe"]
     assert [name for name, one, other in zip(names, first, second, strict=True) if one != other] == [
         "cudnn",
-        "stack",
+        "system",
         "probe",
     ]
+
+
+def test_no_layer_above_the_base_has_to_be_saved_from_the_engine(small, engine):
+    _, *layers = engine.api.inspect_image(small.results[0]["image_id"])["RootFS"]["Layers"]
+    assert all(map(LayerCache(small.workspace).layer, layers))
+
+
+def test_the_loader_finds_cuda_without_the_environment(small, docker_run):
+    listed = docker_run(small.results[0]["image_id"], "env", "-i", "/sbin/ldconfig", "-p").stdout
+    assert "=> /usr/local/cuda/lib64/libcudart.so.11.0" in listed
 
 
 def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folder, from_git, engine, docker_run):

@@ -78,6 +78,11 @@ def test_a_spliced_layer_is_an_ordinary_gzip_of_the_wheels_files(cache):
     assert zstandard.decompress(b"".join(cache.zstd(layer, no_meter).read())) == tar
 
 
+def test_only_a_large_files_time_has_a_fraction_of_a_second(cache):
+    with tarfile.open(fileobj=io.BytesIO(b"".join(spliced(cache, wheel_of(cache)).tar()))) as files:
+        assert {entry.name: entry.mtime for entry in files if entry.mtime} == {"p/big.so": 0.5, "p/twin.so": 0.5}
+
+
 def test_memory_does_not_grow_with_a_wheel(cache):
     wheel = wheel_of(cache, {"p/noise.so": NOISE, "p/huge.so": bytes(150_000_000)})
     tracemalloc.start()

@@ -1,16 +1,24 @@
+import re
+import shlex
+import subprocess
+import zipfile
 from dataclasses import replace
 
 import pytest
 
-from tests.support import cell_of, graph_of
+from tests.support import cell_of, graph_of, write_files
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import FLAVOURS
+from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._lock.components import components, requests_of
 from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._oci.hollow_wheels import hollow
 from tfmatrix._render.disk import peak_disk_use
+from tfmatrix._render.recipes import tools_graph
 from tfmatrix._render.tasks import last_task
 
 CELL = cell_of("2.19.1", "3.11", "12.5", "9.3")
+SYSTEM = {"system", "with-system", "stack"}
 TOP = {"with-probe", "image"}
 
 
@@ -29,7 +37,7 @@ def test_another_python_shares_the_whole_stack():
 
 
 def test_another_cudnn_gathers_only_cudnn():
-    above = {"with-cudnn", "with-collectives", "stack", "with-tensorflow", *TOP}
+    above = {"with-cudnn", "with-collectives", *SYSTEM, "with-tensorflow", *TOP}
     assert changed(cell=cell_of("2.19.1", "3.11", "12.5", "9.5")) == {"cudnn", *above}
 
 
@@ -48,14 +56,35 @@ def test_a_changed_pin_or_base_rebuilds_what_depends_on_it():
     key = next(key for key in requests_of([CELL], Lock()) if "tensorflow==" in key.specs)
     lock = Lock(DEFAULT_BASE, packages={key: (Pin("six", "1.17.0", 1, ("0" * 64,)),)})
     assert changed(lock=lock) == {"tensorflow", "with-tensorflow", *TOP}
-    assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | {"stack", *TOP}
+    assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | SYSTEM | TOP
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_every_component_takes_the_fast_path(flavour):
     cell = replace(CELL, flavour=flavour)
     spliced = {name for name, task in tasks(cell).items() if task.makes_layer}
-    assert spliced == {part.name for part in components(cell, Lock()) if not part.debs}
+    assert spliced == {part.name for part in components(cell, Lock()) if not part.debs} | {"system"}
+
+
+def test_the_tools_that_are_built_while_locking_are_those_that_a_cell_needs():
+    assert last_task(tools_graph(), {"BASE": "sha256:1", "DEBIAN": "sha256:0"}).key == tasks()["tools"].key
+
+
+def test_a_hollow_wheel_lacks_exactly_the_files_that_its_stage_would_delete(tmp_path):
+    kept = ["tensorflow/include/a/cuda_config.h", "tensorflow_core/include/cudnn_version.h", "tensorflow/includes.py"]
+    kept += ["numpy/include/a.h", "other/tensorflow/include/a.h"]
+    names = [*kept, "tensorflow/include/a/my_cuda_config.h", "tensorflow/include/b/c", "tensorflow_core/include/d.h"]
+    packages, stage = tmp_path / "python3.11/site-packages", tasks()["tensorflow"].stage
+    write_files(packages, {**dict.fromkeys(names, ""), "t.dist-info/RECORD": "".join(f"{n},,\n" for n in names)})
+    script = (DOCKERFILES / "tools/drop-headers").read_text().replace("/opt/python/lib", ".")
+    subprocess.run(["sh", "-c", script, *shlex.split(re.search(r"drop-headers.*'", stage.command)[0])], cwd=tmp_path)
+    assert [name for name in names if (packages / name).exists()] == kept
+    assert (packages / "t.dist-info/RECORD").read_text().split() == [f"{name},," for name in kept]
+
+    with zipfile.ZipFile(wheel := packages / "t.whl", "w") as files:
+        for name in names:
+            files.writestr(name, bytes(500_000))
+    assert zipfile.ZipFile(hollow(wheel, tmp_path, stage.dropped)[0]).namelist() == kept
 
 
 def test_the_disk_estimate_grows_with_the_cells_unless_they_are_removed():

@@ -57,6 +57,21 @@ def test_from_keeps_its_flags_and_a_stage_can_be_named_by_its_number(render, tmp
     assert extended.dockerfile({"with-tensorflow": "below", "7": "theirs"}).splitlines()[7] == "FROM theirs"
 
 
+@pytest.mark.parametrize(
+    ("blocks", "stage"),
+    [
+        ({"image": "RUN id"}, "system"),
+        ({"stack": "{{ super() }}RUN id"}, "system"),
+        ({"stack": "RUN id\n{{ super() }}"}, "stack"),
+        ({"image": "FROM busybox\nRUN id", "start": "COPY --from=15 /a /a"}, "stack"),
+        ({"stack": "RUN ldconfig"}, "stack"),
+    ],
+)
+def test_our_run_is_gathered_unless_that_would_change_what_a_template_means(render, tmp_path, blocks, stage):
+    assert render(with_blocks(**blocks)).exit_code == 0
+    assert [name for name, task in tasks(tmp_path).items() if "ldconfig" in task.stage.text] == [stage]
+
+
 def test_blocks_extend_ours_and_become_stages(render, tmp_path):
     (tmp_path / "motd").write_text("hello")
     blocks = """

@@ -2,14 +2,15 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Log, Meter, no_meter
+from tfmatrix._core.slots import Slots
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image
 from tfmatrix._engine.client import Engine
@@ -26,7 +27,7 @@ from tfmatrix._render.tasks import Task
 Download = Callable[[PinnedWheel, LayerCache, Meter], Path | None]
 """Gives a wheel's file in the cache, or None if the stage must fetch the package itself."""
 
-_DOWNLOADS_AT_ONCE = 4
+_DOWNLOADS_AT_ONCE = 6
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,11 @@ class Builder:
     ) -> None:
         self.engine, self.ledger, self.cache, self.settings = engine, Ledger(workspace), LayerCache(workspace), settings
         self._download, self._lock = download, threading.Lock()
-        # Making a layer keeps the cores busy, and loading one mostly waits for the engine, so each has its own slots.
-        self._slots = {makes_layer: threading.Semaphore(jobs + 1) for makes_layer in (True, False)}
+        # A component keeps the cores busy, and other stages mostly wait for the engine, so each has its own slots.
+        self._slots = {is_component: Slots(jobs + 1) for is_component in (True, False)}
+        self._download_slots = Slots(_DOWNLOADS_AT_ONCE)
+        # Layers are loaded from the lowest up, so those go first. The engine then works while the others are made.
+        self._ranks: dict[str, int] = {}
         self._futures: dict[str, Future[str]] = {}
         self._users: Counter[str] = Counter()
         self._cache_users: Counter[str] = Counter()
@@ -109,6 +113,7 @@ class Builder:
         if task.key not in self._futures:
             for need in task.needs.values():
                 needed |= self._needed(need)
+        self._ranks.setdefault(task.key, len(self._ranks))
         return needed
 
     def existing(self, image: Task) -> str | None:
@@ -131,6 +136,19 @@ class Builder:
     def build(self, image: Task, watch: Watch) -> str:
         return self._start(image, watch).result()
 
+    @contextmanager
+    def ahead(self, task: Task, watch: Watch) -> Iterator[None]:
+        """Starts a stage before any image asks for it. If it is still under way at the end, the run is over."""
+        self.reserve(task)
+        future = self._start(task, watch)
+        try:
+            yield
+        finally:
+            if not future.done():
+                self.engine.cancel()
+                wait([future])
+            self.release(task)
+
     def _start(self, task: Task, watch: Watch) -> Future[str]:
         with self._lock:
             if task.key in self._futures:
@@ -149,9 +167,15 @@ class Builder:
 
     def _wheels(self, task: Task, store: ImageStore, log: Log) -> dict[PinnedWheel, Path]:
         wanted = task.stage.wheels if isinstance(task.stage, GatherStage) and task.makes_layer else ()
+
+        def download(wheel: PinnedWheel) -> Path | None:
+            with self._download_slots.take(self._ranks.get(task.key, 0)):
+                return self._download(wheel, store.cache, store.meter)
+
+        largest_first = sorted(wanted, key=lambda wheel: -wheel.pin.size)
         with log_for_errors(self.settings, log), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            files = pool.map(lambda wheel: self._download(wheel, store.cache, store.meter), wanted)
-            return {wheel: file for wheel, file in zip(wanted, files, strict=True) if file}
+            files = dict(zip(largest_first, pool.map(download, largest_first), strict=True))
+        return {wheel: file for wheel in wanted if (file := files[wheel])}
 
     def _make(self, task: Task, watch: Watch) -> str:
         stage, store = task.stage, self.store(task, watch.meter)
@@ -166,7 +190,7 @@ class Builder:
             wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
         inputs = {name: future.result() for name, future in needs.items()}
         parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base
-        with self._slots[task.makes_layer]:
+        with self._slots[isinstance(stage, GatherStage) and bool(stage.pins)].take(self._ranks.get(task.key, 0)):
             watch.working_on(stage.name)
             if isinstance(stage, GatherStage) and task.makes_layer:
                 layer = gather(
@@ -174,7 +198,8 @@ class Builder:
                 )
                 store.cache.note("stages", task.key, "layer", layer.diff_id)
                 return layer.diff_id
-            if isinstance(stage, LayerStage | FilesStage | SettingsStage):
+            small = isinstance(stage, FilesStage | SettingsStage)
+            if isinstance(stage, LayerStage) or (small and not store.must_save_to_add_to(parent)):
                 with log_for_errors(self.settings, log):
                     config = _on_top(store.describe(parent), task, inputs, store.cache)
                     return self._record(task, store.load(config, self._tag(task), stage.name, parent))

@@ -35,7 +35,7 @@ def _with_hollow_wheels(
     lines = {line: line for line in pins.get("pins/wheels", b"").decode().splitlines()}
     members: dict[bytes, Member] = {}
     for wheel, path in wheels.items():
-        copy, marked = hollow(path, scratch)
+        copy, marked = hollow(path, scratch, stage.dropped)
         sha256 = hashlib.sha256(copy.read_bytes()).hexdigest()
         lines[wheel.line] = f"/pins/hollow/{copy.name} --hash=sha256:{sha256}"
         pins.pop(wheel.line.split()[0].lstrip("/"), None)  # a user's own wheel
@@ -70,7 +70,7 @@ def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
 def gather(
     engine: Engine,
     stage: GatherStage,
-    tools: str,
+    parent: str,
     files: Context,
     wheels: Mapping[PinnedWheel, Path],
     cache: LayerCache,
@@ -78,7 +78,7 @@ def gather(
     log: Log,
     meter: Meter,
 ) -> StoredLayer:
-    """`tools` is the image of the stage's parent."""
+    """`parent` is the image to run it in."""
     name, api = new_name(engine), engine.api
     host_config = api.create_host_config(
         mounts=[Mount("/opt", None)], network_mode=settings.network, log_config=LogConfig(type="json-file")
@@ -98,8 +98,8 @@ def gather(
             engine.step(f"stage {stage.name}", settings.timeout, lambda: remove_container(engine, name)),
         ):
             pins, members = _with_hollow_wheels(stage, files, wheels, scratch)
-            environment = settings.host.build_args
-            api.create_container(tools, name=name, entrypoint=command, environment=environment, host_config=host_config)
+            variables = settings.host.build_args
+            api.create_container(parent, name=name, entrypoint=command, environment=variables, host_config=host_config)
             api.put_archive(name, "/", tar_of(pins))
             _run(engine, name, each_line)
             try:

@@ -108,12 +108,16 @@ class ImageStore:
         plain = self.engine.is_local and not self.engine.containerd_store
         return Blob("", layer.diff_id, layer.tar_size, layer.tar) if plain else layer.gzip
 
+    def must_save_to_add_to(self, image_id: str) -> bool:
+        """The containerd store wants a blob named for every layer, and takes about a minute to save a large image."""
+        return self.engine.containerd_store and not all(map(self.cache.layer, self.describe(image_id).diff_ids))
+
     def load(self, config: ImageConfig, tag: str, what: str, parent: str | None = None) -> str:
         """Its ID. `parent` is an image on the engine that has all its layers but for those in the cache."""
         engine, held = self.engine, self.layers_held(config)
-        if parent and engine.containerd_store:  # it wants a blob named for every layer
+        if parent and self.must_save_to_add_to(parent):
             self.layers(parent, self.describe(parent))
-        elif parent:
+        elif parent and not engine.containerd_store:
             held = max(held, len(self.describe(parent).diff_ids))
         layers = self._cached(config.diff_ids[held:])
         sent = [self._blob_to_send(layer) for layer in layers]

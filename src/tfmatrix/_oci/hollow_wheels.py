@@ -4,6 +4,7 @@ The installers and our scripts only move such files. `splice.py` then puts the w
 """
 
 import hashlib
+import re
 import struct
 import zlib
 from dataclasses import dataclass
@@ -50,8 +51,11 @@ def _marked(wheel: Path, raw: IO[bytes], info: ZipInfo) -> tuple[bytes, Member]:
     return _MARK + hashlib.sha256(identity.encode()).hexdigest().encode(), member
 
 
-def hollow(wheel: Path, folder: Path) -> tuple[Path, dict[bytes, Member]]:
-    """The wheel to install, which is written in `folder` unless it is a small one, and what its markers stand for."""
+def hollow(wheel: Path, folder: Path, dropped: str = "") -> tuple[Path, dict[bytes, Member]]:
+    """The wheel to install, which is written in `folder` unless it is a small one, and what its markers stand for.
+
+    The files whose names match `dropped` may be left out.
+    """
     members, copy = {}, folder / wheel.name
     try:
         with ZipFile(wheel) as source, wheel.open("rb") as raw:
@@ -62,6 +66,8 @@ def hollow(wheel: Path, folder: Path) -> tuple[Path, dict[bytes, Member]]:
                 return wheel, {}
             with ZipFile(copy, "w") as target:
                 for info in source.infolist():
+                    if dropped and re.match(dropped, info.filename):
+                        continue
                     if _is_only_moved(info):
                         content, member = _marked(wheel, raw, info)
                         members[content] = member

@@ -18,6 +18,9 @@ from tfmatrix._oci.blobs import DamagedLayerError, Piece, StoredLayer, hash_laye
 from tfmatrix._oci.hollow_wheels import MARKER_SIZE, Member
 
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_SLOW_TO_COMPARE = 1_000_000
+"""Such a file's time gets a fraction of a second. Without one, the containerd store does not trust the time, and reads
+the file twice after every step that is built on top, to see if it changed."""
 
 
 def with_members(archive: Iterable[bytes], members: Mapping[bytes, Member]) -> Iterator[bytes | Member]:
@@ -26,9 +29,11 @@ def with_members(archive: Iterable[bytes], members: Mapping[bytes, Member]) -> I
         if not (name := entry.name.partition("/")[2]):
             continue
         link = entry.linkname.partition("/")[2] if entry.islnk() else entry.linkname
-        fields = {"type": entry.type, "mode": entry.mode & 0o7777, "mtime": int(entry.mtime), "linkname": link}
         start = file.read(MARKER_SIZE + 1)
-        if member := members.get(start):
+        member = members.get(start)
+        mtime = int(entry.mtime) + (0.5 if (member or entry).size >= _SLOW_TO_COMPARE else 0)
+        fields = {"type": entry.type, "mode": entry.mode & 0o7777, "mtime": mtime, "linkname": link}
+        if member:
             header, *rest = tar_entry(name, member.size, (), **fields)
             yield header
             yield member

@@ -71,20 +71,22 @@ class PinnedWheel:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GatherStage(Stage):
-    """Runs one command on the pins of a component, to put its files under /out.
+    """Runs one command, to put the files of a layer under /out.
 
     Its steps follow from its fields, so the engine can always run it in a container instead of the builder.
     """
 
     steps: tuple[Step, ...] = field(init=False)
-    pins: str
-    """The folder of the context that becomes /pins/."""
+    pins: str = ""
+    """The folder of the context that becomes /pins/, if it downloads anything."""
     command: str
     wheels: tuple[PinnedWheel, ...] = ()
+    dropped: str = ""
+    """A regular expression for how the names start of those files in the wheels that the command only deletes."""
 
     def __post_init__(self) -> None:
-        steps = (copy_step(self.pins, "/pins/"), Step(f"ARG {' '.join(MIRROR_ARGS)}"), Step(f"RUN {self.command}"))
-        object.__setattr__(self, "steps", steps)
+        inputs = (copy_step(self.pins, "/pins/"), Step(f"ARG {' '.join(MIRROR_ARGS)}")) if self.pins else ()
+        object.__setattr__(self, "steps", (*inputs, Step(f"RUN {self.command}")))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -21,6 +21,13 @@ _UNPACKED = {"tensorflow": 3.0, "headers": 0.5, "nvcc": 0.3, "toolchain": 4.0, "
 _UNPACKED_LIBRARIES = 1.9
 """Bytes in a layer per byte downloaded: a little above the measured ratios."""
 
+_LAYER_TIME = 1_000_000_000
+"""Every gathered file has this time, so that the same files always make the same layer."""
+
+_HEADERS = "tensorflow(_core)?/include"
+_KEPT_HEADERS = r"cuda_config\.h|cudnn_version\.h"
+"""They say which CUDA and cuDNN the wheel was compiled with. The other ten thousand are only for a compiler."""
+
 _UNKNOWN_SIZE = 1_000_000_000
 """For a component whose mirror gives no sizes."""
 
@@ -38,7 +45,7 @@ def tools_stage(name: str) -> Stage:
         copy_step("tools/", "/usr/local/bin/"),
         copy_step("host/", "/host/"),
         Step(f"ARG {' '.join(MIRROR_ARGS)}\nRUN setup"),
-        Step("ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt LAYER_TIME=1000000000"),
+        Step(f"ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt LAYER_TIME={_LAYER_TIME}"),
     )
     return Stage(name, "${DEBIAN}", steps, "The installers. They, the CA bundle and the mirrors never reach the image.")
 
@@ -69,7 +76,11 @@ def _commands(layer: Layer) -> list[str]:
         keep = " --without ".join(["keep_libraries.py", *layer.without])
         return [fetch if conda else f"get-wheels /pins/wheels libraries {wheels}", keep]
     in_python = {
-        "tensorflow": [f"get-wheels /pins/wheels python {wheels}", "keep-python /opt/python"],
+        "tensorflow": [
+            f"get-wheels /pins/wheels python {wheels}",
+            shlex.join(["drop-headers", _HEADERS, _KEPT_HEADERS]),
+            "keep-python /opt/python",
+        ],
         "headers": [f"get-wheels /pins/wheels beside {wheels}", "keep-headers"],
         "pip": ["with-compiler get-wheels /pins/wheels beside --requirements /pins/wanted", "keep-python /opt/beside"],
         "sources": ["build-sources", "keep-python /opt/beside"],
@@ -83,7 +94,10 @@ def component_stage(name: str, cell: Cell, layer: Layer, tools: Stage) -> Stage:
     part, pins, size = layer.component, f"pins/{layer.component.name}/", _download_size(layer)
     if not part.debs:
         command, wheels = " \\\n && ".join([*_commands(layer), "finish"]), tuple(pinned_wheels(cell, layer))
-        return GatherStage(name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels)
+        dropped = rf"{_HEADERS}/(?!(.*/)?({_KEPT_HEADERS})$)" if part.name == "tensorflow" else ""
+        return GatherStage(
+            name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels, dropped=dropped
+        )
     steps = (
         Step("USER 0"),
         *(copy_step(folder, f"/tfmatrix/{folder}") for folder in ("base/", "host/")),
@@ -93,12 +107,27 @@ def component_stage(name: str, cell: Cell, layer: Layer, tools: Stage) -> Stage:
     return Stage(name, "${BASE}", steps, part.title, size=size)
 
 
+def system_stage(name: str, image: Stage | str, comment: str, command: str) -> GatherStage:
+    """Runs a command in the image so far, and puts the files that it wrote under /out."""
+    commands = (
+        "touch /tmp/start && sleep 0.1",  # a file's time moves in steps of some milliseconds
+        command,
+        "cd / && find etc usr var -xdev -cnewer /tmp/start -print0 > /tmp/new",
+        "tar -cf /tmp/new.tar --no-recursion --null -T /tmp/new && mkdir -p /out && tar -xf /tmp/new.tar -C /out",
+        f"find /out/ -exec touch -h -d @{_LAYER_TIME} {{}} +",
+    )
+    return GatherStage(name, image, comment=comment, command=" \\\n && ".join(commands))
+
+
+def tools_graph() -> Graph:
+    return Graph((tools_stage("tools"),), tool_scripts(), {"DEBIAN": DEFAULT_BASE})
+
+
 def stand_in_graph() -> Graph:
     """Compiles the stand-in driver, into /tfmatrix-stand-in."""
-    tools = tools_stage("tools")
+    graph = tools_graph()
+    (tools,) = graph.stages
     commands = (f"tcc {' '.join(linker_options(name))} -o {name} /stand-in.c" for name in STAND_IN_LIBRARIES)
     run = Step(" && ".join([f"RUN mkdir /{STAND_IN_FOLDER}", f"cd /{STAND_IN_FOLDER}", *commands]))
-    files = {"stand-in.c": STAND_IN_SOURCE.read_bytes(), **tool_scripts()}
-    return Graph(
-        (tools, Stage("stand-in", tools, (copy_step("stand-in.c", "/"), run))), files, {"DEBIAN": DEFAULT_BASE}
-    )
+    stand_in = Stage("stand-in", tools, (copy_step("stand-in.c", "/"), run))
+    return Graph((tools, stand_in), {"stand-in.c": STAND_IN_SOURCE.read_bytes(), **graph.files}, graph.bases)

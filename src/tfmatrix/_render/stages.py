@@ -1,9 +1,11 @@
 """Turn a cell into the graph of its image. The same input gives the same bytes."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from tfmatrix._compat.images import driver_cuda
 from tfmatrix._compat.tables import TABLES
@@ -30,11 +32,13 @@ from tfmatrix._render.graph import (
     copy_step,
     layer_step,
 )
-from tfmatrix._render.recipes import component_stage, tools_stage, unpacked_size
+from tfmatrix._render.recipes import component_stage, system_stage, tools_stage, unpacked_size
 from tfmatrix._render.templates import fill_blocks
 
 CELL_LABEL, INPUTS_LABEL = "io.tfmatrix.cell", "io.tfmatrix.inputs"
 
+
+_Kind = TypeVar("_Kind", bound=Stage)
 
 _GPUS = "NVIDIA_VISIBLE_DEVICES"
 _NO_GPUS_YET = Step(f"ENV {_GPUS}=void")
@@ -54,7 +58,7 @@ class _Stages:
         taken = any(section.name == wanted for sections in self._blocks.values() for section in sections)
         return self.name(f"tfmatrix-{wanted}") if taken else wanted
 
-    def add(self, stage: Stage) -> Stage:
+    def add(self, stage: _Kind) -> _Kind:
         self.all.append(stage)
         return stage
 
@@ -105,8 +109,26 @@ def _builders_settings(cell: Cell) -> dict[str, str]:
     }
 
 
+def _take_system_step(texts: dict[str, str], lock: Lock) -> tuple[str, str] | None:
+    """Takes our RUN out of the block `stack`, if it comes first there, and gives its comment and its command.
+
+    Its few files are then gathered like a component's. A layer that the engine makes can only be had by saving it with
+    all those beneath. The RUN stays on a base that may lack tar, and where a user counts on the stages' numbers.
+    """
+    command = texts.pop("system", "")
+    found = command and re.match(rf"((?:#.*\n)*)RUN {re.escape(command)}\n", texts["stack"])
+    if not found or lock.survey or any(re.search(r"(?i)from=\d", text) for text in texts.values()):
+        return None
+    texts["stack"] = texts["stack"][found.end() :]
+    return found[1].strip().removeprefix("# "), command
+
+
 def _stages(
-    cell: Cell, lock: Lock, blocks: Mapping[str, list[Section]], labels: Mapping[str, str]
+    cell: Cell,
+    lock: Lock,
+    blocks: Mapping[str, list[Section]],
+    system: tuple[str, str] | None,
+    labels: Mapping[str, str],
 ) -> tuple[Stage, ...]:
     """First a stage to gather each component, and then a stage per layer, from the most shared to the least."""
     stages = _Stages(blocks)
@@ -120,6 +142,9 @@ def _stages(
         stages.put_on_top("on-base", *_adopt_cuda(cell, lock.survey))
     for layer, source in gathered:
         if layer.component.name == "tensorflow":
+            if system:
+                files = stages.add(system_stage(stages.name("system"), stages.top, *system))
+                stages.top = stages.add(LayerStage(stages.name("with-system"), stages.top, source=files))
             stages.put_on_top("stack", _NO_GPUS_YET, block="stack")
         stages.put_layer(layer, source)
     if blocks["image"] != [Section("")]:
@@ -193,8 +218,9 @@ def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], in
         **_account(cell),
     )
     heading, labels = texts.pop("heading"), _labels(cell, bases["BASE"], inputs, source)
+    system = _take_system_step(texts, lock)
     blocks = {name: read_block(text) if template else [Section(text)] for name, text in texts.items()}
-    stages, before_stages = _stages(cell, lock, blocks, labels), blocks["stages"][0]
+    stages, before_stages = _stages(cell, lock, blocks, system, labels), blocks["stages"][0]
     _refuse_mistakes(template, before_stages, stages[-1])
     preamble = before_stages.text and f"{before_stages.text}\n"
     return Graph(stages, _files(cell, lock), bases, f"{repository}:{cell.id}", f"{heading}\n", preamble)

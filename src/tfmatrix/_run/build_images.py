@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,12 @@ from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base, get_base
 from tfmatrix._engine.base_shell import run_in_base
-from tfmatrix._engine.builder import Builder
+from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._lock.changes import Upgrade
+from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, write_lock
 from tfmatrix._lock.update import Refusal, Sources, update_lock
 from tfmatrix._oci.uploads import Uploader
@@ -27,6 +28,7 @@ from tfmatrix._plan.select import by_stack
 from tfmatrix._publish.merge import keep_results
 from tfmatrix._render.bake import bake_file
 from tfmatrix._render.disk import peak_disk_use
+from tfmatrix._render.recipes import tools_graph
 from tfmatrix._render.tasks import Task, last_task
 from tfmatrix._run.build_cell import BuildOptions, CellBuild
 from tfmatrix._run.lock_packages import with_survey
@@ -74,7 +76,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
     workspace, note, name = project.workspace, progress.note, project.matrix.base
     project_lock(project, locked=options.locked)  # bad input is reported before a missing engine
     uploader = Uploader(open_registry(project.matrix.repository), options.zstd) if options.push else None
-    with open_builder(workspace, running, note) as builder:
+    with open_builder(workspace, running, note) as builder, ExitStack() as stack:
         engine, host = builder.engine, builder.settings.host
         if options.buildx:
             require_buildx()
@@ -89,13 +91,16 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             else get_base(engine, DEFAULT_BASE, "", host, workspace.log_file("base"), note)
         )
         gpus = gpus_to_use(engine, debian, running.gpu, note if running.say_gpus else lambda text: None)
+        image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
+        if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():
+            log = stack.enter_context(workspace.log("tools"))  # locking mostly waits, and every new cell needs these
+            stack.enter_context(builder.ahead(last_task(tools_graph(), image_ids), Watch(log)))
         lock, refusals = _locked(project, lock, builder, base, options.locked, note)
 
         cells = by_stack([cell for cell in project.chosen.cells if cell.id not in refusals])
         graphs = write_contexts(project, cells, lock, {"BASE": base.reference, "DEBIAN": debian.reference}, host)
         if options.buildx:
             write_whole(workspace.bake_file, bake_file(graphs, builder.settings.network))
-        image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         tasks = {cell_id: last_task(graph, image_ids) for cell_id, graph in graphs.items()}
 
         with closing(Validator(builder, debian, gpus, running.jobs)) as validator:
