@@ -35,7 +35,8 @@ def main(parts: tuple[str, ...]) -> None:
     if {"building", "sharing"} & set(parts):
         registry.program()
     figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
-    figures.add("machine", f"{os.cpu_count()} cores, Engine {info['ServerVersion']}, {info['Driver']}")
+    store = "containerd" if Engine("benchmark").containerd_store else "classic"
+    figures.add("machine", f"{os.cpu_count()} cores, Engine {info['ServerVersion']}, {store} store, {info['Driver']}")
     figures.add("buildx", run("docker", "buildx", "version").stdout.strip())
     with tempfile.TemporaryDirectory(prefix="tfmatrix-benchmark-") as folder:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"  # so that every build starts with no wheel

@@ -1,6 +1,7 @@
 """The time and the bytes that the reference matrix takes to build and to push, by tfmatrix and by the baselines."""
 
 import json
+import os
 import shutil
 import time
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from pathlib import Path
 
 import docker
 
-from benchmarks import contenders
+from benchmarks import contenders, floors
 from benchmarks.contenders import ONE_MORE, REFERENCE, REPOSITORY, Ours, leaving_no_build_cache
 from benchmarks.measure import CHECKOUT, Figures, peak_disk_use, run
 from benchmarks.registry import Registry, empty_registry
 from tfmatrix._core.cells import Cell
+from tfmatrix._engine.client import Engine
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,13 @@ def _pull_seconds(image: str) -> float:
     return seconds
 
 
-def _publish(ours: Ours, registry: Registry, build: float, compression: str) -> tuple[_Cost, str]:
+def _publish(figures: Figures, ours: Ours, registry: Registry, build: float, compression: str) -> tuple[_Cost, str]:
     """With the last cell's image."""
     repository = f"--repository={registry.address}/benchmark"
     done = ours.run("publish", repository, "--allow-preflight", f"--compression={compression}", "--json")
     last = json.loads(done.stdout)["published"][-1]
     pull = sum(size for _, size in registry.layers(last["digest"]))
-    print(f"publishing with {compression} took {done.megabytes:.0f} MB of memory")
+    figures.add(f"tfmatrix: push with {compression}", f"{done.time}, {done.megabytes:.0f} MB of memory")
     return _Cost(build, done.seconds, registry.bytes, pull), last["image"]
 
 
@@ -53,17 +55,33 @@ def _one_more(figures: Figures, ours: Ours, cells: list[Cell]) -> tuple[Cell, fl
     after = api.inspect_image(image)["RootFS"]["Layers"]  # type: ignore[no-untyped-call]
     figures.target("one more package: layers rewritten beneath it", len(set(before[:-1]) - set(after)), 0)
     cell = ours.write(REFERENCE | {"python": [*REFERENCE["python"], ONE_MORE]})[-1]
-    return cell, ours.build_only(cell.id).seconds
+    built = ours.build_only(cell.id)
+    figures.add("one more Python: build", built.time)
+    floors.measure(figures, "one more Python", ours, [cell], cells)
+    return cell, built.seconds
+
+
+def _batches(name: str, cells: list[Cell]) -> list[list[Cell]]:
+    """The containerd store holds a baseline's image three times over, so the usual six would take 76 GB at once.
+
+    They share no work, so they can be built in turns, each with a cell for every core.
+    """
+    size = max(3, os.cpu_count() or 1) if name == "usual" and Engine("benchmark").containerd_store else len(cells)
+    return [cells[start : start + size] for start in range(0, len(cells), size)]
 
 
 def _baseline(folder: Path, name: str, cells: list[Cell], parts: dict[str, str], figures: Figures) -> _Cost:
+    build = push = 0.0
     with empty_registry(folder / name) as registry:
-        with leaving_no_build_cache():
-            seconds, images = contenders.build_baseline(folder, name, cells, parts)
-            started = time.perf_counter()
-            pull = sum(size for _, size in registry.push(images)[-1])
-            cost = _Cost(seconds, time.perf_counter() - started, registry.bytes, pull).record(figures, name)
-            contenders.remove_images(name)
+        for batch in _batches(name, cells):
+            with leaving_no_build_cache():
+                seconds, images = contenders.build_baseline(folder, name, batch, parts)
+                os.sync()
+                started = time.perf_counter()
+                pull = sum(size for _, size in registry.push(images)[-1])
+                build, push = build + seconds, push + time.perf_counter() - started
+                contenders.remove_images(name)
+        cost = _Cost(build, push, registry.bytes, pull).record(figures, name)
         if name == "usual":
             figures.add("usual: pull and unpack, s", _pull_seconds(registry.name_of(images[-1])))
     return cost
@@ -76,23 +94,23 @@ def _compare_builds(figures: Figures, ours: float, expert: float, usual: float) 
 
 def measure_cold(folder: Path, figures: Figures) -> None:
     """Of `measure`, only the cold builds. The baselines' pushes take most of its time."""
-    ours, seconds = Ours(folder), {}
+    ours, seconds = Ours(folder), {"expert": 0.0, "usual": 0.0}
     cells = ours.write(REFERENCE)
     try:
         built, peak = peak_disk_use(folder, ours.build_only)
-        figures.add(
-            "tfmatrix: s, GB of disk, MB of memory", [round(n) for n in (built.seconds, peak / 1e9, built.megabytes)]
-        )
+        figures.add("tfmatrix: cold build", f"{built.time}, {peak / 1e9:.0f} GB of disk")
+        floors.measure(figures, "tfmatrix", ours, cells, [])
         ours.run("build", "--gpu=off", cells[-1].id)  # validation makes the image that the baselines take uv from
         parts = ours.parts_for_baselines()
         ours.clean()
         with leaving_no_build_cache():
             contenders.build_pythons(folder, parts)
             for name in ("expert", "usual"):
-                with leaving_no_build_cache():
-                    seconds[name] = contenders.build_baseline(folder, name, cells, parts)[0]
-                    figures.add(f"{name}: cold build, s", seconds[name])
-                    contenders.remove_images(name)
+                for batch in _batches(name, cells):
+                    with leaving_no_build_cache():
+                        seconds[name] += contenders.build_baseline(folder, name, batch, parts)[0]
+                        contenders.remove_images(name)
+                figures.add(f"{name}: cold build, s", seconds[name])
             contenders.remove_images()
     finally:
         ours.clean()
@@ -106,13 +124,12 @@ def measure(folder: Path, figures: Figures) -> None:
     try:
         with empty_registry(folder / "gzip") as for_gzip, empty_registry(folder / "zstd") as for_zstd:
             built = ours.build_only()
-            figures.add("tfmatrix: cold build, s and MB of memory", [round(built.seconds), round(built.megabytes)])
-            contenders.remove_images("tf")
-            figures.add("tfmatrix: only loading the finished layers, s", ours.build_only().seconds)
+            figures.add("tfmatrix: cold build", f"{built.time}, {built.megabytes:.0f} MB of memory")
+            floors.measure(figures, "tfmatrix", ours, cells, [])
             figures.add("tfmatrix: validation, s", ours.build().seconds)
             figures.target("tfmatrix: second build, s", ours.build().seconds, 2)
-            gzip, gzip_image = _publish(ours, for_gzip, built.seconds, "gzip")
-            zstd, zstd_image = _publish(ours, for_zstd, built.seconds, "zstd")
+            gzip, gzip_image = _publish(figures, ours, for_gzip, built.seconds, "gzip")
+            zstd, zstd_image = _publish(figures, ours, for_zstd, built.seconds, "zstd")
             gzip.record(figures, "tfmatrix")
             zstd.record(figures, "tfmatrix with zstd")
             extra, extra_seconds = _one_more(figures, ours, cells)

@@ -31,7 +31,10 @@ def leaving_no_build_cache() -> Iterator[None]:
     api = docker.from_env(timeout=3600).api
 
     def records() -> set[str]:
-        return {record["ID"] for record in api.df().get("BuildCache") or ()}
+        # `api.df()` would size every image too, which the containerd store fails at just after one is removed.
+        answer = api.get(f"{api.base_url}/v{api.api_version}/system/df", params={"type": "build-cache"})
+        answer.raise_for_status()
+        return {record["ID"] for record in answer.json().get("BuildCache") or ()}
 
     before, last = records(), None
     try:

@@ -20,24 +20,53 @@ TFMATRIX = (Path(sys.executable).with_name("tfmatrix"),)
 
 
 @dataclass(frozen=True)
-class Run:
+class Time:
     seconds: float
+    cpu_seconds: float
+    """Of the whole machine, so that the engine's and the registry's work counts."""
+
+    def __sub__(self, earlier: "Time") -> "Time":
+        return Time(self.seconds - earlier.seconds, self.cpu_seconds - earlier.cpu_seconds)
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.0f} CPU s"
+
+
+def _now() -> Time:
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_bytes().split()[1:8])
+    return Time(time.perf_counter(), (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK"))
+
+
+def timed(work: Callable[[], object]) -> Time:
+    os.sync()
+    started = _now()
+    work()
+    return _now() - started
+
+
+@dataclass(frozen=True)
+class Run:
+    time: Time
     megabytes: float
     stdout: str
+
+    @property
+    def seconds(self) -> float:
+        return self.time.seconds
 
 
 def run(*command: str | Path, exit_code: int = 0, env: Mapping[str, str] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        started = time.perf_counter()
+        started = _now()
         process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})})
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
+        took = _now() - started
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         stderr.seek(0)
         if process.returncode != exit_code:
             sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{stderr.read()[-4000:]}")
-        return Run(seconds, usage.ru_maxrss / 1000, stdout.read())
+        return Run(took, usage.ru_maxrss / 1000, stdout.read())
 
 
 def peak_disk_use(folder: Path, work: Callable[[], Run]) -> tuple[Run, int]:
@@ -56,7 +85,7 @@ def medians(rounds: int, *commands: Command) -> list[float]:
 
 
 class Figures:
-    """Printed and saved as they come: the whole benchmark takes most of an hour."""
+    """Printed and saved as they come: the whole benchmark takes about 40 minutes."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -66,7 +95,7 @@ class Figures:
         self._figures[name] = round(value, 3) if isinstance(value, float) else value
         print(f"{name}: {self._figures[name]}", flush=True)
         self._path.parent.mkdir(exist_ok=True)
-        self._path.write_text(json.dumps(self._figures, indent=2) + "\n", encoding="utf-8")
+        self._path.write_text(json.dumps(self._figures, indent=2, default=str) + "\n", encoding="utf-8")
 
     def target(self, name: str, value: float, at_most: float) -> None:
         self.add(name, f"{value:.3g} ({'met' if value <= at_most else 'MISSED'}: at most {at_most:.3g})")

@@ -1,0 +1,60 @@
+"""The steps that no spliced build can leave out, each timed alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import docker
+
+from benchmarks import contenders
+from benchmarks.contenders import REPOSITORY, Ours
+from benchmarks.measure import Figures, Time, timed
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.progress import no_meter
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.downloads import Downloads
+from tfmatrix._lock.layers import layers
+from tfmatrix._lock.lock_file import read_lock
+from tfmatrix._oci.blobs import hash_layer
+from tfmatrix._oci.layer_cache import LayerCache
+
+_AT_ONCE = 6
+
+
+def _download(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
+    """With the check of each hash. A wheel for any Python is fetched once."""
+    lock, downloads = read_lock(Workspace(ours.file).lock_file), Downloads(read_host_settings())
+    wanted, had = (
+        {pin.sha256: (pin, cell) for cell in some for layer in layers(cell, lock) for pin in layer.pins["wheels"]}
+        for some in (cells, others)
+    )
+    with TemporaryDirectory(dir=ours.folder) as name, ThreadPoolExecutor(_AT_ONCE) as pool:
+        folder = Path(name)
+
+        def fetch(key: tuple[str, ...]) -> None:
+            pin, cell = wanted[key]
+            downloads.wheel(pin, cell.python, None, folder.joinpath, folder, no_meter)
+
+        return timed(lambda: list(pool.map(fetch, wanted.keys() - had.keys())))
+
+
+def _hash(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
+    """An image names each layer by the hash of its tar, so the layer has to be inflated once."""
+    images, cache = docker.from_env().images, LayerCache(Workspace(ours.file))
+    wanted, had = (
+        {layer for cell in some for layer in images.get(f"{REPOSITORY}:{cell.id}").attrs["RootFS"]["Layers"]}
+        for some in (cells, others)
+    )
+    pieces = [layer.pieces for layer in map(cache.layer, wanted - had) if layer]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return timed(lambda: list(pool.map(lambda one: hash_layer(one, lambda count: None), pieces)))
+
+
+def measure(figures: Figures, name: str, ours: Ours, cells: list[Cell], others: list[Cell]) -> None:
+    """Of what the cells need and the others do not. All of them are built, and are so again afterwards."""
+    figures.add(f"{name}: only downloading", _download(ours, cells, others))
+    figures.add(f"{name}: only hashing", _hash(ours, cells, others))
+    for cell in cells:
+        contenders.remove_images(cell.id)
+    figures.add(f"{name}: only loading", ours.build_only(*(cell.id for cell in cells)).time)
