@@ -62,7 +62,7 @@ def spliced(cache, wheel, edit=lambda member: member):
         with tarfile.open(fileobj=installed, mode="w") as tar:
             tar.add(scratch / "out", "out", filter=lambda entry: entry.replace(mtime=0))
         assert installed.tell() < 1_000_000
-        parts = with_members([installed.getvalue()], {marker: edit(one) for marker, one in members.items()})
+        parts = with_members([installed.getvalue()], {marker: edit(one) for marker, one in members.items()}, {})
         return cache.add_layer(write_layer(parts, scratch / "own", "", no_meter), scratch / "own")
 
 

@@ -1,7 +1,7 @@
 """List a package's files in the package indexes."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -64,14 +64,24 @@ class _Links(HTMLParser):
         self.found += [{**link, "url": link["href"], "yanked": "yanked" in link}] if link.get("href") else []
 
 
+def new_session(host: HostSettings) -> requests.Session:
+    session = requests.Session()
+    session.verify = str(host.ca_bundle) if host.ca_bundle else True
+    return session
+
+
 @contextmanager
-def connect(host: HostSettings) -> Iterator[requests.Session]:
+def index_errors(host: HostSettings) -> Iterator[None]:
     try:
-        with requests.Session() as session:
-            session.verify = str(host.ca_bundle) if host.ca_bundle else True
-            yield session
+        yield
     except (requests.RequestException, urllib3.exceptions.HTTPError, RemoteZipError, BadZipFile) as error:
         raise HostError(f"The package index cannot be used: {host.redact(str(error))}") from None
+
+
+@contextmanager
+def connect(host: HostSettings) -> Iterator[requests.Session]:
+    with index_errors(host), new_session(host) as session:
+        yield session
 
 
 def _with_login_of(index: str, url: str) -> str:
@@ -81,8 +91,13 @@ def _with_login_of(index: str, url: str) -> str:
     return theirs._replace(netloc=ours.netloc).geturl() if same_host else url
 
 
-def package_files(session: requests.Session, host: HostSettings, name: str) -> list[IndexFile]:
-    """From the first index that has the package, as uv takes it. Empty if none has."""
+def package_files(
+    session: requests.Session, host: HostSettings, name: str, hashes: Collection[str] = ()
+) -> list[IndexFile]:
+    """From the first index that has the package, as uv takes it. Empty if none has.
+
+    With `hashes`, the files that the index gives another SHA-256 for are passed over. There can be thousands.
+    """
     main = host.build_args.get("PIP_INDEX_URL", _DEFAULT_INDEX)
     files = []
     for index in (*host.build_args.get("PIP_EXTRA_INDEX_URL", "").split(), main):
@@ -93,7 +108,10 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
             continue
         page.raise_for_status()
         for entry in page.json()["files"] if _JSON in page.headers.get("Content-Type", "") else _Links(page.text).found:
-            url, fragment = urldefrag(_with_login_of(index, urljoin(page.url, entry["url"])))
+            sha256 = entry.get("hashes", {}).get("sha256") or entry["url"].partition("#sha256=")[2]
+            if hashes and sha256 and sha256 not in hashes:
+                continue
+            url = urldefrag(_with_login_of(index, urljoin(page.url, entry["url"]))).url
             file = re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", unquote(urlsplit(url).path.rpartition("/")[2]))
             with suppress(ValueError):  # an egg, an installer, or a version that no resolver reads
                 version, tags = (
@@ -102,7 +120,6 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
                     else (parse_sdist_filename(file)[1], frozenset[Tag]())
                 )
                 day, pythons = (entry.get("upload-time") or "")[:10], entry.get("requires-python") or ""
-                sha256 = entry.get("hashes", {}).get("sha256") or fragment.removeprefix("sha256=")
                 files.append(IndexFile(version, url, tags, day, pythons, bool(entry.get("yanked")), sha256))
         break
     return files

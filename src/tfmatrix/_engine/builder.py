@@ -14,14 +14,15 @@ from tfmatrix._core.slots import Slots
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image
 from tfmatrix._engine.client import Engine
-from tfmatrix._engine.gather import gather, log_for_errors
+from tfmatrix._engine.gather import gather, gather_libraries, log_for_errors
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
+from tfmatrix._oci.blobs import StoredLayer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
-from tfmatrix._render.context import tar_of
-from tfmatrix._render.graph import FilesStage, GatherStage, LayerStage, PinnedWheel, SettingsStage, Stage
+from tfmatrix._render.context import Context, tar_of
+from tfmatrix._render.graph import FilesStage, GatherStage, LayerStage, LibrariesStage, PinnedWheel, SettingsStage
 from tfmatrix._render.tasks import Task
 
 Download = Callable[[PinnedWheel, LayerCache, Meter], Path | None]
@@ -72,6 +73,7 @@ class Builder:
         self._futures: dict[str, Future[str]] = {}
         self._users: Counter[str] = Counter()
         self._cache_users: Counter[str] = Counter()
+        self._aside: list[threading.Thread] = []
         self._reserved: dict[str, dict[str, Task]] = {}
 
     def store(self, task: Task, meter: Meter = no_meter) -> ImageStore:
@@ -166,7 +168,7 @@ class Builder:
         return future
 
     def _wheels(self, task: Task, store: ImageStore, log: Log) -> dict[PinnedWheel, Path]:
-        wanted = task.stage.wheels if isinstance(task.stage, GatherStage) and task.makes_layer else ()
+        wanted = task.stage.wheels if isinstance(task.stage, GatherStage | LibrariesStage) and task.makes_layer else ()
 
         def download(wheel: PinnedWheel) -> Path | None:
             with self._download_slots.take(self._ranks.get(task.key, 0)):
@@ -176,6 +178,26 @@ class Builder:
         with log_for_errors(self.settings, log), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             files = dict(zip(largest_first, pool.map(download, largest_first), strict=True))
         return {wheel: file for wheel in wanted if (file := files[wheel])}
+
+    def _set_aside(self, work: Callable[[], object]) -> None:
+        thread = threading.Thread(target=work)
+        thread.start()
+        self._aside.append(thread)
+
+    def _gather(
+        self,
+        stage: GatherStage | LibrariesStage,
+        parent: str,
+        files: Context,
+        wheels: Mapping[PinnedWheel, Path],
+        store: ImageStore,
+        log: Log,
+    ) -> StoredLayer:
+        cache, meter = store.cache, store.meter
+        if isinstance(stage, GatherStage):
+            return gather(self.engine, stage, parent, files, wheels, cache, self.settings, log, meter, self._set_aside)
+        with log_for_errors(self.settings, log):
+            return gather_libraries(stage, wheels, cache, meter)
 
     def _make(self, task: Task, watch: Watch) -> str:
         stage, store = task.stage, self.store(task, watch.meter)
@@ -189,13 +211,12 @@ class Builder:
         finally:
             wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
         inputs = {name: future.result() for name, future in needs.items()}
-        parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base
-        with self._slots[isinstance(stage, GatherStage) and bool(stage.pins)].take(self._ranks.get(task.key, 0)):
+        parent = inputs[task.parent] if task.parent else task.base
+        is_component = isinstance(stage, LibrariesStage) or (isinstance(stage, GatherStage) and bool(stage.pins))
+        with self._slots[is_component].take(self._ranks.get(task.key, 0)):
             watch.working_on(stage.name)
-            if isinstance(stage, GatherStage) and task.makes_layer:
-                layer = gather(
-                    self.engine, stage, parent, task.files, wheels, store.cache, self.settings, log, store.meter
-                )
+            if isinstance(stage, GatherStage | LibrariesStage) and task.makes_layer:
+                layer = self._gather(stage, parent, task.files, wheels, store, log)
                 store.cache.note("stages", task.key, "layer", layer.diff_id)
                 return layer.diff_id
             small = isinstance(stage, FilesStage | SettingsStage)
@@ -222,6 +243,8 @@ class Builder:
         with self._lock:
             self._users.subtract(needed.keys())
             unused = [task for key, task in needed.items() if not self._users[key] and not task.makes_layer]
+        for thread in list(self._aside) if unused else ():  # an image cannot be removed before its containers
+            thread.join()
         for task in unused:
             self.engine.remove(self._tag(task))
 

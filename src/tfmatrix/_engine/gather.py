@@ -3,9 +3,9 @@
 import hashlib
 import tarfile
 from collections import deque
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from docker.types import LogConfig, Mount
@@ -17,11 +17,11 @@ from tfmatrix._engine.classic import BuildSettings, failure
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.containers import new_name, remove_container
 from tfmatrix._oci.blobs import DamagedLayerError, StoredLayer
-from tfmatrix._oci.hollow_wheels import Member, hollow
+from tfmatrix._oci.hollow_wheels import Member, hollow, large_libraries
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import with_members, write_layer
+from tfmatrix._oci.splice import Placed, only_members, with_members, write_layer
 from tfmatrix._render.context import Context, OnDisk, tar_of
-from tfmatrix._render.graph import GatherStage, PinnedWheel
+from tfmatrix._render.graph import GatherStage, LibrariesStage, PinnedWheel
 
 _OUT = "/opt/.out"
 """/opt is the container's scratch volume, which is faster than its own layer. Moving an installation is a rename."""
@@ -67,6 +67,29 @@ def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
         raise failure(settings.host, explain(error), lines) from error
 
 
+def _libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path]) -> Placed:
+    if stage.wheel not in wheels:
+        pin = stage.wheel.pin
+        raise StepError(f"the package index has no wheel of {pin.name} {pin.version} with the SHA-256 {pin.sha256[0]}")
+    return large_libraries(wheels[stage.wheel], stage.folder)
+
+
+def _add_layer(parts: Iterable[bytes | Member], what: str, cache: LayerCache, meter: Meter) -> StoredLayer:
+    try:
+        with cache.scratch() as scratch:
+            return cache.add_layer(write_layer(parts, scratch / "own", what, meter), scratch / "own")
+    except DamagedLayerError as error:
+        raise StepError(f"one of its wheels is damaged: {error}") from error
+    except tarfile.TarError as error:
+        raise StepError(f"the engine's answer broke off: {error}") from error
+
+
+def gather_libraries(
+    stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path], cache: LayerCache, meter: Meter
+) -> StoredLayer:
+    return _add_layer(only_members(_libraries(stage, wheels), stage.time), stage.name, cache, meter)
+
+
 def gather(
     engine: Engine,
     stage: GatherStage,
@@ -77,9 +100,11 @@ def gather(
     settings: BuildSettings,
     log: Log,
     meter: Meter,
+    aside: Callable[[Callable[[], object]], None],
 ) -> StoredLayer:
-    """`parent` is the image to run it in."""
+    """`parent` is the image to run it in. `aside` starts work that the layer need not wait for."""
     name, api = new_name(engine), engine.api
+    remove = partial(remove_container, engine, name)
     host_config = api.create_host_config(
         mounts=[Mount("/opt", None)], network_mode=settings.network, log_config=LogConfig(type="json-file")
     )
@@ -87,26 +112,22 @@ def gather(
     log(f"RUN {stage.command}")
 
     def output() -> Iterator[bytes | Member]:
-        yield from with_members(api.get_archive(name, _OUT)[0], members)
-        aside.submit(remove_container, engine, name)  # it takes as long as hashing the layer, which comes next
+        yield from with_members(api.get_archive(name, _OUT)[0], members, beneath)
+        aside(remove)
 
     try:
         with (
-            ThreadPoolExecutor(1) as aside,
             cache.scratch() as scratch,
             log_for_errors(settings, log) as each_line,
-            engine.step(f"stage {stage.name}", settings.timeout, lambda: remove_container(engine, name)),
+            engine.step(f"stage {stage.name}", settings.timeout, remove),
         ):
+            beneath = _libraries(stage.libraries, wheels) if stage.libraries else {}
             pins, members = _with_hollow_wheels(stage, files, wheels, scratch)
             variables = settings.host.build_args
             api.create_container(parent, name=name, entrypoint=command, environment=variables, host_config=host_config)
             api.put_archive(name, "/", tar_of(pins))
             _run(engine, name, each_line)
-            try:
-                return cache.add_layer(write_layer(output(), scratch / "own", stage.name, meter), scratch / "own")
-            except DamagedLayerError as error:
-                raise StepError(f"one of its wheels is damaged: {error}") from error
-            except tarfile.TarError as error:
-                raise StepError(f"the engine's answer broke off: {error}") from error
-    finally:
-        remove_container(engine, name)
+            return _add_layer(output(), stage.name, cache, meter)
+    except BaseException:
+        remove()
+        raise

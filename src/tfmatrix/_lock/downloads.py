@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
-from tfmatrix._compat.index import TIMEOUT, IndexFile, connect, package_files
+from tfmatrix._compat.index import TIMEOUT, IndexFile, index_errors, new_session, package_files
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Meter, counted
@@ -42,35 +42,45 @@ def _ranks(python: Version) -> dict[Tag, int]:
 
 
 def _best(files: Iterable[IndexFile], pin: Pin, python: Version) -> IndexFile | None:
+    """If the index gives no hashes, only a pin with one can say which file it means."""
     ranks = _ranks(python)
+    if len(pin.sha256) == 1:
+        files = (
+            replace(f, sha256=f.sha256 or pin.sha256[0]) for f in files if f.sha256 or str(f.version) == pin.version
+        )
     ranked = [(ranks[tag], file) for file in files if file.sha256 in pin.sha256 for tag in file.tags if tag in ranks]
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
-def _intact(folder: Path) -> Path | None:
-    """The wheel in a folder that is named for its hash."""
-    return next((file for file in folder.glob("*.whl") if sha256_of(file) == folder.name), None)
-
-
-@dataclass(frozen=True)
 class Downloads:
     """Several threads may use one."""
 
-    host: HostSettings
-    _turns: dict[str, threading.Lock] = field(default_factory=dict)
-    _listed: dict[str, list[IndexFile]] = field(default_factory=dict)
+    def __init__(self, host: HostSettings) -> None:
+        self._host, self._session = host, new_session(host)  # each new connection reads all the CA certificates
+        self._turns: dict[str, threading.Lock] = {}
+        self._checked: set[Path] = set()
+        self._listed: dict[Pin, list[IndexFile]] = {}
 
     def _turn(self, name: str) -> threading.Lock:
         return self._turns.setdefault(name, threading.Lock())
 
+    def _intact(self, folder: Path) -> Path | None:
+        """The wheel in a folder that is named for its hash. It is read once in a run."""
+        for file in folder.glob("*.whl"):
+            if file in self._checked or sha256_of(file) == folder.name:
+                self._checked.add(file)
+                return file
+        return None
+
     def _find(self, pin: Pin, python: Version) -> IndexFile | None:
-        with self._turn(pin.name), connect(self.host) as session:
-            if pin.name not in self._listed:
-                self._listed[pin.name] = package_files(session, self.host, pin.name)
-        return _best(self._listed[pin.name], pin, python)
+        with self._turn(pin.name), index_errors(self._host):
+            if pin not in self._listed:
+                self._listed[pin] = package_files(self._session, self._host, pin.name, pin.sha256)
+        return _best(self._listed[pin], pin, python)
 
     def _download(self, file: IndexFile, path: Path, meter: Meter) -> None:
-        with connect(self.host) as session:
+        session = self._session
+        with index_errors(self._host):
             for tries_left in reversed(range(_TRIES)):
                 digest = hashlib.sha256()
                 try:
@@ -91,20 +101,21 @@ class Downloads:
         self, pin: Pin, python: Version, own: Path | None, place: Callable[[str], Path], scratch: Path, meter: Meter
     ) -> Path | None:
         """In the folder that `place` gives for its hash. None if the pin is of no wheel, but of a source archive."""
-        if len(pin.sha256) == 1 and (known := _intact(place(pin.sha256[0]))):
+        if len(pin.sha256) == 1 and (known := self._intact(place(pin.sha256[0]))):
             return known
         try:
             if not (found := None if own else self._find(pin, python)) and not own:
                 return None
             folder = place(found.sha256 if found else pin.sha256[0])
             with self._turn(folder.name):
-                if known := _intact(folder):
+                if known := self._intact(folder):
                     return known
                 if found:
                     self._download(found, file := scratch / Path(unquote(urlsplit(found.url).path)).name, meter)
                 elif own and sha256_of(file := shutil.copyfile(own, scratch / own.name)) != folder.name:
                     raise StepError(f"Hash mismatch: {own} has changed")
                 folder.mkdir(parents=True, exist_ok=True)
-                return file.replace(folder / file.name)
+                self._checked.add(kept := file.replace(folder / file.name))
+                return kept
         except HostError as error:
             raise StepError(str(error)) from error

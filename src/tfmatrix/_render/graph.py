@@ -70,6 +70,29 @@ class PinnedWheel:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class LibrariesStage(Stage):
+    """Those of a GatherStage's files that are a wheel's largest libraries. It is in no Dockerfile.
+
+    They need no installer, so as a layer of their own they are loaded while the GatherStage is still at work.
+    """
+
+    parent: str = field(init=False, default="scratch")
+    steps: tuple[Step, ...] = field(init=False)
+    wheel: PinnedWheel
+    folder: str
+    """Where the GatherStage installs the wheel."""
+    time: int
+    """The time that it gives every file."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", (Step(f"# {self.wheel.line} {self.folder} {self.time}"),))
+
+    @property
+    def wheels(self) -> tuple[PinnedWheel]:
+        return (self.wheel,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class GatherStage(Stage):
     """Runs one command, to put the files of a layer under /out.
 
@@ -83,6 +106,7 @@ class GatherStage(Stage):
     wheels: tuple[PinnedWheel, ...] = ()
     dropped: str = ""
     """A regular expression for how the names start of those files in the wheels that the command only deletes."""
+    libraries: LibrariesStage | None = None
 
     def __post_init__(self) -> None:
         inputs = (copy_step(self.pins, "/pins/"), Step(f"ARG {' '.join(MIRROR_ARGS)}")) if self.pins else ()
@@ -94,7 +118,7 @@ class LayerStage(Stage):
     """Adds what a GatherStage gathered to its parent, as one layer."""
 
     steps: tuple[Step, ...] = field(init=False)
-    source: GatherStage
+    source: GatherStage | LibrariesStage
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", (layer_step(self.source),))

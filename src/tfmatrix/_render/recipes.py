@@ -1,7 +1,10 @@
 """The stages that download and unpack each component. Their scripts are in dockerfiles/tools/ and dockerfiles/base/."""
 
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
+from tfmatrix._compat.tables import release_of
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, Component
@@ -15,7 +18,7 @@ from tfmatrix._render.files import (
     pinned_wheels,
     tool_scripts,
 )
-from tfmatrix._render.graph import MIRROR_ARGS, GatherStage, Graph, Stage, Step, copy_step
+from tfmatrix._render.graph import MIRROR_ARGS, GatherStage, Graph, LibrariesStage, PinnedWheel, Stage, Step, copy_step
 
 _UNPACKED = {"tensorflow": 3.0, "headers": 0.5, "nvcc": 0.3, "toolchain": 4.0, "pip": 5.0, "sources": 5.0, "apt": 5.0}
 _UNPACKED_LIBRARIES = 1.9
@@ -89,15 +92,25 @@ def _commands(layer: Layer) -> list[str]:
     return [*nvcc, f"get_conda.py --pins /pins/conda /opt/python {conda}", *in_python[part.name]]
 
 
+def _libraries_stage(name: str, cell: Cell, wheels: Sequence[PinnedWheel]) -> LibrariesStage | None:
+    """Only of a pin that allows one file, as the two layers may be made in different runs."""
+    own = (one for one in wheels if one.pin.name == release_of(cell).distribution and len(one.pin.sha256) == 1)
+    if not (wheel := next(own, None)):
+        return None
+    folder = f"opt/python/lib/python{cell.python}/site-packages"
+    return LibrariesStage(f"{name}-libraries", wheel=wheel, folder=folder, time=_LAYER_TIME)
+
+
 def component_stage(name: str, cell: Cell, layer: Layer, tools: Stage) -> Stage:
     """The stage that puts the component's files under /out."""
     part, pins, size = layer.component, f"pins/{layer.component.name}/", _download_size(layer)
     if not part.debs:
         command, wheels = " \\\n && ".join([*_commands(layer), "finish"]), tuple(pinned_wheels(cell, layer))
-        dropped = rf"{_HEADERS}/(?!(.*/)?({_KEPT_HEADERS})$)" if part.name == "tensorflow" else ""
-        return GatherStage(
-            name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels, dropped=dropped
-        )
+        stage = GatherStage(name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels)
+        if part.name != "tensorflow":
+            return stage
+        dropped = rf"{_HEADERS}/(?!(.*/)?({_KEPT_HEADERS})$)"
+        return replace(stage, dropped=dropped, libraries=_libraries_stage(name, cell, wheels))
     steps = (
         Step("USER 0"),
         *(copy_step(folder, f"/tfmatrix/{folder}") for folder in ("base/", "host/")),

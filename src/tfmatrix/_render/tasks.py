@@ -12,7 +12,7 @@ from functools import cache
 
 from tfmatrix._core.stored import file_mode
 from tfmatrix._render.context import Context
-from tfmatrix._render.graph import Graph, LayerStage, SettingsStage, Stage
+from tfmatrix._render.graph import GatherStage, Graph, LayerStage, SettingsStage, Stage
 
 _PLATFORMS = dict.fromkeys(("BUILDPLATFORM", "TARGETPLATFORM"), "linux/amd64")
 """BuildKit defines these arguments, and the classic builder does not."""
@@ -24,6 +24,8 @@ class Task:
     key: str
     needs: "Mapping[str, Task]"
     """The stages that it starts from or copies from, by the name or number that its text gives them."""
+    parent: str | None
+    """The one of those that it starts from."""
     files: Context
     base: str
     """The ID of the image that `${BASE}` stands for."""
@@ -48,12 +50,22 @@ class Task:
         return self.preamble + "".join(lines) + self.stage.text
 
 
+def _built_on(stage: Stage) -> Stage | str:
+    """Its parent, and on that any libraries that are left out of the stage's own layer."""
+    if isinstance(stage, LayerStage) and isinstance(stage.source, GatherStage) and stage.source.libraries:
+        return LayerStage(f"{stage.name}-libraries", stage.parent, source=stage.source.libraries)
+    return stage.parent
+
+
 def last_task(graph: Graph, bases: Mapping[str, str]) -> Task:
     """The task that makes the image. `bases` has the image ID for each of the arguments BASE and DEBIAN."""
+    built_on, last = cache(_built_on), graph.stages[-1]
+    image = {*last.ancestry, *map(built_on, last.ancestry)} if isinstance(last, SettingsStage) else set()
 
     @cache
     def task_of(stage: Stage, makes_layer: bool) -> Task:
-        needs = {stage.parent.name: task_of(stage.parent, False)} if isinstance(stage.parent, Stage) else {}
+        parent = built_on(stage)
+        needs = {parent.name: task_of(parent, False)} if isinstance(parent, Stage) else {}
         for step in stage.steps:
             needs |= {name: task_of(source, isinstance(stage, LayerStage)) for name, source in step.stages.items()}
         paths = tuple(path for step in stage.steps for path in step.paths)
@@ -65,9 +77,7 @@ def last_task(graph: Graph, bases: Mapping[str, str]) -> Task:
         digest = hashlib.sha256(repr([preamble, stage.text, makes_layer, [n.key for n in needs.values()]]).encode())
         for path, content in files.items():
             digest.update(f"{path}\0{len(content)}\0{file_mode(content)}\0".encode() + content)
-        in_image = stage in graph.stages[-1].ancestry and isinstance(graph.stages[-1], SettingsStage)
-        return Task(
-            stage, digest.hexdigest()[:20], needs, files, bases.get("BASE", ""), preamble, makes_layer, in_image
-        )
+        key, start = digest.hexdigest()[:20], parent.name if isinstance(parent, Stage) else None
+        return Task(stage, key, needs, start, files, bases.get("BASE", ""), preamble, makes_layer, stage in image)
 
-    return task_of(graph.stages[-1], False)
+    return task_of(last, False)
