@@ -12,8 +12,8 @@ _FILES = r"""
     cd / && set -- bin etc lib opt root usr var -regex 'etc/\(hosts\|hostname\|resolv.conf\)' -prune -o
     find "$@" -printf '%p %y %m %U:%G %l\n' && find "$@" -type f -exec md5sum {} +
 """
-_CUDA_LAYERS = slice(1, -3)
-"""Between the base and the loader's cache, TensorFlow and the probe."""
+_CUDA_LAYERS = slice(1, -4)
+"""Between the base and the loader's cache, TensorFlow's two layers and the probe."""
 
 
 def _image(cell: Cell) -> str:

@@ -157,3 +157,19 @@ def tools_image(real):
     """Holds the installers and the compiled stand-in driver."""
     tags = json.loads((real.path / "build/.state/images.json").read_text())["tags"]
     return next(tag for tag in tags if tag.startswith("tfmatrix-tools:"))
+
+
+@pytest.fixture
+def buildx():
+    if subprocess.run(["docker", "buildx", "version"], capture_output=True).returncode:
+        pytest.skip("no buildx")
+
+
+@pytest.fixture
+def files_of(docker_run):
+    """Lists each file of an image with its kind, mode, owner, target and hash."""
+    listing = r"""
+        cd / && set -- $(ls -d bin etc lib opt root tmp usr var) -regex 'etc/\(hosts\|hostname\|resolv.conf\)' -prune -o
+        find "$@" -printf '%p %y %m %U:%G %l\n' | sort && find "$@" -type f -exec md5sum {} + | sort -k 2
+    """
+    return lambda image: set(docker_run(image, "sh", "-c", listing).stdout.splitlines())

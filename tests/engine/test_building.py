@@ -6,7 +6,6 @@ These images hold Python and no TensorFlow, so their validation runs and fails a
 import json
 import re
 import signal
-import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -143,20 +142,15 @@ def test_the_loader_finds_cuda_without_the_environment(small, docker_run):
     assert "=> /usr/local/cuda/lib64/libcudart.so.11.0" in listed
 
 
-def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folder, from_git, engine, docker_run):
-    if subprocess.run(["docker", "buildx", "version"], capture_output=True).returncode:
-        pytest.skip("no buildx")
+@pytest.mark.usefixtures("buildx")
+def test_buildkit_makes_the_same_image_from_the_same_dockerfile(small, new_folder, from_git, engine, files_of):
     other = new_folder(from_git, MATRIX)
     write_small_lock(other)
     (cell,) = other.cells("build", "--builder", "buildx", FIRST, exit_code=1)
     assert cell["checks"] == small.results[0]["checks"]
 
-    listing = r"""
-        cd / && set -- $(ls -d bin etc lib opt root tmp usr var) -regex 'etc/\(hosts\|hostname\|resolv.conf\)' -prune -o
-        find "$@" -printf '%p %y %m %U:%G %l\n' | sort && find "$@" -type f -exec md5sum {} + | sort -k 2
-    """
     images = [small.results[0]["image_id"], cell["image_id"]]
-    by_sdk, by_buildkit = (set(docker_run(image, "sh", "-c", listing).stdout.splitlines()) for image in images)
+    by_sdk, by_buildkit = (files_of(image) for image in images)
     assert any(line.endswith("/site-packages/six.py") for line in by_sdk)
     assert not by_sdk ^ by_buildkit
     configs = [engine.api.inspect_image(image)["Config"] for image in images]

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from tests.engine.conftest import REAL_MATRIX, check
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.streams import read_tar
 from tfmatrix._core.versions import Version
+from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._render.files import tool_scripts
 
 pytestmark = pytest.mark.engine
@@ -46,6 +49,27 @@ def test_an_unchanged_cell_is_left_alone_by_an_installation_from_git_too(real, f
     (again,) = real.cells("build", "--locked", exit_code=0, program=from_git)
     assert again == {**real.cell, "reused": True}
     assert again in json.loads((real.path / "build/report.json").read_text())["cells"]
+
+
+def test_tensorflows_libraries_are_in_a_layer_beneath_the_rest_and_not_in_both(real, engine):
+    *_, lower, upper, _ = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
+
+    def names(diff_id):
+        return {entry.name.rpartition("/")[2] for entry, _ in read_tar(LayerCache(real.workspace).layer(diff_id).tar())}
+
+    assert {"libtensorflow_framework.so.2", "_pywrap_tensorflow_internal.so"} <= names(lower) - names(upper)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("buildx")
+def test_buildkit_makes_the_same_files_of_a_real_tensorflow(real, new_folder, files_of):
+    other = new_folder(real.program, REAL_MATRIX)
+    shutil.copy(real.workspace.lock_file, other.path)
+    (cell,) = other.cells("build", "--builder", "buildx", exit_code=0)
+    by_sdk, by_buildkit = files_of(real.cell["image_id"]), files_of(cell["image_id"])
+    assert any(line.endswith("/libtensorflow_framework.so.2") for line in by_sdk)
+    assert not by_sdk ^ by_buildkit
+    other.run("clean")
 
 
 @pytest.mark.slow

@@ -19,10 +19,10 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import no_meter
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.credentials import open_registry
-from tfmatrix._oci.hollow_wheels import hollow
+from tfmatrix._oci.hollow_wheels import hollow, large_libraries
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import with_members, write_layer
+from tfmatrix._oci.splice import only_members, with_members, write_layer
 from tfmatrix._oci.uploads import Uploader
 
 NOISE = random.Random(1).randbytes(4_000_000)
@@ -53,7 +53,7 @@ def wheel_of(cache, files=FILES):
     return folder / "p-1-py3-none-any.whl"
 
 
-def spliced(cache, wheel, edit=lambda member: member):
+def spliced(cache, wheel, edit=lambda member: member, beneath=()):
     with cache.scratch() as scratch:
         copy, members = hollow(wheel, scratch)
         zipfile.ZipFile(copy).extractall(scratch / "out")
@@ -62,7 +62,9 @@ def spliced(cache, wheel, edit=lambda member: member):
         with tarfile.open(fileobj=installed, mode="w") as tar:
             tar.add(scratch / "out", "out", filter=lambda entry: entry.replace(mtime=0))
         assert installed.tell() < 1_000_000
-        parts = with_members([installed.getvalue()], {marker: edit(one) for marker, one in members.items()}, {})
+        parts = with_members(
+            [installed.getvalue()], {marker: edit(one) for marker, one in members.items()}, dict(beneath)
+        )
         return cache.add_layer(write_layer(parts, scratch / "own", "", no_meter), scratch / "own")
 
 
@@ -76,6 +78,44 @@ def test_a_spliced_layer_is_an_ordinary_gzip_of_the_wheels_files(cache):
         assert files.getmember("link").linkname == "p/big.so"
     assert sum(length for path, _, length in layer.pieces if path.suffix != ".whl") < 20_000
     assert zstandard.decompress(b"".join(cache.zstd(layer, no_meter).read())) == tar
+
+
+def files_in(layer):
+    with tarfile.open(fileobj=io.BytesIO(gzip.decompress(b"".join(layer.gzip.read())))) as files:
+        return {one.name: (one.mode, one.mtime, files.extractfile(one).read()) for one in files if one.isfile()}
+
+
+def libraries_of(wheel):
+    return {name.lstrip("/"): file for name, file in large_libraries(wheel, "").items()}
+
+
+def test_the_libraries_and_the_rest_are_two_layers_that_hold_each_file_once(cache, tmp_path):
+    libraries = {"tensorflow/libtensorflow_cc.so.2": NOISE, "tensorflow_core/python/_a.so": NOISE[:200_000]}
+    rest = {"tensorflow/small.so": b"a", "tensorflow/include/a.so": NOISE, "tensorflow/a.bin": NOISE, "p/a.so": NOISE}
+    wheel = wheel_of(cache, libraries | rest)
+    lower = files_in(write_layer(only_members(libraries_of(wheel), 0), tmp_path / "own", "", no_meter))
+    upper = files_in(spliced(cache, wheel, beneath=libraries_of(wheel)))
+    assert (lower.keys(), upper.keys()) == (libraries.keys(), rest.keys())
+    assert lower | upper == files_in(spliced(cache, wheel))
+
+
+def test_a_library_is_placed_as_an_installer_would_place_it(cache):
+    program = zipfile.ZipInfo("tensorflow_gpu-1.13.2.data/purelib/tensorflow/a.so")
+    program.compress_type, program.external_attr = zipfile.ZIP_DEFLATED, 0o100550 << 16
+    found = large_libraries(wheel_of(cache, {program: NOISE, "tensorflow/b.so": NOISE}), "site")
+    assert {name: mode for name, (mode, _) in found.items()} == {
+        "site/tensorflow/a.so": 0o755,
+        "site/tensorflow/b.so": 0o644,
+    }
+
+
+def test_the_installers_result_decides_where_it_differs_from_the_layer_of_libraries(cache):
+    wheel = wheel_of(cache, {"tensorflow/a.so": NOISE})
+    ((name, (mode, member)),) = libraries_of(wheel).items()
+    for other in ((0o755, member), (mode, replace(member, crc=0))):
+        assert files_in(spliced(cache, wheel, beneath={name: other})).keys() == {name}
+    with pytest.raises(StepError, match="did not make /elsewhere"):
+        spliced(cache, wheel, beneath={"elsewhere": (mode, member)})
 
 
 def test_only_a_large_files_time_has_a_fraction_of_a_second(cache):

@@ -59,6 +59,32 @@ def test_a_changed_pin_or_base_rebuilds_what_depends_on_it():
     assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | SYSTEM | TOP
 
 
+def locked(tensorflow=("1",), six="2"):
+    key = next(key for key in requests_of([CELL], Lock()) if "tensorflow==" in key.specs)
+    pins = Pin("six", "1", 1, (six * 64,)), Pin("tensorflow", "2.19.1", 1, tuple(one * 64 for one in tensorflow))
+    return Lock(DEFAULT_BASE, packages={key: pins})
+
+
+def test_tensorflows_libraries_are_a_layer_that_only_its_own_wheel_changes():
+    before = tasks(lock=locked())
+    assert before["with-tensorflow"].parent == "with-tensorflow-libraries"
+    assert before["with-tensorflow-libraries"].in_image
+    assert not before["tensorflow-libraries"].needs
+    assert b"tensorflow-libraries" not in graph_of(CELL, locked()).context["Dockerfile"]
+
+    def differing(lock):
+        return {name for name, task in tasks(lock=lock).items() if task.key != before[name].key}
+
+    rest = {"tensorflow", "with-tensorflow", *TOP}
+    assert differing(locked(six="3")) == rest
+    assert differing(locked(tensorflow=("3",))) == {*rest, "tensorflow-libraries", "with-tensorflow-libraries"}
+
+
+def test_a_pin_that_allows_several_wheels_stays_one_layer():
+    found = tasks(lock=locked(tensorflow=("1", "3")))
+    assert (found["with-tensorflow"].parent, found["tensorflow"].stage.libraries) == ("stack", None)
+
+
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_every_component_takes_the_fast_path(flavour):
     cell = replace(CELL, flavour=flavour)

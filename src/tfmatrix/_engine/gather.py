@@ -70,7 +70,7 @@ def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
 def _libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path]) -> Placed:
     if stage.wheel not in wheels:
         pin = stage.wheel.pin
-        raise StepError(f"the package index has no wheel of {pin.name} {pin.version} with the SHA-256 {pin.sha256[0]}")
+        raise StepError(f"the index has no package that matches {pin.name}=={pin.version} {pin.sha256[0]}")
     return large_libraries(wheels[stage.wheel], stage.folder)
 
 

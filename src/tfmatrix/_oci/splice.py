@@ -15,7 +15,7 @@ from isal import isal_zlib
 
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Meter
-from tfmatrix._core.streams import END_OF_TAR, chunks_of, read_tar, tar_entry
+from tfmatrix._core.streams import CHUNK, END_OF_TAR, chunks_of, read_tar, tar_entry
 from tfmatrix._oci.blobs import DamagedLayerError, Piece, StoredLayer, hash_layer
 from tfmatrix._oci.hollow_wheels import MARKER_SIZE, Member
 
@@ -72,10 +72,24 @@ def with_members(
     yield END_OF_TAR
 
 
+def _joined(parts: Iterable[bytes | Member]) -> Iterator[bytes | Member]:
+    """With the bytes in large chunks. After each call to the compressor, a thread waits for its turn to run Python."""
+    pending = bytearray()
+    for part in parts:
+        if isinstance(part, bytes):
+            pending += part
+        if isinstance(part, Member) or len(pending) >= CHUNK:
+            yield bytes(pending)
+            pending.clear()
+        if isinstance(part, Member):
+            yield part
+    yield bytes(pending)
+
+
 def _write_gzip(parts: Iterable[bytes | Member], path: Path, output: IO[bytes]) -> Iterator[tuple[Piece, int]]:
     """The pieces of the stream, each with the bytes that it inflates to."""
     start, size, packer = 0, 0, isal_zlib.compressobj(2, wbits=31)
-    for part in parts:
+    for part in _joined(parts):
         if isinstance(part, Member):
             output.write(packer.flush() + _GZIP_HEADER)
             yield (path, start, output.tell() - start), size

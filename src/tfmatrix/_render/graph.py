@@ -71,7 +71,7 @@ class PinnedWheel:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LibrariesStage(Stage):
-    """Those of a GatherStage's files that are a wheel's largest libraries. It is in no Dockerfile.
+    """Those of a GatherStage's files that are its main wheel's large libraries. It is in no Dockerfile.
 
     They need no installer, so as a layer of their own they are loaded while the GatherStage is still at work.
     """
