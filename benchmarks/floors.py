@@ -8,7 +8,7 @@ import docker
 
 from benchmarks import contenders
 from benchmarks.contenders import REPOSITORY, Ours
-from benchmarks.measure import Figures, Time, timed
+from benchmarks.measure import Figures, Time, run, timed
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.progress import no_meter
 from tfmatrix._core.workspace import Workspace
@@ -20,6 +20,18 @@ from tfmatrix._oci.blobs import hash_layer
 from tfmatrix._oci.layer_cache import LayerCache
 
 _AT_ONCE = 6
+_LIST = """
+import glob, hashlib, importlib.util, os, sys
+for path in glob.glob("/opt/python/lib/python%d.%d/**/*.py" % sys.version_info[:2], recursive=True):
+    if os.path.exists(importlib.util.cache_from_source(path)):
+        print(hashlib.md5(open(path, "rb").read()).hexdigest(), path)
+"""
+_COMPILE = """
+import gc, marshal, sys
+gc.disable()
+for path in sys.argv[1:]:
+    marshal.dumps(compile(open(path, "rb").read(), path, "exec"))
+"""
 
 
 def _download(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
@@ -51,10 +63,25 @@ def _hash(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
         return timed(lambda: list(pool.map(lambda one: hash_layer(one, lambda count: None), pieces)))
 
 
+def _compile(cells: list[Cell], others: list[Cell]) -> Time:
+    """The modules that have bytecode in the images. One that two cells have for the same Python is compiled once."""
+    seen: set[tuple[str, str]] = set()
+    batches: list[list[str]] = []
+    for cell in (*others, *cells):
+        python = ["docker", "run", "--rm", "--network=none", f"{REPOSITORY}:{cell.id}", "python", "-BSWignore", "-c"]
+        modules = {(cell.python, line[:32]): line[33:] for line in run(*python, _LIST).stdout.splitlines()}
+        if cell in cells:
+            batches.append([*python, _COMPILE, *(path for key, path in modules.items() if key not in seen)])
+        seen |= modules.keys()
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return timed(lambda: list(pool.map(lambda command: run(*command), batches)))
+
+
 def measure(figures: Figures, name: str, ours: Ours, cells: list[Cell], others: list[Cell]) -> None:
     """Of what the cells need and the others do not. All of them are built, and are so again afterwards."""
     figures.add(f"{name}: only downloading", _download(ours, cells, others))
     figures.add(f"{name}: only hashing", _hash(ours, cells, others))
+    figures.add(f"{name}: only compiling", _compile(cells, others))
     for cell in cells:
         contenders.remove_images(cell.id)
     figures.add(f"{name}: only loading", ours.build_only(*(cell.id for cell in cells)).time)
