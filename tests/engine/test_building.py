@@ -13,13 +13,16 @@ from pathlib import Path
 import pytest
 
 from tfmatrix._core.paths import DOCKERFILES
+from tfmatrix._core.streams import END_OF_TAR, tar_entry
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._engine.transfer import push
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, format_lock, read_lock
+from tfmatrix._oci.blobs import DamagedLayerError
 from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._oci.splice import write_layer
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._plan.expand import make_plan
 from tfmatrix._plan.matrix import read_matrix
@@ -135,6 +138,25 @@ def test_images_differ_only_in_their_own_layers(small, engine):
 def test_no_layer_above_the_base_has_to_be_saved_from_the_engine(small, engine):
     _, *layers = engine.api.inspect_image(small.results[0]["image_id"])["RootFS"]["Layers"]
     assert all(map(LayerCache(small.workspace).layer, layers))
+
+
+def test_a_layer_that_turns_out_damaged_while_it_is_loaded_leaves_no_image(small, engine, tmp_path):
+    layer = write_layer([*tar_entry("a", 3_000_000, [bytes(3_000_000)]), END_OF_TAR], own := tmp_path / "own")
+    own.write_bytes(own.read_bytes()[:-8] + bytes(8))  # the checksum, which is read last
+    store, before = ImageStore(Engine(small.workspace.id), LayerCache(small.workspace), 60), engine.api.images(all=True)
+    with pytest.raises(DamagedLayerError):
+        store.load_new(layer, "COPY a /", "tfmatrix-damaged:1", "a", small.results[0]["image_id"])
+    assert len(engine.api.images(all=True)) == len(before)
+
+
+def test_python_knows_todays_terminals_and_not_thousands(small, docker_run):
+    script = """
+        for name in xterm xterm-256color screen.xterm-256color tmux-256color vt220; do
+            TERM=$name python -c 'import curses; curses.setupterm()' || exit
+        done
+        find /opt/python/share/terminfo | wc -l
+    """
+    assert int(docker_run(small.results[0]["image_id"], "sh", "-c", script).stdout) < 500
 
 
 def test_the_loader_finds_cuda_without_the_environment(small, docker_run):

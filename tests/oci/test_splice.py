@@ -65,7 +65,7 @@ def spliced(cache, wheel, edit=lambda member: member, beneath=()):
         parts = with_members(
             [installed.getvalue()], {marker: edit(one) for marker, one in members.items()}, dict(beneath)
         )
-        return cache.add_layer(write_layer(parts, scratch / "own", "", no_meter), scratch / "own")
+        return cache.add_layer(write_layer(parts, scratch / "own").hashed(), scratch / "own")
 
 
 def test_a_spliced_layer_is_an_ordinary_gzip_of_the_wheels_files(cache):
@@ -93,7 +93,7 @@ def test_the_libraries_and_the_rest_are_two_layers_that_hold_each_file_once(cach
     libraries = {"tensorflow/libtensorflow_cc.so.2": NOISE, "tensorflow_core/python/_a.so": NOISE[:200_000]}
     rest = {"tensorflow/small.so": b"a", "tensorflow/include/a.so": NOISE, "tensorflow/a.bin": NOISE, "p/a.so": NOISE}
     wheel = wheel_of(cache, libraries | rest)
-    lower = files_in(write_layer(only_members(libraries_of(wheel), 0), tmp_path / "own", "", no_meter))
+    lower = files_in(write_layer(only_members(libraries_of(wheel), 0), tmp_path / "own").hashed())
     upper = files_in(spliced(cache, wheel, beneath=libraries_of(wheel)))
     assert (lower.keys(), upper.keys()) == (libraries.keys(), rest.keys())
     assert lower | upper == files_in(spliced(cache, wheel))
@@ -151,6 +151,14 @@ def test_a_damaged_wheel_is_refused_wherever_the_damage_is(cache):
 def test_a_member_that_lies_about_its_size_is_refused(cache):
     with pytest.raises(StepError, match="not of the size"):
         spliced(cache, wheel_of(cache), lambda member: replace(member, size=member.size + 2**32))
+
+
+def test_a_layer_never_gives_more_bytes_than_were_announced_for_it(cache, tmp_path):
+    parts = only_members(libraries_of(wheel_of(cache, {"tensorflow/a.so": NOISE})), 0)
+    layer, given = write_layer(parts, tmp_path / "own"), []
+    with pytest.raises(StepError, match="not of the size"):
+        given.extend(replace(layer, tar_size=2_500_000).tar())
+    assert 0 < sum(map(len, given)) <= 2_500_000
 
 
 def test_an_entry_goes_when_the_last_folder_that_uses_it_lets_go(cache, tmp_path):

@@ -17,11 +17,12 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._engine.gather import gather, gather_libraries, log_for_errors
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
-from tfmatrix._oci.blobs import StoredLayer
+from tfmatrix._oci.blobs import NewLayer, StoredLayer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
 from tfmatrix._render.context import Context, tar_of
+from tfmatrix._render.disk import loads_at_once
 from tfmatrix._render.graph import FilesStage, GatherStage, LayerStage, LibrariesStage, PinnedWheel, SettingsStage
 from tfmatrix._render.tasks import Task
 
@@ -49,7 +50,7 @@ def _on_top(parent: ImageConfig, task: Task, inputs: Mapping[str, str], cache: L
         return parent.with_layer(inputs[stage.source.name], instruction)
     files = {path.partition("/")[2]: content for path, content in task.files.items()}
     with cache.scratch() as scratch:
-        layer = cache.add_layer(write_layer(tar_of(files), scratch / "own", stage.name, no_meter), scratch / "own")
+        layer = cache.add_layer(write_layer(tar_of(files), scratch / "own").hashed(), scratch / "own")
     return parent.with_layer(layer.diff_id, instruction)
 
 
@@ -66,7 +67,7 @@ class Builder:
         self.engine, self.ledger, self.cache, self.settings = engine, Ledger(workspace), LayerCache(workspace), settings
         self._download, self._lock = download, threading.Lock()
         # A component keeps the cores busy, and other stages mostly wait for the engine, so each has its own slots.
-        self._slots = {is_component: Slots(jobs + 1) for is_component in (True, False)}
+        self._slots = {True: Slots(jobs), False: Slots(loads_at_once(jobs))}
         self._download_slots = Slots(_DOWNLOADS_AT_ONCE)
         # Layers are loaded from the lowest up, so those go first. The engine then works while the others are made.
         self._ranks: dict[str, int] = {}
@@ -167,7 +168,8 @@ class Builder:
         threading.Thread(target=work, name=task.stage.name).start()
         return future
 
-    def _wheels(self, task: Task, store: ImageStore, log: Log) -> dict[PinnedWheel, Path]:
+    def _wheels(self, task: Task, meter: Meter, log: Log) -> dict[PinnedWheel, Path]:
+        store = self.store(task, meter)
         wanted = task.stage.wheels if isinstance(task.stage, GatherStage | LibrariesStage) and task.makes_layer else ()
 
         def download(wheel: PinnedWheel) -> Path | None:
@@ -199,15 +201,37 @@ class Builder:
         with log_for_errors(self.settings, log):
             return gather_libraries(stage, wheels, cache, meter)
 
+    def _unhashed_libraries(self, task: Task) -> Task | None:
+        """The libraries that this stage adds, if they are still to be made and can be hashed while they are loaded."""
+        if isinstance(task.stage, LayerStage) and isinstance(task.stage.source, LibrariesStage):
+            libraries = task.needs[task.stage.source.name]
+            if libraries.key not in self._futures and self.store(task).sends_tars:
+                return libraries
+        return None
+
+    def _load_libraries(
+        self, task: Task, libraries: Task, wheels: Mapping[PinnedWheel, Path], parent: str, meter: Meter
+    ) -> str:
+        assert isinstance(libraries.stage, LibrariesStage)
+        stage, store, cache, loaded = task.stage, self.store(task, meter), self.cache.used_by(libraries.key), []
+
+        def load(new: NewLayer) -> None:
+            loaded.append(store.load_new(new, stage.steps[0].text, self._tag(task), stage.name, parent))
+
+        layer = gather_libraries(libraries.stage, wheels, cache, meter, load)
+        cache.note("stages", libraries.key, "layer", layer.diff_id)
+        return loaded[0]
+
     def _make(self, task: Task, watch: Watch) -> str:
         stage, store = task.stage, self.store(task, watch.meter)
 
         def log(line: str) -> None:
             watch.log(f"[{stage.name}] {line}")
 
-        needs = {name: self._start(need, watch) for name, need in task.needs.items()}
+        libraries = self._unhashed_libraries(task)
+        needs = {name: self._start(need, watch) for name, need in task.needs.items() if need is not libraries}
         try:
-            wheels = self._wheels(task, store, log)  # while the stages beneath are built
+            wheels = self._wheels(libraries or task, watch.meter, log)  # while the stages beneath are built
         finally:
             wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
         inputs = {name: future.result() for name, future in needs.items()}
@@ -219,6 +243,9 @@ class Builder:
                 layer = self._gather(stage, parent, task.files, wheels, store, log)
                 store.cache.note("stages", task.key, "layer", layer.diff_id)
                 return layer.diff_id
+            if libraries:
+                with log_for_errors(self.settings, log):
+                    return self._record(task, self._load_libraries(task, libraries, wheels, parent, watch.meter))
             small = isinstance(stage, FilesStage | SettingsStage)
             if isinstance(stage, LayerStage) or (small and not store.must_save_to_add_to(parent)):
                 with log_for_errors(self.settings, log):

@@ -16,12 +16,15 @@ from tfmatrix._core.streams import as_file
 from tfmatrix._engine.classic import BuildSettings, failure
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.containers import new_name, remove_container
-from tfmatrix._oci.blobs import DamagedLayerError, StoredLayer
+from tfmatrix._oci.blobs import DamagedLayerError, NewLayer, StoredLayer
 from tfmatrix._oci.hollow_wheels import Member, hollow, large_libraries
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import Placed, only_members, with_members, write_layer
 from tfmatrix._render.context import Context, OnDisk, tar_of
 from tfmatrix._render.graph import GatherStage, LibrariesStage, PinnedWheel
+
+Use = Callable[[NewLayer], object]
+"""Gets a layer before it is hashed. If it reads the layer, that need not be done again."""
 
 _OUT = "/opt/.out"
 """/opt is the container's scratch volume, which is faster than its own layer. Moving an installation is a rename."""
@@ -74,10 +77,13 @@ def _libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path]) -> Pla
     return large_libraries(wheels[stage.wheel], stage.folder)
 
 
-def _add_layer(parts: Iterable[bytes | Member], what: str, cache: LayerCache, meter: Meter) -> StoredLayer:
+def _add_layer(
+    parts: Iterable[bytes | Member], what: str, cache: LayerCache, meter: Meter, use: Use = lambda layer: None
+) -> StoredLayer:
     try:
         with cache.scratch() as scratch:
-            return cache.add_layer(write_layer(parts, scratch / "own", what, meter), scratch / "own")
+            use(layer := write_layer(parts, scratch / "own"))
+            return cache.add_layer(layer.hashed(what, meter), scratch / "own")
     except DamagedLayerError as error:
         raise StepError(f"one of its wheels is damaged: {error}") from error
     except tarfile.TarError as error:
@@ -85,9 +91,13 @@ def _add_layer(parts: Iterable[bytes | Member], what: str, cache: LayerCache, me
 
 
 def gather_libraries(
-    stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path], cache: LayerCache, meter: Meter
+    stage: LibrariesStage,
+    wheels: Mapping[PinnedWheel, Path],
+    cache: LayerCache,
+    meter: Meter,
+    use: Use = lambda layer: None,
 ) -> StoredLayer:
-    return _add_layer(only_members(_libraries(stage, wheels), stage.time), stage.name, cache, meter)
+    return _add_layer(only_members(_libraries(stage, wheels), stage.time), stage.name, cache, meter, use)
 
 
 def gather(

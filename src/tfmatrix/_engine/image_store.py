@@ -20,7 +20,7 @@ from tfmatrix._core.progress import Meter, counted, no_meter
 from tfmatrix._core.streams import as_file, chunks_of, read_tar
 from tfmatrix._engine.client import Engine
 from tfmatrix._oci.archives import docker_archive, oci_archive
-from tfmatrix._oci.blobs import Blob, DamagedLayerError, StoredLayer, hash_layer
+from tfmatrix._oci.blobs import Blob, DamagedLayerError, NewLayer, StoredLayer, hash_layer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
@@ -73,7 +73,7 @@ def _read_layer(content: BufferedReader, file: Path) -> StoredLayer:
         return hash_layer([(file, 0, file.stat().st_size)], lambda count: None)
     is_zstd = content.peek(4).startswith(zstandard.FRAME_HEADER)
     tar = zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True) if is_zstd else content
-    return write_layer(chunks_of(tar), file, "", no_meter)
+    return write_layer(chunks_of(tar), file).hashed()
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,10 @@ class ImageStore:
             raise StepError("a layer is neither on the engine nor in the cache; build the image again")
         return list(filter(None, layers))
 
-    def _blob_to_send(self, layer: StoredLayer) -> Blob:
+    @property
+    def sends_tars(self) -> bool:
         """We inflate several times faster than the engine. containerd keeps what it is sent, and a network is slow."""
-        plain = self.engine.is_local and not self.engine.containerd_store
-        return Blob("", layer.diff_id, layer.tar_size, layer.tar) if plain else layer.gzip
+        return self.engine.is_local and not self.engine.containerd_store
 
     def must_save_to_add_to(self, image_id: str) -> bool:
         """The containerd store wants a blob named for every layer, and takes about a minute to save a large image."""
@@ -120,28 +120,46 @@ class ImageStore:
         elif parent and not engine.containerd_store:
             held = max(held, len(self.describe(parent).diff_ids))
         layers = self._cached(config.diff_ids[held:])
-        sent = [self._blob_to_send(layer) for layer in layers]
+        sent = [Blob("", one.diff_id, one.tar_size, one.tar) if self.sends_tars else one.gzip for one in layers]
         if engine.containerd_store:
             chunks = oci_archive(config, tag, [layer.gzip for layer in self._cached(config.diff_ids)], sent)
         else:
-            chunks = docker_archive(config, tag, sent)
+            chunks = docker_archive(lambda: config, tag, sent)
+        try:
+            image_id = self._send(chunks, sum(blob.size for blob in sent), tag, what)
+        except DamagedLayerError as error:
+            self.cache.discard(layers)
+            raise StepError(f"{error}. It was dropped from the cache; build again.") from error
+        self.cache.note("images", image_id, "config", config.content.decode())
+        return image_id
 
+    def load_new(self, layer: NewLayer, instruction: str, tag: str, what: str, parent: str) -> str:
+        """The ID of `parent` with this layer on top. It is hashed as it is sent, so `sends_tars` must be true."""
+        beneath = self.describe(parent)
+
+        def config() -> ImageConfig:
+            return beneath.with_layer(layer.hashed().diff_id, instruction)
+
+        chunks = docker_archive(config, tag, [Blob("", "new:layer", layer.tar_size, layer.tar)])
+        image_id = self._send(chunks, layer.tar_size, tag, what)
+        self.cache.note("images", image_id, "config", config().content.decode())
+        return image_id
+
+    def _send(self, archive: Iterable[bytes], size: int, tag: str, what: str) -> str:
         def each(item: dict[str, Any]) -> None:
             if "Error unpacking" in (said := item.get("stream", "")):
                 raise StepError(said.strip())
 
         try:
-            with self.meter(f"loading {what}", sum(blob.size for blob in sent)) as advance:
-                start = partial(engine.api.load_image, counted(chunks, advance), quiet=True)
-                engine.stream(f"loading {what}", self.timeout, start, each)
+            with self.meter(f"loading {what}", size) as advance:
+                start = partial(self.engine.api.load_image, counted(archive, advance), quiet=True)
+                self.engine.stream(f"loading {what}", self.timeout, start, each)
         except StepError as error:
             if isinstance(error.__cause__, DamagedLayerError):
-                self.cache.discard(layers)
-                raise StepError(f"{error}. It was dropped from the cache; build again.") from error
+                raise DamagedLayerError(str(error)) from error
             raise
-        if not (image_id := engine.image_id(tag)):
+        if not (image_id := self.engine.image_id(tag)):
             raise StepError(f"loading {what}: the engine's answer ended without an image")
-        self.cache.note("images", image_id, "config", config.content.decode())
         return image_id
 
     def _export(self, image_id: str, diff_ids: Sequence[str]) -> list[bytes]:

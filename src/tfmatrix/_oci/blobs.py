@@ -2,8 +2,9 @@
 
 import hashlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from tfmatrix._core.errors import StepError
-from tfmatrix._core.progress import Advance, counted
+from tfmatrix._core.progress import Advance, Meter, counted, no_meter
 from tfmatrix._core.streams import as_file, chunks_of, file_chunks, read_ahead, shown_to
 
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+"
@@ -82,10 +83,44 @@ class StoredLayer:
         return f"sha256:{digest.hexdigest()}"
 
 
-def hash_layer(pieces: Iterable[Piece], advance: Advance) -> StoredLayer:
-    """Reads it once, which also checks the CRC of each file that came from a wheel."""
-    pieces, digest, diff_id, size = tuple(pieces), hashlib.sha256(), hashlib.sha256(), 0
+def _hashed_tar(pieces: tuple[Piece, ...], advance: Advance, done: Callable[[StoredLayer], object]) -> Iterator[bytes]:
+    """Reading it also checks the CRC of each file that came from a wheel."""
+    digest, diff_id, size = hashlib.sha256(), hashlib.sha256(), 0
     for chunk in _inflated(counted(shown_to(digest.update, _read_pieces(pieces)), advance)):
         diff_id.update(chunk)
         size += len(chunk)
-    return StoredLayer(f"sha256:{diff_id.hexdigest()}", size, f"sha256:{digest.hexdigest()}", pieces)
+        yield chunk
+    done(StoredLayer(f"sha256:{diff_id.hexdigest()}", size, f"sha256:{digest.hexdigest()}", pieces))
+
+
+def hash_layer(pieces: Iterable[Piece], advance: Advance) -> StoredLayer:
+    found: list[StoredLayer] = []
+    deque(_hashed_tar(tuple(pieces), advance, found.append), maxlen=0)
+    return found[0]
+
+
+@dataclass
+class NewLayer:
+    """A layer whose hashes are not known until its tar has been read."""
+
+    pieces: tuple[Piece, ...]
+    tar_size: int
+    """As its wheels say."""
+    _found: list[StoredLayer] = field(default_factory=list)
+
+    def tar(self, advance: Advance = lambda count: None) -> Iterator[bytes]:
+        """Never more than `tar_size` bytes: in an archive, the rest would be taken for the next entry."""
+        left = self.tar_size
+        for chunk in _hashed_tar(self.pieces, advance, self._found.append):
+            if (left := left - len(chunk)) < 0:
+                break
+            yield chunk
+        if left:
+            raise DamagedLayerError("a file is not of the size that its wheel says")
+
+    def hashed(self, what: str = "", meter: Meter = no_meter) -> StoredLayer:
+        """Reads its tar, unless that has been done."""
+        if not self._found:
+            with meter(f"checking {what}", sum(length for *_, length in self.pieces)) as advance:
+                deque(self.tar(advance), maxlen=0)
+        return self._found[0]

@@ -14,9 +14,8 @@ from typing import IO
 from isal import isal_zlib
 
 from tfmatrix._core.errors import StepError
-from tfmatrix._core.progress import Meter
 from tfmatrix._core.streams import CHUNK, END_OF_TAR, chunks_of, read_tar, tar_entry
-from tfmatrix._oci.blobs import DamagedLayerError, Piece, StoredLayer, hash_layer
+from tfmatrix._oci.blobs import NewLayer, Piece
 from tfmatrix._oci.hollow_wheels import MARKER_SIZE, Member
 
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
@@ -103,12 +102,8 @@ def _write_gzip(parts: Iterable[bytes | Member], path: Path, output: IO[bytes]) 
     yield (path, start, output.tell() - start), size
 
 
-def write_layer(parts: Iterable[bytes | Member], path: Path, what: str, meter: Meter) -> StoredLayer:
+def write_layer(parts: Iterable[bytes | Member], path: Path) -> NewLayer:
     """`parts` make up a tar. `path` gets those of the layer's bytes that are in no wheel."""
     with path.open("wb") as output:
         pieces, sizes = zip(*_write_gzip(parts, path, output), strict=True)
-    with meter(f"checking {what}", sum(length for *_, length in pieces)) as advance:
-        layer = hash_layer(pieces, advance)
-    if layer.tar_size != sum(sizes):
-        raise DamagedLayerError("a file is not of the size that its wheel says")
-    return layer
+    return NewLayer(pieces, sum(sizes))

@@ -9,6 +9,11 @@ _CONTAINERD = 1.5
 """That image store keeps each layer compressed as well."""
 
 
+def loads_at_once(jobs: int) -> int:
+    """More than the jobs, as the engine keeps less than one core busy with each."""
+    return jobs + 2
+
+
 def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: bool, containerd: bool) -> int:
     """In bytes. `missing` has the tasks that each image still needs; they are built in order, `jobs` at a time."""
     sizes: dict[str, int] = {}
@@ -22,5 +27,6 @@ def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: 
     if not sizes:
         return 0
     peak = max(sum(size for key, size in sizes.items() if at in spans[key]) for at in range(len(missing)))
-    in_flight = sum(sorted(sizes.values())[-jobs:])  # the engine holds a layer's tar while it unpacks it
+    loads = min(jobs if remove else loads_at_once(jobs), len(missing))
+    in_flight = sum(sorted(sizes.values())[-loads:])  # the engine holds a layer's tar while it unpacks it
     return int((peak + in_flight + _TOOLS) * (_CONTAINERD if containerd else 1))
