@@ -1,4 +1,4 @@
-"""The steps that no spliced build can leave out, each timed alone."""
+"""The main steps of a spliced build, each timed alone."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -85,7 +85,7 @@ def medians(rounds: int, *commands: Command) -> list[float]:
 
 
 class Figures:
-    """Printed and saved as they come: the whole benchmark takes about 40 minutes."""
+    """Printed and saved as they come: the whole benchmark takes most of an hour."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
