@@ -1,6 +1,7 @@
 """The main steps of a spliced build, each timed alone."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,9 +14,10 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.progress import no_meter
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.downloads import Downloads
 from tfmatrix._lock.layers import layers
-from tfmatrix._lock.lock_file import read_lock
+from tfmatrix._lock.lock_file import read_lock, write_lock
 from tfmatrix._oci.blobs import hash_layer
 from tfmatrix._oci.layer_cache import LayerCache
 
@@ -32,6 +34,15 @@ gc.disable()
 for path in sys.argv[1:]:
     marshal.dumps(compile(open(path, "rb").read(), path, "exec"))
 """
+
+
+def _lock(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
+    """The indexes are in the cache by now, so a first lock takes longer."""
+    lock = read_lock(file := Workspace(ours.file).lock_file)
+    write_lock(file, replace(lock, packages={key: lock.packages[key] for key in requests_of(others, lock)}))
+    took = ours.run("lock", *(cell.id for cell in cells)).time
+    write_lock(file, lock)
+    return took
 
 
 def _download(ours: Ours, cells: list[Cell], others: list[Cell]) -> Time:
@@ -79,6 +90,7 @@ def _compile(cells: list[Cell], others: list[Cell]) -> Time:
 
 def measure(figures: Figures, name: str, ours: Ours, cells: list[Cell], others: list[Cell]) -> None:
     """Of what the cells need and the others do not. All of them are built, and are so again afterwards."""
+    figures.add(f"{name}: only locking", _lock(ours, cells, others))
     figures.add(f"{name}: only downloading", _download(ours, cells, others))
     figures.add(f"{name}: only hashing", _hash(ours, cells, others))
     figures.add(f"{name}: only compiling", _compile(cells, others))

@@ -7,11 +7,13 @@ import json
 import re
 import signal
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from tfmatrix._core.errors import StepError
 from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.streams import END_OF_TAR, tar_entry
 from tfmatrix._engine.client import Engine
@@ -20,7 +22,6 @@ from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._engine.transfer import push
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, format_lock, read_lock
-from tfmatrix._oci.blobs import DamagedLayerError
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
 from tfmatrix._oci.uploads import Uploader
@@ -140,13 +141,36 @@ def test_no_layer_above_the_base_has_to_be_saved_from_the_engine(small, engine):
     assert all(map(LayerCache(small.workspace).layer, layers))
 
 
-def test_a_layer_that_turns_out_damaged_while_it_is_loaded_leaves_no_image(small, engine, tmp_path):
-    layer = write_layer([*tar_entry("a", 3_000_000, [bytes(3_000_000)]), END_OF_TAR], own := tmp_path / "own")
+def one_file(tmp_path, size):
+    return write_layer([*tar_entry("a", size, [bytes(size)]), END_OF_TAR], tmp_path / "own")
+
+
+def test_a_layer_that_turns_out_damaged_leaves_no_image_and_leaves_the_cache(small, engine, tmp_path):
+    layer, own, cache = one_file(tmp_path, 3_000_000), tmp_path / "own", LayerCache(small.workspace)
     own.write_bytes(own.read_bytes()[:-8] + bytes(8))  # the checksum, which is read last
-    store, before = ImageStore(Engine(small.workspace.id), LayerCache(small.workspace), 60), engine.api.images(all=True)
-    with pytest.raises(DamagedLayerError):
-        store.load_new(layer, "COPY a /", "tfmatrix-damaged:1", "a", small.results[0]["image_id"])
+    splice, before = cache.add_splice(layer, own), engine.api.images(all=True)
+    store = ImageStore(Engine(small.workspace.id), cache, 60)
+    with pytest.raises(StepError, match=r"is damaged.*dropped from the cache"):
+        store.load_splice(splice, "COPY a /", "tfmatrix-damaged:1", "a", small.results[0]["image_id"])
     assert len(engine.api.images(all=True)) == len(before)
+    assert not cache.splice(splice)
+
+
+def test_a_layer_that_is_spliced_again_is_not_sent_again(small, engine, tmp_path):
+    cache, sizes, tag = LayerCache(small.workspace), [], f"{small.repository}:again"
+
+    def meter(text, total):
+        sizes.append(total)
+        return nullcontext(lambda count: None)
+
+    store, images = ImageStore(Engine(small.workspace.id), cache, 60, meter), set()
+    for was_sent in (True, False):
+        splice = cache.add_splice(one_file(tmp_path, 2_000_000), tmp_path / "own")
+        images.add(store.load_splice(splice, "COPY a /", tag, "a", small.results[0]["image_id"]))
+        assert any(sizes) == was_sent
+        sizes.clear()
+    engine.api.remove_image(tag)
+    assert len(images) == 1
 
 
 def test_python_knows_todays_terminals_and_not_thousands(small, docker_run):

@@ -172,6 +172,25 @@ def test_an_entry_goes_when_the_last_folder_that_uses_it_lets_go(cache, tmp_path
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file() and path.name != "lock"]
 
 
+def test_a_splice_is_kept_before_it_is_hashed_and_is_found_with_its_hashes_after(cache, tmp_path):
+    wheel = wheel_of(cache, {"tensorflow/a.so": NOISE})
+
+    def add(time, file):
+        return cache.add_splice(write_layer(only_members(libraries_of(wheel), time), tmp_path / file), tmp_path / file)
+
+    name = add(0, "one")
+    layer = cache.note_hashes(name, cache.splice(name).hashed())
+    assert files_in(layer) == {"tensorflow/a.so": (0o644, 0.5, NOISE)}
+    assert add(0, "another") == name != add(1, "one")
+    assert cache.splice(name) == layer == cache.layer(layer.diff_id)
+
+    assert cache.used_by("image").layer(layer.diff_id)
+    cache.release([cache.user])
+    assert files_in(cache.layer(layer.diff_id)).keys() == {"tensorflow/a.so"}
+    cache.discard([layer])
+    assert (cache.splice(name), cache.layer(layer.diff_id), wheel.exists()) == (None, None, True)
+
+
 def push(cache, layer, repository, zstd=False):
     config, sent = ImageConfig.of({}, [layer.diff_id], [{}]), []
 

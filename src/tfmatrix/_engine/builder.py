@@ -17,11 +17,10 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._engine.gather import gather, gather_libraries, log_for_errors
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
-from tfmatrix._oci.blobs import NewLayer, StoredLayer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
-from tfmatrix._render.context import Context, tar_of
+from tfmatrix._render.context import tar_of
 from tfmatrix._render.disk import loads_at_once
 from tfmatrix._render.graph import FilesStage, GatherStage, LayerStage, LibrariesStage, PinnedWheel, SettingsStage
 from tfmatrix._render.tasks import Task
@@ -41,13 +40,11 @@ class Watch:
     meter: Meter = no_meter
 
 
-def _on_top(parent: ImageConfig, task: Task, inputs: Mapping[str, str], cache: LayerCache) -> ImageConfig:
-    """The image of a stage that needs no builder."""
+def _on_top(parent: ImageConfig, task: Task, cache: LayerCache) -> ImageConfig:
+    """The image of a stage that only sets variables or copies a few files."""
     stage, instruction = task.stage, task.stage.steps[0].text
     if isinstance(stage, SettingsStage):
         return parent.with_settings(stage.variables, stage.labels, instruction)
-    if isinstance(stage, LayerStage):
-        return parent.with_layer(inputs[stage.source.name], instruction)
     files = {path.partition("/")[2]: content for path, content in task.files.items()}
     with cache.scratch() as scratch:
         layer = cache.add_layer(write_layer(tar_of(files), scratch / "own").hashed(), scratch / "own")
@@ -66,8 +63,8 @@ class Builder:
     ) -> None:
         self.engine, self.ledger, self.cache, self.settings = engine, Ledger(workspace), LayerCache(workspace), settings
         self._download, self._lock = download, threading.Lock()
-        # A component keeps the cores busy, and other stages mostly wait for the engine, so each has its own slots.
-        self._slots = {True: Slots(jobs), False: Slots(loads_at_once(jobs))}
+        # Installing keeps the cores busy for long, splicing is quick, and the other stages mostly wait for the engine.
+        self._installs, self._splices, self._loads = Slots(jobs), Slots(jobs), Slots(loads_at_once(jobs))
         self._download_slots = Slots(_DOWNLOADS_AT_ONCE)
         # Layers are loaded from the lowest up, so those go first. The engine then works while the others are made.
         self._ranks: dict[str, int] = {}
@@ -92,8 +89,8 @@ class Builder:
         """The layer or image that an earlier run made of this stage, if it is still there."""
         store = self.store(task)
         if task.makes_layer:
-            diff_id = store.cache.noted("stages", task.key).get("layer")
-            return diff_id if diff_id and store.cache.entry("stages", task.key) and store.cache.layer(diff_id) else None
+            splice = store.cache.noted("stages", task.key).get("splice")
+            return splice if splice and store.cache.entry("stages", task.key) and store.cache.splice(splice) else None
         if image_id := self.engine.image_id(self.ledger.stages.get(task.key)):
             self.engine.tag(image_id, self._tag(task))
             return image_id
@@ -186,74 +183,53 @@ class Builder:
         thread.start()
         self._aside.append(thread)
 
-    def _gather(
-        self,
-        stage: GatherStage | LibrariesStage,
-        parent: str,
-        files: Context,
-        wheels: Mapping[PinnedWheel, Path],
-        store: ImageStore,
-        log: Log,
-    ) -> StoredLayer:
-        cache, meter = store.cache, store.meter
+    def _gather(self, task: Task, parent: str, wheels: Mapping[PinnedWheel, Path], store: ImageStore, log: Log) -> str:
+        stage, cache = task.stage, store.cache
         if isinstance(stage, GatherStage):
-            return gather(self.engine, stage, parent, files, wheels, cache, self.settings, log, meter, self._set_aside)
-        with log_for_errors(self.settings, log):
-            return gather_libraries(stage, wheels, cache, meter)
+            splice = gather(self.engine, stage, parent, task.files, wheels, cache, self.settings, log, self._set_aside)
+        else:
+            assert isinstance(stage, LibrariesStage)
+            with log_for_errors(self.settings, log):
+                splice = gather_libraries(stage, wheels, cache)
+        cache.note("stages", task.key, "splice", splice)
+        if not store.sends_tars:  # now, while the layers beneath are loaded
+            with log_for_errors(self.settings, log):
+                store.hashed(splice, stage.name)
+        return splice
 
-    def _unhashed_libraries(self, task: Task) -> Task | None:
-        """The libraries that this stage adds, if they are still to be made and can be hashed while they are loaded."""
-        if isinstance(task.stage, LayerStage) and isinstance(task.stage.source, LibrariesStage):
-            libraries = task.needs[task.stage.source.name]
-            if libraries.key not in self._futures and self.store(task).sends_tars:
-                return libraries
-        return None
-
-    def _load_libraries(
-        self, task: Task, libraries: Task, wheels: Mapping[PinnedWheel, Path], parent: str, meter: Meter
-    ) -> str:
-        assert isinstance(libraries.stage, LibrariesStage)
-        stage, store, cache, loaded = task.stage, self.store(task, meter), self.cache.used_by(libraries.key), []
-
-        def load(new: NewLayer) -> None:
-            loaded.append(store.load_new(new, stage.steps[0].text, self._tag(task), stage.name, parent))
-
-        layer = gather_libraries(libraries.stage, wheels, cache, meter, load)
-        cache.note("stages", libraries.key, "layer", layer.diff_id)
-        return loaded[0]
+    def _slots(self, task: Task) -> Slots:
+        if not task.makes_layer:
+            return self._loads
+        return self._installs if isinstance(task.stage, GatherStage) and task.stage.installs else self._splices
 
     def _make(self, task: Task, watch: Watch) -> str:
-        stage, store = task.stage, self.store(task, watch.meter)
+        stage, store, tag = task.stage, self.store(task, watch.meter), self._tag(task)
 
         def log(line: str) -> None:
             watch.log(f"[{stage.name}] {line}")
 
-        libraries = self._unhashed_libraries(task)
-        needs = {name: self._start(need, watch) for name, need in task.needs.items() if need is not libraries}
+        needs = {name: self._start(need, watch) for name, need in task.needs.items()}
         try:
-            wheels = self._wheels(libraries or task, watch.meter, log)  # while the stages beneath are built
+            wheels = self._wheels(task, watch.meter, log)  # while the stages beneath are built
         finally:
             wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
         inputs = {name: future.result() for name, future in needs.items()}
         parent = inputs[task.parent] if task.parent else task.base
-        is_component = isinstance(stage, LibrariesStage) or (isinstance(stage, GatherStage) and bool(stage.pins))
-        with self._slots[is_component].take(self._ranks.get(task.key, 0)):
+        with self._slots(task).take(self._ranks.get(task.key, 0)):
             watch.working_on(stage.name)
-            if isinstance(stage, GatherStage | LibrariesStage) and task.makes_layer:
-                layer = self._gather(stage, parent, task.files, wheels, store, log)
-                store.cache.note("stages", task.key, "layer", layer.diff_id)
-                return layer.diff_id
-            if libraries:
+            if task.makes_layer:
+                return self._gather(task, parent, wheels, store, log)
+            if isinstance(stage, LayerStage):
+                splice, instruction = inputs[stage.source.name], stage.steps[0].text
                 with log_for_errors(self.settings, log):
-                    return self._record(task, self._load_libraries(task, libraries, wheels, parent, watch.meter))
-            small = isinstance(stage, FilesStage | SettingsStage)
-            if isinstance(stage, LayerStage) or (small and not store.must_save_to_add_to(parent)):
+                    return self._record(task, store.load_splice(splice, instruction, tag, stage.name, parent))
+            if isinstance(stage, FilesStage | SettingsStage) and not store.must_save_to_add_to(parent):
                 with log_for_errors(self.settings, log):
-                    config = _on_top(store.describe(parent), task, inputs, store.cache)
-                    return self._record(task, store.load(config, self._tag(task), stage.name, parent))
+                    config = _on_top(store.describe(parent), task, store.cache)
+                    return self._record(task, store.load(config, tag, stage.name, parent))
             context = {**task.files, "Dockerfile": task.dockerfile(inputs).encode()}
             image_id = build_image(self.engine, f"stage {stage.name}", context, self.settings, log, self.ledger.record)
-            self.engine.tag(image_id, self._tag(task))
+            self.engine.tag(image_id, tag)
             return self._record(task, image_id)
 
     def _record(self, task: Task, image_id: str) -> str:

@@ -11,20 +11,16 @@ from pathlib import Path
 from docker.types import LogConfig, Mount
 
 from tfmatrix._core.errors import StepError
-from tfmatrix._core.progress import Log, Meter
+from tfmatrix._core.progress import Log
 from tfmatrix._core.streams import as_file
 from tfmatrix._engine.classic import BuildSettings, failure
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.containers import new_name, remove_container
-from tfmatrix._oci.blobs import DamagedLayerError, NewLayer, StoredLayer
 from tfmatrix._oci.hollow_wheels import Member, hollow, large_libraries
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import Placed, only_members, with_members, write_layer
 from tfmatrix._render.context import Context, OnDisk, tar_of
 from tfmatrix._render.graph import GatherStage, LibrariesStage, PinnedWheel
-
-Use = Callable[[NewLayer], object]
-"""Gets a layer before it is hashed. If it reads the layer, that need not be done again."""
 
 _OUT = "/opt/.out"
 """/opt is the container's scratch volume, which is faster than its own layer. Moving an installation is a rename."""
@@ -77,27 +73,17 @@ def _libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path]) -> Pla
     return large_libraries(wheels[stage.wheel], stage.folder)
 
 
-def _add_layer(
-    parts: Iterable[bytes | Member], what: str, cache: LayerCache, meter: Meter, use: Use = lambda layer: None
-) -> StoredLayer:
+def _add_splice(parts: Iterable[bytes | Member], cache: LayerCache) -> str:
     try:
         with cache.scratch() as scratch:
-            use(layer := write_layer(parts, scratch / "own"))
-            return cache.add_layer(layer.hashed(what, meter), scratch / "own")
-    except DamagedLayerError as error:
-        raise StepError(f"one of its wheels is damaged: {error}") from error
+            return cache.add_splice(write_layer(parts, scratch / "own"), scratch / "own")
     except tarfile.TarError as error:
         raise StepError(f"the engine's answer broke off: {error}") from error
 
 
-def gather_libraries(
-    stage: LibrariesStage,
-    wheels: Mapping[PinnedWheel, Path],
-    cache: LayerCache,
-    meter: Meter,
-    use: Use = lambda layer: None,
-) -> StoredLayer:
-    return _add_layer(only_members(_libraries(stage, wheels), stage.time), stage.name, cache, meter, use)
+def gather_libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path], cache: LayerCache) -> str:
+    """The name of its splice in the cache."""
+    return _add_splice(only_members(_libraries(stage, wheels), stage.time), cache)
 
 
 def gather(
@@ -109,10 +95,9 @@ def gather(
     cache: LayerCache,
     settings: BuildSettings,
     log: Log,
-    meter: Meter,
     aside: Callable[[Callable[[], object]], None],
-) -> StoredLayer:
-    """`parent` is the image to run it in. `aside` starts work that the layer need not wait for."""
+) -> str:
+    """The name of its splice in the cache. It is run in the image `parent`. `aside` starts work that can end later."""
     name, api = new_name(engine), engine.api
     remove = partial(remove_container, engine, name)
     host_config = api.create_host_config(
@@ -137,7 +122,7 @@ def gather(
             api.create_container(parent, name=name, entrypoint=command, environment=variables, host_config=host_config)
             api.put_archive(name, "/", tar_of(pins))
             _run(engine, name, each_line)
-            return _add_layer(output(), stage.name, cache, meter)
+            return _add_splice(output(), cache)
     except BaseException:
         remove()
         raise

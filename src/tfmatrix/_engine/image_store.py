@@ -4,10 +4,11 @@ import re
 import tarfile
 import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from io import BufferedReader
 from itertools import takewhile
 from pathlib import Path
@@ -125,25 +126,46 @@ class ImageStore:
             chunks = oci_archive(config, tag, [layer.gzip for layer in self._cached(config.diff_ids)], sent)
         else:
             chunks = docker_archive(lambda: config, tag, sent)
-        try:
+        with self._dropped_if_damaged(layers):
             image_id = self._send(chunks, sum(blob.size for blob in sent), tag, what)
-        except DamagedLayerError as error:
-            self.cache.discard(layers)
-            raise StepError(f"{error}. It was dropped from the cache; build again.") from error
         self.cache.note("images", image_id, "config", config.content.decode())
         return image_id
 
-    def load_new(self, layer: NewLayer, instruction: str, tag: str, what: str, parent: str) -> str:
-        """The ID of `parent` with this layer on top. It is hashed as it is sent, so `sends_tars` must be true."""
-        beneath = self.describe(parent)
+    def _splice(self, name: str) -> StoredLayer | NewLayer:
+        if not (layer := self.cache.splice(name)):
+            raise StepError("a layer is no longer in the cache; build the image again")
+        return layer
 
+    def hashed(self, splice: str, what: str) -> StoredLayer:
+        if isinstance(layer := self._splice(splice), StoredLayer):
+            return layer
+        with self._dropped_if_damaged([layer]):
+            return self.cache.note_hashes(splice, layer.hashed(what, self.meter))
+
+    def load_splice(self, splice: str, instruction: str, tag: str, what: str, parent: str) -> str:
+        """The ID of `parent` with this layer on top. Where tars are sent, a new layer is hashed on its way."""
+        beneath, layer = self.describe(parent), self._splice(splice)
+        if isinstance(layer, StoredLayer) or not self.sends_tars:
+            return self.load(beneath.with_layer(self.hashed(splice, what).diff_id, instruction), tag, what, parent)
+
+        @cache
         def config() -> ImageConfig:
-            return beneath.with_layer(layer.hashed().diff_id, instruction)
+            return beneath.with_layer(self.cache.note_hashes(splice, layer.hashed()).diff_id, instruction)
 
         chunks = docker_archive(config, tag, [Blob("", "new:layer", layer.tar_size, layer.tar)])
-        image_id = self._send(chunks, layer.tar_size, tag, what)
+        with self._dropped_if_damaged([layer]):
+            image_id = self._send(chunks, layer.tar_size, tag, what)
         self.cache.note("images", image_id, "config", config().content.decode())
         return image_id
+
+    @contextmanager
+    def _dropped_if_damaged(self, layers: Sequence[StoredLayer | NewLayer]) -> Iterator[None]:
+        try:
+            yield
+        except DamagedLayerError as error:
+            self.cache.discard(layers)
+            advice = "The layer was dropped from the cache. If building again fails too, one of its wheels is damaged."
+            raise StepError(f"{error}. {advice}") from error
 
     def _send(self, archive: Iterable[bytes], size: int, tag: str, what: str) -> str:
         def each(item: dict[str, Any]) -> None:

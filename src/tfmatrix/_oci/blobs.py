@@ -103,9 +103,9 @@ def hash_layer(pieces: Iterable[Piece], advance: Advance) -> StoredLayer:
 class NewLayer:
     """A layer whose hashes are not known until its tar has been read."""
 
-    pieces: tuple[Piece, ...]
     tar_size: int
     """As its wheels say."""
+    pieces: tuple[Piece, ...]
     _found: list[StoredLayer] = field(default_factory=list)
 
     def tar(self, advance: Advance = lambda count: None) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 Each folder notes the entries that it uses, under the stage that uses them. An entry is deleted when no folder does.
 """
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock
 
@@ -19,10 +20,11 @@ from tfmatrix._core.progress import Meter
 from tfmatrix._core.stored import read_cache, write_json, write_whole
 from tfmatrix._core.streams import file_chunks
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._oci.blobs import LAYER_TYPE, Blob, StoredLayer
+from tfmatrix._oci.blobs import LAYER_TYPE, Blob, NewLayer, Piece, StoredLayer
 from tfmatrix._oci.image_config import ImageConfig
 
-_KINDS = ("wheels", "layers", "stages", "images")
+_KINDS = ("wheels", "splices", "layers", "stages", "images")
+"""A splice is a layer that can be kept before its hashes are known. It is named for the pieces that it is made of."""
 
 
 @dataclass(frozen=True)
@@ -71,32 +73,59 @@ class LayerCache:
         """What a run that was killed left there."""
         shutil.rmtree(self._notes / "scratch", ignore_errors=True)
 
-    def add_layer(self, layer: StoredLayer, own_file: Path) -> StoredLayer:
-        """`own_file` has the layer's bytes that are in no wheel. It is moved."""
-        if known := self.layer(layer.diff_id):
-            return known
-        folder = self.entry("layers", layer.diff_id)
+    def _keep(self, kind: str, name: str, pieces: Iterable[Piece], own_file: Path | None, **facts: object) -> None:
+        folder = self.entry(kind, name)
         folder.mkdir(parents=True, exist_ok=True)
-        kept = own_file.replace(folder / "own.gz")
-        pieces = tuple((kept if path == own_file else path, *span) for path, *span in layer.pieces)
-        listed = [(str(path), *span) for path, *span in pieces]
+        kept = own_file and own_file.replace(folder / "own.gz")
+        listed = [(str(kept if path == own_file else path), *span) for path, *span in pieces]
         with self._locked():
-            write_json(folder / "layer.json", {"tar_size": layer.tar_size, "digest": layer.digest, "pieces": listed})
+            write_json(folder / "layer.json", {**facts, "pieces": listed})
+
+    def _kept(self, kind: str, name: str, *facts: str) -> tuple[Any, ...] | None:
+        """These facts and then the pieces, if all are still there. The entries that hold them are noted as used."""
+        with suppress(KeyError, TypeError, ValueError, OSError):
+            data = read_cache(self.entry(kind, name) / "layer.json")
+            pieces = tuple((Path(path), offset, length) for path, offset, length in data["pieces"])
+            for folder in {path.parent for path, *_ in pieces}:
+                self.entry(folder.parent.name, folder.name)
+            if all(path.stat().st_size >= offset + length for path, offset, length in pieces):
+                return *(data[fact] for fact in facts), pieces
+        return None
+
+    def add_layer(self, layer: StoredLayer, own_file: Path | None = None) -> StoredLayer:
+        """`own_file` has those of the layer's bytes that are not in the cache yet. It is moved."""
+        if not self.layer(layer.diff_id):
+            self._keep("layers", layer.diff_id, layer.pieces, own_file, tar_size=layer.tar_size, digest=layer.digest)
         return self.layer(layer.diff_id) or layer
 
     def layer(self, diff_id: str) -> StoredLayer | None:
-        with suppress(KeyError, TypeError, ValueError, OSError):
-            data = read_cache(self.entry("layers", diff_id) / "layer.json")
-            pieces = tuple((Path(path), offset, length) for path, offset, length in data["pieces"])
-            for wheel in {path.parent for path, *_ in pieces if path.suffix == ".whl"}:
-                self.entry("wheels", wheel.name)
-            if all(path.stat().st_size >= offset + length for path, offset, length in pieces):
-                return StoredLayer(diff_id, data["tar_size"], data["digest"], pieces)
-        return None
+        found = self._kept("layers", diff_id, "tar_size", "digest")
+        return StoredLayer(diff_id, *found) if found else None
 
-    def discard(self, layers: Iterable[StoredLayer]) -> None:
-        for layer in layers:
-            shutil.rmtree(self._path("layers", layer.diff_id), ignore_errors=True)
+    def add_splice(self, layer: NewLayer, own_file: Path) -> str:
+        """Its name. `own_file` has the layer's bytes that are in no wheel. It is moved."""
+        with own_file.open("rb") as own:
+            digest = hashlib.file_digest(own, "sha256")
+        digest.update(repr([(path != own_file and str(path), *span) for path, *span in layer.pieces]).encode())
+        self._keep("splices", digest.hexdigest(), layer.pieces, own_file, tar_size=layer.tar_size)
+        return digest.hexdigest()
+
+    def splice(self, name: str) -> StoredLayer | NewLayer | None:
+        """With its hashes, once `note_hashes` has been given them."""
+        if (diff_id := self.noted("splices", name).get("layer")) and (layer := self.layer(diff_id)):
+            return layer
+        found = self._kept("splices", name, "tar_size")
+        return NewLayer(*found) if found else None
+
+    def note_hashes(self, splice: str, layer: StoredLayer) -> StoredLayer:
+        self.note("splices", splice, "layer", layer.diff_id)
+        return self.add_layer(layer)
+
+    def discard(self, layers: Iterable[StoredLayer | NewLayer]) -> None:
+        """Deletes their own bytes. A wheel stays, as its hash is checked before it is spliced again."""
+        for folder in {path.parent for layer in layers for path, *_ in layer.pieces if path.suffix != ".whl"}:
+            if folder.is_relative_to(self._root):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def zstd(self, layer: StoredLayer, meter: Meter) -> Blob:
         """It is compressed the first time that it is asked for."""

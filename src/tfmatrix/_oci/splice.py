@@ -106,4 +106,4 @@ def write_layer(parts: Iterable[bytes | Member], path: Path) -> NewLayer:
     """`parts` make up a tar. `path` gets those of the layer's bytes that are in no wheel."""
     with path.open("wb") as output:
         pieces, sizes = zip(*_write_gzip(parts, path, output), strict=True)
-    return NewLayer(pieces, sum(sizes))
+    return NewLayer(sum(sizes), pieces)

@@ -107,6 +107,8 @@ class GatherStage(Stage):
     dropped: str = ""
     """A regular expression for how the names start of those files in the wheels that the command only deletes."""
     libraries: LibrariesStage | None = None
+    installs: bool = False
+    """True if it unpacks packages, which takes much longer than splicing wheels."""
 
     def __post_init__(self) -> None:
         inputs = (copy_step(self.pins, "/pins/"), Step(f"ARG {' '.join(MIRROR_ARGS)}")) if self.pins else ()

@@ -106,7 +106,10 @@ def component_stage(name: str, cell: Cell, layer: Layer, tools: Stage) -> Stage:
     part, pins, size = layer.component, f"pins/{layer.component.name}/", _download_size(layer)
     if not part.debs:
         command, wheels = " \\\n && ".join([*_commands(layer), "finish"]), tuple(pinned_wheels(cell, layer))
-        stage = GatherStage(name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels)
+        installs = bool(part.conda or not wheels)
+        stage = GatherStage(
+            name, tools, comment=part.title, size=size, pins=pins, command=command, wheels=wheels, installs=installs
+        )
         if part.name != "tensorflow":
             return stage
         dropped = rf"{_HEADERS}/(?!(.*/)?({_KEPT_HEADERS})$)"
