@@ -10,9 +10,13 @@ import docker
 from benchmarks import contenders
 from benchmarks.contenders import REPOSITORY, Ours
 from benchmarks.measure import Figures, Time, run, timed
+from tfmatrix._cli.options import JOBS
+from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.progress import no_meter
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._engine.base import get_base
+from tfmatrix._engine.builder import Watch
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.downloads import Downloads
@@ -20,6 +24,10 @@ from tfmatrix._lock.layers import layers
 from tfmatrix._lock.lock_file import read_lock, write_lock
 from tfmatrix._oci.blobs import hash_layer
 from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._render.graph import GatherStage
+from tfmatrix._render.stages import cell_graph, default_bases
+from tfmatrix._render.tasks import last_task
+from tfmatrix._run.workers import RunOptions, open_builder
 
 _AT_ONCE = 6
 _LIST = """
@@ -88,12 +96,33 @@ def _compile(cells: list[Cell], others: list[Cell]) -> Time:
         return timed(lambda: list(pool.map(lambda command: run(*command), batches)))
 
 
+def _install(ours: Ours, cells: list[Cell]) -> Time:
+    """The stages that install Python and the hollow wheels, compiling included. The installers are made if need be."""
+    workspace, options = Workspace(ours.file), RunOptions("off", JOBS, 3600, None)
+    with open_builder(workspace, options, print) as builder, workspace.log("installing") as log:
+        lock, host = read_lock(workspace.lock_file), builder.settings.host
+        base = get_base(builder.engine, DEFAULT_BASE, "", host, workspace.log_file("base"), log).image_id
+        graphs = [cell_graph(cell, lock, REPOSITORY, default_bases(lock)) for cell in cells]
+        every = {task.key: task for graph in graphs for task in last_task(graph, {"BASE": base, "DEBIAN": base}).walk()}
+        tasks = [task for task in every.values() if isinstance(task.stage, GatherStage) and task.stage.installs]
+        for task in tasks:
+            builder.store(task).cache.note("stages", task.key, "splice", "")  # so that it is made again
+            builder._wheels(task, no_meter, log)  # their hashes are checked before the clock starts
+            builder.reserve(task)
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            took = timed(lambda: list(pool.map(lambda task: builder.build(task, Watch(log)), tasks)))
+        for task in tasks:
+            builder.release(task)
+        return took
+
+
 def measure(figures: Figures, name: str, ours: Ours, cells: list[Cell], others: list[Cell]) -> None:
     """Of what the cells need and the others do not. All of them are built, and are so again afterwards."""
     figures.add(f"{name}: only locking", _lock(ours, cells, others))
     figures.add(f"{name}: only downloading", _download(ours, cells, others))
     figures.add(f"{name}: only hashing", _hash(ours, cells, others))
     figures.add(f"{name}: only compiling", _compile(cells, others))
+    figures.add(f"{name}: only installing", _install(ours, cells))
     for cell in cells:
         contenders.remove_images(cell.id)
     figures.add(f"{name}: only loading", ours.build_only(*(cell.id for cell in cells)).time)
