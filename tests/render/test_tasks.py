@@ -14,6 +14,7 @@ from tfmatrix._lock.components import components, requests_of
 from tfmatrix._lock.lock_file import Lock, Pin
 from tfmatrix._oci.hollow_wheels import hollow
 from tfmatrix._render.disk import peak_disk_use
+from tfmatrix._render.graph import Stage
 from tfmatrix._render.recipes import tools_graph
 from tfmatrix._render.tasks import last_task
 
@@ -126,3 +127,10 @@ def test_the_disk_estimate_grows_with_the_cells_unless_they_are_removed():
     assert need([], False) == 0
     assert need(cells[:1], False) < need(cells, False) < 3 * need(cells[:1], False)
     assert need(cells, True) == need(cells[:1], True)
+
+
+def test_the_disk_estimate_counts_the_tar_of_each_layer_that_is_being_loaded():
+    layers = [task for task in tasks().values() if task.in_image]
+    missing = {task: [replace(task, stage=Stage("a", "b", (), size=10**9))] for task in layers}
+    one, two = (peak_disk_use(missing, jobs=jobs, remove=False, containerd=False) // 10**9 for jobs in (1, 2))
+    assert (one - len(layers), two - len(layers)) == (3, 4)
