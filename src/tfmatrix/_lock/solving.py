@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfmatrix._compat.packages import name_of
+from tfmatrix._compat.tables import rows_for
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Note
 from tfmatrix._lock.keys import Request, Terms
@@ -84,8 +85,10 @@ def resolve_wheels(request: Request, resolver: Resolver, note: Note, kept: Seque
     """TensorFlow with its dependencies, or NVIDIA's wheels alone."""
     specs = specs_on_host(request)
     if request.owner:
+        bounds = (row["requirement"] for row in rows_for("bounds.tsv", request.owner.tensorflow))
+        terms = replace(request.terms, constraints=(*request.terms.constraints, *bounds))
         try:
-            specs = list(solve(resolver, specs, request.terms, kept, note).specs.values())
+            specs = list(solve(resolver, specs, terms, kept, note).specs.values())
         except StepError as error:
             raise StepError(" ".join(resolver.unavailable(specs).values()) or str(error)) from error
     return resolver.pins(request, specs)
