@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import math
 import sys
+from pathlib import Path
 
 from ._checks import Json, beside_probe
 from ._driver import NO_GPU
@@ -37,16 +39,22 @@ def main() -> int:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--gpu", choices=["auto", "require", "off"], default="auto", help="whether to test on GPUs")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each check; six times this on a GPU")
+    parser.add_argument("--total-timeout", type=float, default=math.inf, help="seconds for all the checks together")
+    parser.add_argument("--claims", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--expect", type=json.loads, default={}, help=argparse.SUPPRESS)
     parser.add_argument("--stand-in", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    report = validate({**beside_probe("cell.json"), **args.expect}, args.gpu, args.stand_in, args.timeout)
+    claims = json.loads(args.claims.read_text(encoding="utf-8")) if args.claims else {}
+    expected = {**beside_probe("cell.json"), **claims, **args.expect}
+    report = validate(expected, args.gpu, args.stand_in, args.timeout, args.total_timeout)
     if args.json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
     failures = {check["code"] for check in report["checks"] if check["outcome"] == "failed"}
-    return 3 if failures == {NO_GPU} else int(bool(failures))
+    if failures - {NO_GPU}:
+        return 1
+    return 3 if args.gpu == "require" and not report["gpus"] else 0
 
 
 sys.exit(main())

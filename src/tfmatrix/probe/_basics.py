@@ -61,7 +61,6 @@ def lists_gpu(context: Context) -> str:
 def training(context: Context) -> str:
     """Keras as people use it. On a GPU, Keras 3 compiles this with XLA by itself."""
     tf, np = tensorflow(), numpy()
-    require_computing(context.device)  # Keras would fall back to the CPU without a word
     images = np.random.RandomState(0).rand(32, 8, 8, 3).astype("float32")
     targets = images.mean(axis=(1, 2, 3)) + 5
     with tf.device(context.device):
@@ -73,9 +72,10 @@ def training(context: Context) -> str:
         losses = model.fit(images, targets, epochs=1, batch_size=32, verbose=0).history["loss"]
         seconds = round(time.monotonic() - started, 1)
         losses += model.fit(images, targets, epochs=5, batch_size=32, verbose=0).history["loss"]
-    require_close([np.array(losses[0])], [(targets**2).mean()], ROUNDED)  # the model starts by predicting 0
+    require_close([np.array(losses[0])], [(targets**2).mean()], ROUNDED, "the first loss")  # it starts by predicting 0
     if not 0 < losses[-1] < 0.9 * losses[0]:
         raise CheckFailedError("wrong-result", f"the loss did not fall as it should: {losses}")
+    require_computing(context.device)  # Keras would fall back to the CPU without a word
     if "GPU" in context.device:
         context.facts["first_step_seconds"] = seconds
     fall = f"a convolution's loss fell from {losses[0]:.3g} to {losses[-1]:.3g} on {context.device}"

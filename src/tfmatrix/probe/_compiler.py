@@ -42,11 +42,11 @@ def _roots() -> List[Path]:
 
 @check("ptxas", ON_STAND_IN, ON_GPU)
 def ptxas(context: Context) -> str:
-    require_computing(context.device)
     roots = [str(root / "bin") for root in _roots()]
     preferred = roots[:1] if "--xla_gpu_cuda_data_dir=" in os.environ.get("XLA_FLAGS", "") else []
     program = shutil.which("ptxas", path=os.pathsep.join([*preferred, *os.get_exec_path(), *roots]))
     if not program and not context.expected.get("ptxas", True):
+        require_computing(context.device)
         return "left out, as the matrix asked: XLA, which Keras uses, cannot compile for a GPU and is not tried on one"
     if not program:
         raise CheckFailedError("ptxas-missing", "no ptxas on PATH or in " + ", ".join(dict.fromkeys(roots)))
@@ -67,6 +67,7 @@ def ptxas(context: Context) -> str:
             result = run_program(program, str(source), "--gpu-name", target, "--output-file", str(output))
             if result.returncode or not output.read_bytes().startswith(b"\x7fELF"):
                 raise CheckFailedError("ptxas-too-old", f"ptxas {version} fails for {target}: {result.stdout.strip()}")
+    require_computing(context.device)
     return f"{program} {version} compiled for {', '.join(targets)}"
 
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-from typing import List, Optional
+from typing import Optional
 
-from ._checks import CheckFailedError, CheckSkippedError, Context, Json, check
+from ._checks import CheckFailedError, CheckSkippedError, Context, check
 
 NO_GPU = "container-no-gpu-access"
 
@@ -12,6 +12,17 @@ STAND_IN_CAPABILITY = "TFMATRIX_STAND_IN_CAPABILITY"
 
 _STAND_IN_MARK = "tfmatrix_stand_in"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+FAULTS_OF_ONE_GPU = {
+    2: "gpu-full",
+    46: "gpu-busy",
+    100: "gpu-unavailable",
+    101: "gpu-unavailable",
+    214: "gpu-hardware-fault",
+    304: "gpu-unavailable",
+    800: "gpu-unavailable",
+}
+"""By the driver's status. Such a GPU says nothing about the image, and the others may still work."""
 
 
 def stand_in_driver() -> ctypes.CDLL:
@@ -28,7 +39,8 @@ def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
     if status:
         name = ctypes.c_char_p()
         driver.cuGetErrorName(status, ctypes.byref(name))
-        raise CheckFailedError("driver-error", f"{function}: {(name.value or b'UNKNOWN ERROR').decode()} ({status})")
+        detail = f"{function}: {(name.value or b'UNKNOWN ERROR').decode()} ({status})"
+        raise CheckFailedError(FAULTS_OF_ONE_GPU.get(status, "driver-error"), detail)
 
 
 def _driver_version() -> Optional[str]:
@@ -40,31 +52,40 @@ def _driver_version() -> Optional[str]:
     return None if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, len(text)) else text.value.decode()
 
 
-def list_gpus(driver: ctypes.CDLL) -> List[Json]:
-    _call(driver, "cuInit", 0)
-    count, device, major, minor = (ctypes.c_int() for _ in range(4))
-    name = ctypes.create_string_buffer(256)
-    _call(driver, "cuDeviceGetCount", ctypes.byref(count))
-    gpus = []
-    for index in range(count.value):
-        _call(driver, "cuDeviceGet", ctypes.byref(device), index)
-        _call(driver, "cuDeviceGetName", name, len(name), device)
-        _call(driver, "cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, device)
-        _call(driver, "cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
-        gpus.append({"device_name": name.value.decode(), "compute_capability": f"{major.value}.{minor.value}"})
-    return gpus
-
-
-@check("devices")
-def devices(context: Context) -> str:
+def _started_driver() -> ctypes.CDLL:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         raise CheckFailedError(NO_GPU, "there is no NVIDIA driver in this container; run it with --gpus all") from error
     if hasattr(driver, _STAND_IN_MARK):
         raise CheckFailedError(NO_GPU, "the only driver here is tfmatrix's stand-in, which is not a GPU")
-    gpus = list_gpus(driver)
-    if not gpus:
-        raise CheckFailedError(NO_GPU, "the driver lists no GPU")
-    context.facts.update(gpus[0], gpus=gpus, driver=_driver_version())
-    return ", ".join("{device_name} ({compute_capability})".format(**gpu) for gpu in gpus)
+    _call(driver, "cuInit", 0)
+    return driver
+
+
+@check("devices")
+def count_devices(context: Context) -> str:
+    count = ctypes.c_int()
+    _call(_started_driver(), "cuDeviceGetCount", ctypes.byref(count))
+    context.facts["count"] = count.value
+    return f"the driver lists {count.value}"
+
+
+@check("device")
+def describe_device(context: Context) -> str:
+    """Of the first visible GPU. Making a context on it shows whether it is lost, forbidden or held by another."""
+    driver, name, handle = _started_driver(), ctypes.create_string_buffer(256), ctypes.c_void_p()
+    device, major, minor = (ctypes.c_int() for _ in range(3))
+    _call(driver, "cuDeviceGet", ctypes.byref(device), 0)
+    _call(driver, "cuDeviceGetName", name, len(name), device)
+    _call(driver, "cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, device)
+    _call(driver, "cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    context.facts.update(device_name=name.value.decode(), compute_capability=f"{major.value}.{minor.value}")
+    context.facts["driver"] = _driver_version()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    _call(driver, "cuDevicePrimaryCtxRetain", ctypes.byref(handle), device)
+    _call(driver, "cuCtxSetCurrent", handle)
+    _call(driver, "cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    if free.value < min(context.expected["free_memory"], total.value / 2):
+        raise CheckFailedError("gpu-full", f"only {free.value >> 20} MB of its {total.value >> 20} MB are free")
+    return "{device_name} ({compute_capability})".format(**context.facts)

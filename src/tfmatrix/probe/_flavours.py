@@ -35,7 +35,6 @@ int main(void) {
 
 @check("c-api", ON_CPU, ON_GPU, when=lambda expected, place: expected.get("flavour") == "devel")
 def c_api(context: Context) -> str:
-    require_computing(context.device)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "devices.c").write_text(_LIST_DEVICES)
         script = 'cd "$0" && cc devices.c $(pkg-config --cflags --libs tensorflow) && ./a.out'
@@ -44,6 +43,7 @@ def c_api(context: Context) -> str:
     wanted = context.device[1:4]
     if done.returncode or wanted not in listed:
         raise CheckFailedError("c-api-failed", f"a C program did not list a {wanted}: {done.stdout[-800:].strip()}")
+    require_computing(context.device)
     return "a C program links, and lists " + ", ".join(listed)
 
 

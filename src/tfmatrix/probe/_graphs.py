@@ -14,6 +14,8 @@ EXACT = 1e-3
 """A tolerance, as a share of the largest expected value, for small whole numbers, which TF32 holds exactly."""
 ROUNDED = 2e-2
 """For fractions. TensorFloat-32 and float16 round each to 11 bits, and bfloat16 to 8, which is 0.4%."""
+TRANSFORMED = 3e-2
+"""For convolutions. cuDNN may pick Winograd's method, whose transforms make fractions and enlarge their rounding."""
 
 
 class Workload(NamedTuple):
@@ -49,10 +51,10 @@ def strict_session() -> Any:
     return v1.Session(config=config)
 
 
-def require_close(results: Sequence[Any], expected: Sequence[Any], tolerance: float) -> float:
+def require_close(results: Sequence[Any], expected: Sequence[Any], tolerance: float, what: str) -> float:
     error = float(numpy().max([abs(got - want).max() / abs(want).max() for got, want in zip(results, expected)]))
     if not error <= tolerance:
-        raise CheckFailedError("wrong-result", f"differs from NumPy by {error:.2g} of the largest value")
+        raise CheckFailedError("wrong-result", f"{what} differs from NumPy by {error:.2g} of the largest value")
     return error
 
 
@@ -74,12 +76,12 @@ def run_workload(workload: Workload, device: str, xla: bool = False) -> str:
         outputs = compiled(workload.graph, inputs) if xla else workload.graph(*inputs)
         results = session.run(outputs, dict(zip(inputs, arrays)), options=options, run_metadata=trace)
     ran = _require_on_device(trace, ("Xla", "PartitionedCall") if xla else workload.operations, device)
-    error = require_close(results, workload.reference(*arrays), workload.tolerance)
+    error = require_close(results, workload.reference(*arrays), workload.tolerance, " with ".join(ran))
     return f"{', '.join(ran)} ran on {device}, within {error:.1g} of NumPy"
 
 
 def require_computing(device: str) -> None:
-    """For a check that only inspects: on a GPU, it counts only if that GPU computes."""
+    """On a GPU, a check counts only if that GPU computes. Call it last, so that the rehearsal tries all the rest."""
     if "GPU" in device:
         run_workload(Workload(((256,), (256,)), lambda a, b: [a * b], lambda a, b: [a * b], ("Mul",)), device)
 
@@ -98,5 +100,5 @@ def gigaflops(device: str, size: int, products: int) -> float:
         started = time.perf_counter()
         result = session.run(last_column, {column: matrix})
         seconds = time.perf_counter() - started
-    require_close([result], [matrix * 2**products], ROUNDED)
+    require_close([result], [matrix * 2**products], ROUNDED, "a chain of matrix products")
     return 2 * size**3 * products / seconds / 1e9

@@ -133,7 +133,6 @@ def _built_cudnn(context: Context) -> str:
 
 @check("cudnn", ON_STAND_IN, ON_GPU)
 def cudnn(context: Context) -> str:
-    require_computing(context.device)
     built = _built_cudnn(context)
     context.facts["cudnn_built"] = built
     library, path = _in_use("libcudnn")
@@ -150,6 +149,7 @@ def cudnn(context: Context) -> str:
         raise CheckFailedError(
             "tag-mismatch", f"the tag says cuDNN {context.expected['cudnn']}, but {path} is {loaded}"
         )
+    require_computing(context.device)
     return f"{loaded} from {path}; TensorFlow was compiled with {built}"
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import math
 import os
 import select
 import signal
@@ -53,6 +54,17 @@ class Job(NamedTuple):
     expected: Json
     environment: Dict[str, str]
     device: str = "/CPU:0"
+
+
+class Limit(NamedTuple):
+    """The seconds for each check, and the moment on `time.monotonic` by which all must end."""
+
+    each: float
+    end: float = math.inf
+
+    @property
+    def left(self) -> float:
+        return max(min(self.each, self.end - time.monotonic()), 0)
 
 
 def result(name: str, outcome: str, detail: str, code: str = "") -> Json:
@@ -112,7 +124,7 @@ def _failure(name: str, answer: Json, output: str) -> Json:
     return result(name, "failed", shortened(answer["error"]), code)
 
 
-def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
+def _run_child(job: Job, limit: Limit, facts: Json) -> List[Json]:
     """The results up to the check that kills the child, if one does."""
     results = []
     read_end, write_end = os.pipe()
@@ -132,11 +144,11 @@ def _run_child(job: Job, timeout: float, facts: Json) -> List[Json]:
         os.close(write_end)
         try:
             for name in job.names:
-                answer, measured, end = _next_answer(child, pipe, timeout)
+                answer, measured, end = _next_answer(child, pipe, limit.left)
                 facts.update(measured)
                 printed = output.read(-1 if end is None else end - output.tell()).decode(errors="replace")
                 results.append(_failure(name, answer, printed) if "error" in answer else answer)
-                if "error" in answer:  # the next check gets a process that nothing has spoilt
+                if "error" in answer and answer["code"] != "wrong-result":  # it may have spoilt the process
                     break
         finally:
             child.kill()
@@ -148,7 +160,7 @@ def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: 
     try:
         line = _read_line(answers, timeout)
     except TimeoutError:
-        return [{"error": f"no answer in {timeout:g} s", "code": "check-timed-out"}, {}, None]
+        return [{"error": f"no answer in {timeout:.0f} s; --timeout allows more", "code": "check-timed-out"}, {}, None]
     if line:
         return list(json.loads(line))
     status = child.wait()
@@ -156,11 +168,15 @@ def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: 
     return [{"error": "the process died of " + cause, "code": "check-crashed"}, {}, None]
 
 
-def run(job: Job, timeout: float, facts: Json) -> List[Json]:
+def run(job: Job, limit: Limit, facts: Json) -> List[Json]:
     """A result for each of the job's checks. What they measure goes into `facts`."""
     results: List[Json] = []
     while len(results) < len(job.names):
-        results += _run_child(job._replace(names=job.names[len(results) :]), timeout, facts)
-        if results[-1]["name"] == "import" and results[-1]["outcome"] == "failed":
-            results += [result(name, "skipped", "TensorFlow does not import") for name in job.names[len(results) :]]
+        rest = job.names[len(results) :]
+        if results and results[-1]["name"] == "import" and results[-1]["outcome"] == "failed":
+            results += [result(name, "skipped", "TensorFlow does not import") for name in rest]
+        elif not limit.left:
+            results.append(result(rest[0], "failed", "no time was left; --timeout allows more", "check-timed-out"))
+        else:
+            results += _run_child(job._replace(names=rest), limit, facts)
     return results

@@ -3,10 +3,11 @@
 The same code runs on the CPU in the preflight and on each GPU, except where TensorFlow has the operation only for GPUs.
 """
 
+import importlib
 from typing import Any, Callable, List, Tuple
 
 from ._checks import ON_ALL_GPUS, ON_CPU, ON_GPU, Context, Json, can_use_xla, check
-from ._graphs import ROUNDED, Workload, gigaflops, require_close, run_workload, strict_session
+from ._graphs import ROUNDED, TRANSFORMED, Workload, gigaflops, require_close, run_workload, strict_session
 from ._numbers import version_numbers
 from ._tensorflow import numpy, release, tensorflow
 
@@ -22,10 +23,11 @@ def _matmul_reference(a: Any, b: Any, weights: Any) -> List[Any]:
 
 
 def _convolution_graph(images: Any, filters: Any, weights: Any) -> List[Any]:
+    """The gradients are taken before the ReLU: a rounding error near its kink would switch a whole term on or off."""
     tf = tensorflow()
     features = tf.nn.conv2d(images, filters, [1, 1, 1, 1], "VALID")
-    output = tf.nn.relu(tf.nn.bias_add(features, tf.fill([filters.shape[-1]], 0.5)))  # never at the kink
-    return [output, *tf.gradients(output, [images, filters], weights)]
+    output = tf.nn.relu(tf.nn.bias_add(features, tf.fill([filters.shape[-1]], 0.5)))
+    return [output, *tf.gradients(features, [images, filters], weights)]
 
 
 def _convolution_reference(images: Any, filters: Any, weights: Any) -> List[Any]:
@@ -33,11 +35,10 @@ def _convolution_reference(images: Any, filters: Any, weights: Any) -> List[Any]
     _, height, width, _ = weights.shape
     windows = {(i, j): np.s_[:, i : i + height, j : j + width] for i, j in np.ndindex(filters.shape[:2])}
     output = np.maximum(sum(images[window] @ filters[tap] for tap, window in windows.items()) + 0.5, 0)
-    upstream = weights * (output > 0)
     by_images, by_filters = np.zeros_like(images), np.zeros_like(filters)
     for tap, window in windows.items():
-        by_images[window] += upstream @ filters[tap].T
-        by_filters[tap] = np.einsum("nhwi,nhwo->io", images[window], upstream)
+        by_images[window] += weights @ filters[tap].T
+        by_filters[tap] = np.einsum("nhwi,nhwo->io", images[window], weights)
     return [output, by_images, by_filters]
 
 
@@ -56,10 +57,18 @@ _UNITS, _WEIGHT = 8, 1 / 16
 """Every weight and bias of the LSTM is the same, so its answer does not depend on how cuDNN orders them."""
 
 
+def _generated_ops(name: str) -> Any:
+    """TensorFlow 1.13 has no tf.raw_ops, and every release has these modules."""
+    return importlib.import_module(f"tensorflow.python.ops.gen_{name}_ops")
+
+
 def _lstm_graph(steps: Any, state: Any) -> List[Any]:
-    tf = tensorflow()
-    weights = tf.fill([4 * _UNITS * (int(steps.shape[2]) + _UNITS + 2)], _WEIGHT)
-    return [tf.raw_ops.CudnnRNN(input=steps, input_h=state, input_c=state, params=weights, rnn_mode="lstm")[0]]
+    """A release that was built with cuDNN 9 refuses an RNN that has no sequence lengths, and 1.13 takes none."""
+    tf, (length, batch, features) = tensorflow(), map(int, steps.shape)
+    inputs = (steps, state, state, tf.fill([4 * _UNITS * (features + _UNITS + 2)], _WEIGHT))
+    if release() < [1, 14]:
+        return [_generated_ops("cudnn_rnn").cudnn_rnn(*inputs, rnn_mode="lstm")[0]]
+    return [_generated_ops("cudnn_rnn").cudnn_rnnv3(*inputs, tf.fill([batch], length), rnn_mode="lstm")[0]]
 
 
 def _lstm_reference(steps: Any, state: Any) -> List[Any]:
@@ -118,7 +127,9 @@ def _jit_graph(a: Any) -> List[Any]:
 
 MATMUL = Workload(((64, 96), (96, 32), (64, 32)), _matmul_graph, _matmul_reference, ("MatMul",))
 _IMAGES, _FEATURES = (4, 12, 12, 8), (4, 10, 10, 16)
-CONVOLUTION = Workload((_IMAGES, (3, 3, 8, 16), _FEATURES), _convolution_graph, _convolution_reference, ("Conv2D",))
+CONVOLUTION = Workload(
+    (_IMAGES, (3, 3, 8, 16), _FEATURES), _convolution_graph, _convolution_reference, ("Conv2D",), TRANSFORMED
+)
 BATCH_NORM = Workload((_IMAGES, (8,), (8,), _IMAGES), _batch_norm_graph, _batch_norm_reference, ("BatchNorm",), ROUNDED)
 LSTM = Workload(((6, 4, 8), (1, 4, _UNITS)), _lstm_graph, _lstm_reference, ("CudnnRNN",), ROUNDED)
 FFT = Workload(((4, 64), (4, 64)), _fft_graph, lambda re, im: [numpy().fft.fft(re + 1j * im)], ("FFT",))
@@ -172,8 +183,8 @@ def nccl(context: Context) -> str:
         for index in range(count):
             with tf.device(f"/GPU:{index}"):
                 part = tf.compat.v1.placeholder(tf.float32, [1024])
-                sums.append(tf.raw_ops.NcclAllReduce(input=part, reduction="sum", num_devices=count, shared_name="sum"))
+                sums.append(_generated_ops("nccl").nccl_all_reduce(part, "sum", count, shared_name="sum"))
             feeds[part] = numpy().arange(1024, dtype="float32") + index
         results = session.run(sums, feeds)
-    require_close(results, [sum(feeds.values())] * count, ROUNDED)
+    require_close(results, [sum(feeds.values())] * count, ROUNDED, "NcclAllReduce")
     return f"NCCL added up a vector from each of {count} GPUs, and each got the sum"

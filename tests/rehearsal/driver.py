@@ -1,0 +1,67 @@
+"""Build the driver that says yes to every call, and run the probe's GPU level on it."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tfmatrix._compat.tables import release_of
+from tfmatrix._core.stored import write_whole
+from tfmatrix._core.versions import numbers
+from tfmatrix._render.files import STAND_IN_SOURCE, portable_probe
+
+_CALL = r"\b(cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvml|nvrtc)[A-Z]\w+"
+
+_GPU_LEVEL = """
+import json, sys
+from probe import _checks, _gpu_level, _worker
+given = json.loads(sys.argv[1])
+for name in set(_checks.CHECKS) - set(given.pop("only") or _checks.CHECKS) - {"devices", "device"}:
+    del _checks.CHECKS[name]
+facts = {"tensorflow": given["tensorflow"]}
+checks = _gpu_level.on_gpus(dict(_checks.beside_probe("cell.json"), **given), True, _worker.Limit(300), facts)
+print(json.dumps({"checks": {check["name"]: check for check in checks}, **facts}))
+"""
+
+
+def calls_named_in(site_packages):
+    names = ("libtensorflow_framework.so*", "libtensorflow_cc.so*", "_pywrap_tensorflow_internal.so")
+    files = [file for name in names for file in site_packages.glob(f"tensorflow*/**/{name}")]
+    words = subprocess.run(["strings", "-n6", *files], capture_output=True, check=True).stdout
+    return {found[0].decode() for found in re.finditer(_CALL.encode(), words)}
+
+
+def build_driver(folder, calls=(), libraries=()):
+    """Under the driver's names and those of these libraries, with the probe beside it."""
+    for path, content in portable_probe(".").items():
+        write_whole(folder / path, content)
+    (folder / "others.c").write_text("".join(f"__attribute__((weak)) int {call}() {{ return 0; }}\n" for call in calls))
+    sources = [Path(__file__).with_name("says-yes.c"), folder / "others.c", f"-I{STAND_IN_SOURCE.parent}"]
+    subprocess.run(["cc", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / "libcuda.so.1", *sources], check=True)
+    for name in {"libnvidia-ml.so.1", "libcuda.so", *libraries}:
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to("libcuda.so.1")
+
+
+def libraries_of(cell):
+    names = release_of(cell).sonames
+    return [*names, *(name.replace("cublas", "cublasLt") for name in names), "libnccl.so.2"]
+
+
+def on_the_driver(folder, cell, capability, gpus="h"):
+    """The environment in which a program gets these GPUs. says-yes.c explains the letters."""
+    cuda, cudnn = numbers(cell.cuda), numbers(cell.cudnn)
+    return os.environ | {
+        "LD_LIBRARY_PATH": str(folder),
+        "SAYS_YES_GPUS": gpus,
+        "TFMATRIX_STAND_IN_CAPABILITY": capability.replace(".", ""),
+        "TFMATRIX_STAND_IN_CUDA": str(cuda[0] * 1000 + cuda[1] * 10),
+        "TFMATRIX_STAND_IN_CUDNN": str(cudnn[0] * 100 + cudnn[1]),
+    }
+
+
+def gpu_level(python, folder, cell, environment, only=()):
+    command = [python, "-c", _GPU_LEVEL, json.dumps({**cell.versions, "only": only})]
+    done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
