@@ -159,11 +159,12 @@ def new_registry(program, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def write_wheel():
-    def write(path, files):
+    def write(path, files, requires=""):
         name, version, *tag = path.stem.split("-")
         info = f"{name}-{version}.dist-info"
         files = files | {
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            + (requires and f"Requires-Dist: {requires}\n"),
             f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {'-'.join(tag)}\n",
         }
         files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
@@ -205,6 +206,35 @@ def private_index(tmp_path_factory, write_wheel):
         threading.Thread(target=index.serve_forever, daemon=True).start()
         yield index
         index.shutdown()
+
+
+@pytest.fixture
+def indexes(tmp_path_factory, write_wheel, monkeypatch):
+    """A main index and an extra one, on loopback, and set for this host."""
+    folder = tmp_path_factory.mktemp("indexes")
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(403) if self.path in server.forbidden else super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    def add(index, name, version, requires="", yanked=False):
+        wheel = folder / index / name / f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+        sha256 = write_wheel(wheel, {f"{name.replace('-', '_')}.py": f"INDEX = {index!r}\n"}, requires)
+        with wheel.with_name("index.html").open("a") as page:
+            page.write(f'<a href="{wheel.name}#sha256={sha256}" {"data-yanked" * yanked}>{wheel.name}</a>')
+        return sha256
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        server.add, server.forbidden, server.url = add, set(), f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/main")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{server.url}/extra")
+        monkeypatch.setenv("UV_NO_CACHE", "1")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def pytest_generate_tests(metafunc):

@@ -75,8 +75,12 @@ defaults:
 
 jobs:
   plan:
-    # Every other job needs this one's outputs, and no pull request can cause these events.
-    if: contains(fromJSON('["push", "schedule", "workflow_dispatch", "release"]'), github.event_name)
+    # Every other job needs this one's outputs, so only the default branch and releases publish. A schedule always
+    # runs on the default branch, and its event does not name that branch.
+    if: >-
+      github.event_name == 'release' || github.event_name == 'schedule'
+      || (github.event_name == 'push' || github.event_name == 'workflow_dispatch')
+      && github.ref == format('refs/heads/{0}', github.event.repository.default_branch)
     runs-on: ${{ inputs.cpu-runner }}
     permissions:
       contents: read
@@ -90,14 +94,25 @@ jobs:
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - &own-python # setup-python has no build for Debian and many other self-hosted systems
+        id: python
+        run: |
+          for python in python3 python3.14 python3.13 python3.12 python3.11; do
+            if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null; then
+              echo "program=$python" >> "$GITHUB_OUTPUT" && break
+            fi
+          done
       - &python
+        if: ${{ !steps.python.outputs.program }}
         uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.12"
       - &install
         name: Install tfmatrix
+        env:
+          PYTHON: ${{ steps.python.outputs.program || 'python' }}
         run: | # in an environment of its own, since a self-hosted runner would keep the first revision that it got
-          python -m venv --clear "$RUNNER_TEMP/tfmatrix"
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/tfmatrix"
           "$RUNNER_TEMP/tfmatrix/bin/pip" install --quiet "$REQUIREMENT"
           echo "$RUNNER_TEMP/tfmatrix/bin" >> "$GITHUB_PATH"
       - &docker-settings
@@ -159,6 +174,7 @@ jobs:
       id-token: write # for a login action that uses OIDC
     steps:
       - *checkout
+      - *own-python
       - *python
       - *install
       - *docker-settings
@@ -169,17 +185,19 @@ jobs:
         with:
           name: lock
           path: ${{ inputs.directory }}
-      - name: Make room, as only 14 GB is promised
+      - &make-room
+        name: Make room, as only 14 GB is promised
         if: runner.environment == 'github-hosted'
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - env:
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+      - timeout-minutes: 345 # less than the job's, so that the finished results are uploaded
+        env:
           CELLS: ${{ matrix.job[1] }}
           PIP_EXTRA_INDEX_URL: ${{ secrets.index }}
         run: |
           read -ra cells <<< "$CELLS"
           tfmatrix build -f "$MATRIX" --locked --gpu off --push --remove --jobs 1 "${cells[@]}"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: ${{ !cancelled() }}
+        if: always()
         with:
           name: results-cpu-${{ matrix.job[0] }}
           path: |
@@ -198,6 +216,7 @@ jobs:
       jobs: ${{ steps.plan.outputs.jobs }} # each is [name, cells, runner]
     steps:
       - *checkout
+      - *own-python
       - *python
       - *install
       - *get-lock
@@ -220,13 +239,14 @@ jobs:
       matrix:
         job: ${{ fromJSON(needs.passed.outputs.jobs) }}
     runs-on: ${{ matrix.job[2] }}
-    timeout-minutes: 120
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: read # the candidates
       id-token: write # for a login action that uses OIDC
     steps:
       - *checkout
+      - *own-python
       - *python
       - *install
       - *docker-settings
@@ -234,13 +254,15 @@ jobs:
       - *login
       - *get-lock
       - *get-cpu-results
-      - env:
+      - *make-room
+      - timeout-minutes: 345 # less than the job's, so that the finished results are uploaded
+        env:
           CELLS: ${{ matrix.job[1] }}
         run: |
           read -ra cells <<< "$CELLS"
           tfmatrix validate -f "$MATRIX" --gpu require --pushed results --remove --jobs 1 "${cells[@]}"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: ${{ !cancelled() }}
+        if: always()
         with:
           name: results-gpu-${{ matrix.job[0] }}
           path: |
@@ -260,6 +282,7 @@ jobs:
       artifact-metadata: write # to link it
     steps:
       - *checkout
+      - *own-python
       - *python
       - *install
       - *docker-settings

@@ -1,8 +1,6 @@
 """Real images, really broken, fail validation with the code of their fault."""
 
 import io
-import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,61 +83,16 @@ def test_a_fault_fails_the_preflight_with_its_code(broken, fault):
         assert cell["cudnn_loaded"] == "8.0.5"
 
 
-GPU_LEVEL = """
-import json, os, sys, tempfile
-sys.path.insert(0, "/opt/tfmatrix")
-from probe import _checks, _levels, _worker
-expected = dict(_checks.beside_probe("cell.json"), capabilities=["8.6"], tensorflow="2.99", flavour="devel")
-if sys.argv[1:] == ["idle"]:  # start again, as the loader reads its path only then
-    _levels.link_stand_in_libraries("/tfmatrix-stand-in", "/tmp")
-    os.environ.update(_levels._with_stand_in(expected, "/tfmatrix-stand-in", "/tmp"))
-    os.environ.update(TFMATRIX_STAND_IN_CUDA="11080", TFMATRIX_STAND_IN_CUDNN="805")
-    os.execv(sys.executable, [sys.executable, "-c", os.environ["SCRIPT"]])
-import tensorflow
-for name in ["devices", *_worker.checks_for("gpu", expected), "nccl"]:
-    if not os.fork():
-        print(json.dumps([name, _worker._attempt(name, _checks.Context(expected, "/GPU:0"))]), flush=True)
-        os._exit(0)
-    if os.wait()[1]:
-        print(json.dumps([name, {"error": "", "code": "check-crashed"}]), flush=True)
-"""
-
-
-@pytest.mark.parametrize("driver", ["absent", "idle"])
-def test_no_gpu_check_passes_with_no_driver_or_on_one_whose_kernels_do_nothing(real, tools_image, docker_run, driver):
-    volume = f"{real.repository}-stand-in"
-    mount = f"--volume={volume}:/tfmatrix-stand-in"
+@pytest.mark.slow
+def test_an_image_with_another_releases_probe_gets_todays_checks_and_its_own_claims(real, engine, new_folder, from_git):
+    dockerfile = f"FROM {real.cell['image']}\nRUN echo 'raise SystemExit(1)' > /opt/tfmatrix/probe/_workloads.py"
+    tag = f"{real.repository}:older"
+    engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True, network_mode="host")
     try:
-        docker_run(tools_image, "true", options=[mount])  # fills the volume
-        done = docker_run(
-            real.cell["image"], "python", "-c", GPU_LEVEL, driver, options=[mount, f"--env=SCRIPT={GPU_LEVEL}"]
-        )
+        (cell,) = new_folder(from_git, "").cells("validate", "--image", tag, exit_code=0)
     finally:
-        subprocess.run(["docker", "volume", "rm", volume], capture_output=True)
-    answers = dict(map(json.loads, done.stdout.splitlines()))
-    assert answers.keys() >= {"listed", "training", "rnn", "bfloat16", "jit-kernel", "speed", "c-api", "nccl"}, (
-        done.stderr
-    )
-    assert [name for name, answer in answers.items() if "error" not in answer] == []
-    assert answers["devices"]["code"] == "container-no-gpu-access"
-    if driver == "idle":  # these get as far as a result
-        assert {answers[name]["code"] for name in ("listed", "training", "matmul", "speed")} == {"wrong-result"}
-
-
-def test_the_tolerances_leave_room_for_a_right_gpu_that_rounds_to_tensorfloat_32(real, docker_run):
-    script = """
-import sys, numpy
-sys.path.insert(0, "/opt/tfmatrix")
-from probe import _graphs, _workloads
-random = numpy.random.RandomState(0)
-for workload in vars(_workloads).values():
-    if isinstance(workload, _graphs.Workload) and workload.tolerance == _graphs.ROUNDED:
-        exact = workload.inputs()
-        rounded = [array * (1 + random.uniform(-1, 1, array.shape) / 2**11) for array in exact]
-        print(_graphs.require_close(workload.reference(*rounded), workload.reference(*exact), workload.tolerance / 10))
-"""
-    done = docker_run(real.cell["image"], "python", "-c", script)
-    assert (done.returncode, len(done.stdout.split())) == (0, 3), done.stderr
+        engine.api.remove_image(tag)
+    assert [check["name"] for check in cell["checks"]] == [check["name"] for check in real.cell["checks"]]
 
 
 def test_an_image_without_our_label_and_probe_gets_the_probe_copied_in(real, engine, new_folder, from_git):

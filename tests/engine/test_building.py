@@ -228,7 +228,7 @@ def test_without_the_cache_an_image_is_still_current_and_can_be_pushed(small, en
     assert [cell["image_id"] for cell in small.cells("build", FIRST, exit_code=1)] == [image_id]
 
     repository, store = new_registry().repository, ImageStore(Engine(small.workspace.id), cache, 300)
-    digest, _ = push(store, Uploader(open_registry(repository), zstd=False), image_id, "one")
+    digest, _ = push(store, Uploader(open_registry(repository), zstd=False, at_once=4), image_id, "one")
     assert engine.images.pull(f"{repository}@{digest}").attrs["RootFS"]["Layers"] == layers
     engine.api.remove_image(f"{repository}@{digest}")
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import PROJECTS, commit_files, write_files, write_project
+from tfmatrix._engine.foreground import Ended
 
 pytestmark = pytest.mark.engine
 
@@ -123,3 +124,12 @@ def test_with_no_command_a_terminal_gets_a_shell(real):
         seen += os.read(ours, 1000)
     os.write(ours, b"test -t 0 && exit 5; exit 6\n")
     assert process.wait() == 5
+
+
+def test_no_gpu_is_not_remembered_on_a_host_that_has_a_driver(real, cli, monkeypatch):
+    monkeypatch.setattr("tfmatrix._run.ready_images._DRIVER_FILES", ["/dev/null"])
+    monkeypatch.setattr("tfmatrix._cli.run.run_once", lambda *given: Ended(0, "", b"", False))
+    asked = []
+    monkeypatch.setattr("tfmatrix._run.build_images.gpus_to_use", lambda *given: asked.append(given))
+    monkeypatch.chdir(real.path)
+    assert (cli("run", "true").exit_code, cli("run", "true").exit_code, len(asked)) == (0, 0, 2)

@@ -3,21 +3,26 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import requests
 
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.results import Report, Result, Status
+from tfmatrix._engine.containers import Finished
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._publish.catalog import read_catalog
 from tfmatrix._render.stages import inputs_key
+from tfmatrix._validate.probe_report import read_result
 
 pytestmark = pytest.mark.engine
 
@@ -238,3 +243,77 @@ def test_publishing_another_report_keeps_this_folders_results(new_team, cli, tmp
     assert cli("publish", "--report", "other.json", "--repository", team.server.repository).exit_code == 0
     cells = json.loads((tmp_path / "build/report.json").read_text())["cells"]
     assert {cell["id"]: cell["published"] for cell in cells} == {OLD: False, NEW: True}
+
+
+def probed(result, wrong_on=(), code="wrong-result", day="2026-01-01"):
+    """What the probe reports from a T4 and an A100. With no GPU here, its output is written to suit."""
+    gpus = [
+        {"device_name": name, "compute_capability": one, "index": at} for at, (name, one) in enumerate(GPUS.items())
+    ]
+    checks = [{"name": "gpu", "outcome": "passed", "detail": "", "code": None}] + [
+        {
+            "name": f"gpu{at}-rnn",
+            "outcome": "failed" if at in wrong_on else "passed",
+            "detail": "",
+            "code": code if at in wrong_on else None,
+        }
+        for at in range(2)
+    ]
+    printed = {
+        "schema": 1,
+        "status": "",
+        **gpus[0],
+        "cudnn_loaded": "9.3.0",
+        "driver": "580.65.06",
+        "gpus": gpus,
+        "checks": checks,
+    }
+    measured = read_result(result.id, "image", result.image_id, Finished(len(wrong_on), json.dumps(printed), ""))
+    return replace(measured, inputs=result.inputs, date=f"{day}T00:00:00Z")
+
+
+def test_from_a_result_on_gpus_to_the_pull_and_then_through_a_later_failure(new_team, cli):
+    team = new_team()
+    old, new = team.result(OLD), team.result(NEW)
+
+    def pulled(gpu, *options):
+        done = cli("pull", team.server.repository, "--gpu", gpu, "--json", *options)
+        return team.engine.api.inspect_image(json.loads(done.stdout)["image"])["Id"] if done.stdout else done.stderr
+
+    team.publish([probed(old), probed(new)])
+    team.engine.api.remove_image(new.image_id, force=True)
+    assert pulled("A100") == pulled("T4") == team.named("latest") == new.image_id
+
+    team.publish([probed(new, [1], "check-timed-out", "2026-02-01")], exit_code=1)
+    assert pulled("A100") == new.image_id
+
+    said = team.publish([probed(new, [1], day="2026-03-01")], exit_code=1)
+    assert f"now says that {NEW} failed on NVIDIA A100" in said
+    assert (pulled("A30"), pulled("T4"), team.named("latest")) == (old.image_id, new.image_id, old.image_id)
+    assert "failed on NVIDIA A100 (8.0) on 2026-03-01: rnn" in pulled("A100", "--tensorflow", "2.19")
+
+    team.publish([probed(new)])  # the older pass, again
+    assert pulled("A100") == old.image_id
+    team.publish([probed(new, day="2026-04-01")])
+    assert pulled("A100") == team.named("latest") == new.image_id
+
+
+def test_a_registry_that_takes_only_images_gets_the_catalog_and_no_sbom(new_team, cli, tmp_path, monkeypatch):
+    team, send = new_team(), requests.Session.send
+
+    def only_images(session, request, **options):
+        if request.method == "PUT" and "/manifests/" in request.url:
+            parts = [(manifest := json.loads(request.body))["config"], *manifest["layers"]]
+            if not all(re.match(r"application/vnd\.(oci|docker)\.(image|container)", p["mediaType"]) for p in parts):
+                request.prepare_body(b"refused", None)
+        return send(session, request, **options)
+
+    monkeypatch.setattr(requests.Session, "send", only_images)
+    for name in ("matrix.yaml", "matrix.lock"):
+        shutil.copy(SHIPPED / name, tmp_path)
+    (tmp_path / "r.json").write_text(json.dumps(Report((result := team.result(NEW),), (), {}).to_json()))
+    done = cli("publish", "--report", "r.json", "--repository", team.server.repository, "--uploads", "1")
+    assert (done.exit_code, "has no SBOM" in done.stderr, team.named("latest")) == (0, True, result.image_id)
+    assert (
+        "SBOM" not in cli("publish", "--report", "r.json", "--repository", team.server.repository, "--no-sbom").stderr
+    )

@@ -1,8 +1,10 @@
 import os
+import subprocess
 
 import pytest
 
 from tfmatrix._core.errors import HostError
+from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._host.settings import read_host_settings
 
 
@@ -51,3 +53,29 @@ def test_a_broken_setting_is_named_without_its_content(tmp_path, monkeypatch):
     with pytest.raises(HostError, match=r"\.condarc") as raised:
         read_host_settings()
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_build_gets_pips_trusted_hosts_and_the_logins_of_netrc_and_the_keyring(tmp_path, monkeypatch):
+    (tmp_path / ".pip").mkdir()
+    (tmp_path / ".pip/pip.conf").write_text(
+        "[global]\nindex-url = http://a.test/simple\ntrusted-host = a.test\nkeyring-provider = subprocess\n"
+        "extra-index-url = https://robot@b.test https://c.test"
+    )
+    (tmp_path / ".netrc").write_text("machine a.test login me password p@ss")
+    (tmp_path / ".netrc").chmod(0o600)
+    (tmp_path / "keyring").write_text('#!/bin/sh\n[ "$*" = "get b.test robot" ] && echo token')
+    (tmp_path / "keyring").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert read_host_settings().build_args == {
+        "PIP_INDEX_URL": "http://me:p%40ss@a.test/simple",
+        "PIP_EXTRA_INDEX_URL": "https://robot:token@b.test https://c.test",
+        "PIP_TRUSTED_HOST": "a.test",
+    }
+
+
+@pytest.mark.parametrize(("index", "trusted"), [("http://me:p@a.test:81/simple", "a.test:81"), ("https://a.test", "")])
+def test_the_pip_that_installs_uv_trusts_a_mirror_with_no_tls(index, trusted):
+    lines = (DOCKERFILES / "tools/setup").read_text().partition("ca-certificates.crt\n\n")[2]
+    script = f"set -eu; python3() {{ echo ${{PIP_TRUSTED_HOST:-}}; }}\n{lines}"
+    done = subprocess.run(["sh", "-c", script], env={"PIP_INDEX_URL": index}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, trusted)

@@ -1,5 +1,6 @@
 """Answers that no registry here can be made to give, from a mock that keeps to the OCI distribution spec."""
 
+import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tfmatrix._core.errors import HostError
-from tfmatrix._engine.credentials import logins_for, open_registry
+from tfmatrix._engine.credentials import logins_for, open_registry, stored_login
 from tfmatrix._oci.image_config import blob_of
 
 
@@ -82,3 +83,95 @@ def test_a_build_gets_the_logins_of_the_images_that_it_names_and_no_others(tmp_p
     ours = "ARG BASE=sha256:abc\nFROM sha256:def AS tools\nFROM ${BASE}\nCOPY --from=tools /a /b\n"
     assert logins_for(ours) == {}
     assert logins_for(f"{ours}FROM private.example/team/x AS x\nFROM gone.example/y").keys() == {"private.example"}
+
+
+class Uploads:
+    """Keeps one blob. `faults` has, by method, the statuses to give before it behaves."""
+
+    def __init__(self, **faults):
+        self.faults, self.held, self.closed, self.open = faults, b"", False, False
+
+    def __call__(self, request):
+        method, body = request.command, request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        method = "MOUNT" if "mount=" in request.path else method
+        if self.faults.get(method):
+            return self.faults[method].pop(), {"Retry-After": 0}, {}
+        if method == "HEAD":
+            return 404, {}, ""
+        if method == "POST":
+            self.held, self.open = b"", True
+        self.held += body
+        if method == "PUT":
+            self.closed, self.open = self.open, False
+        return 202, {"Location": "/up", "Range": f"0-{max(len(self.held) - 1, 0)}"}, ""
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [{method: [status] * 2} for method in ("POST", "PATCH", "PUT") for status in (429, 503)]
+    + [{"MOUNT": [400]}, {"MOUNT": [404]}, {"PUT": [404]}],
+    ids=str,
+)
+def test_a_push_survives(mock, faults):
+    uploads = Uploads(**faults)
+    mock(uploads).send_blob(blob_of("", b"layer"), "other" if "MOUNT" in faults else None, lambda count: None)
+    assert (uploads.held, uploads.closed, any(faults.values())) == (b"layer", True, False)
+
+
+def test_an_upload_that_was_closed_with_no_answer_is_not_sent_again(mock):
+    methods = []
+
+    def answer(request):
+        methods.append(request.command)
+        request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        if request.command == "PUT":
+            raise ConnectionAbortedError
+        return 200, {"Location": "/up"}, "123"  # five bytes, as JSON
+
+    mock(answer).send_blob(blob_of("", b"layer"), None, lambda count: None)
+    assert methods == ["POST", "PATCH", "PUT", "HEAD"]
+
+
+def test_a_registry_that_stays_busy_is_given_up_with_its_detail(mock):
+    error = {"code": "UNAVAILABLE", "message": "read only", "detail": "until noon"}
+    with pytest.raises(HostError, match=r"HTTP 503.*read only: until noon"):
+        mock(lambda request: (503, {"Retry-After": 0}, {"errors": [error]})).start_upload()
+
+
+def test_an_outage_of_the_token_server_is_not_a_wrong_login(mock):
+    def answer(request):
+        challenge = {"WWW-Authenticate": f'Bearer realm="http://{request.headers["Host"]}/token"'}
+        return (502, {"Retry-After": 0}, {}) if request.path.startswith("/token") else (401, challenge, {})
+
+    with pytest.raises(HostError, match=r"sign-in service .* HTTP 502"):
+        mock(answer).start_upload()
+
+
+@pytest.fixture
+def helper(tmp_path, monkeypatch):
+    """A credential helper, whose token is in the file given."""
+    script = tmp_path / "docker-credential-ours"
+    script.write_text(f"""#!/bin/sh\necho '{{"Username": "me", "Secret": "'$(cat {tmp_path}/token)'"}}'""")
+    script.chmod(0o755)
+    (tmp_path / "token").write_text("first")
+    (tmp_path / "config.json").write_text('{"credsStore": "ours"}')
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    return tmp_path / "token"
+
+
+def test_a_token_that_expires_is_asked_for_again(mock, helper):
+    def answer(request):
+        good = "Basic " + base64.b64encode(f"me:{helper.read_text()}".encode()).decode()
+        return (202, {"Location": "/up"}, "") if request.headers["Authorization"] == good else (401, {}, "")
+
+    registry = mock(answer)
+    assert registry.start_upload() == "/up"
+    helper.write_text("second")
+    assert registry.start_upload() == "/up"
+
+
+def test_an_empty_helper_means_the_login_in_the_file(helper):
+    settings = {"credsStore": "ours", "credHelpers": {"a.example": ""}, "auths": {"a.example": {"auth": "dTpw"}}}
+    helper.with_name("config.json").write_text(json.dumps(settings))
+    assert (stored_login("a.example")["password"], stored_login("b.example")["Password"]) == ("p", "first")

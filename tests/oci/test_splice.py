@@ -199,7 +199,7 @@ def push(cache, layer, repository, zstd=False):
         return no_meter(text, total)
 
     registry = open_registry(repository)
-    return registry.whole_image(Uploader(registry, zstd).push(config, [layer], "tag", cache, meter))[0], sent
+    return registry.whole_image(Uploader(registry, zstd, 4).push(config, [layer], "tag", cache, meter))[0], sent
 
 
 def test_a_blob_is_sent_once_mounted_elsewhere_and_compressed_once(cache, new_registry):

@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from tests.support import write_files
+from tfmatrix._plan.starter import workflow_file
 
 CHECKOUT = Path(__file__).parents[2]
 IMAGES = yaml.safe_load((CHECKOUT / ".github/workflows/images.yml").read_text())
@@ -26,11 +28,51 @@ def test_the_workflows_pass_their_linters(program, command):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_no_job_starts_for_a_pull_request():
+@pytest.mark.parametrize(
+    ("event", "reference", "publishes"),
+    [
+        ("push", "refs/heads/trunk", True),
+        ("workflow_dispatch", "refs/heads/trunk", True),
+        ("schedule", "refs/heads/trunk", True),
+        ("release", "refs/tags/v1", True),
+        ("push", "refs/heads/feature", False),
+        ("push", "refs/tags/trunk", False),
+        ("workflow_dispatch", "refs/heads/feature", False),
+        ("pull_request", "refs/pull/1/merge", False),
+        ("pull_request_target", "refs/heads/trunk", False),
+    ],
+)
+def test_only_the_default_branch_and_releases_start_a_job(event, reference, publishes):
     first, *others = IMAGES["jobs"].values()
-    events = json.loads(first["if"].split("'")[1])
-    assert set(events) <= {"push", "schedule", "workflow_dispatch", "release"}
+    about = SimpleNamespace(repository=SimpleNamespace(default_branch="trunk"))
+    names = {"github": SimpleNamespace(event_name=event, ref=reference, event=about), "format": str.format}
+    assert eval(first["if"].replace("||", "or").replace("&&", "and"), names) == publishes
     assert all(".outputs.any == 'true'" in job["if"] for job in others)
+
+
+@pytest.mark.parametrize("name", ["build", "validate"])
+def test_a_job_that_runs_out_of_time_uploads_its_finished_results(name):
+    *_, room, work, upload = (job := IMAGES["jobs"][name])["steps"]
+    assert 4 * 60 < work["timeout-minutes"] < job.get("timeout-minutes", 360)
+    assert (upload["if"], room["name"].startswith("Make room")) == ("always()", True)
+
+
+def test_a_runner_with_a_python_of_its_own_does_not_need_setup_python(tmp_path):
+    find, set_up = IMAGES["jobs"]["validate"]["steps"][1:3]
+    for path, found in ((Path(sys.executable).parent, "program=python3\n"), (tmp_path, "")):
+        (output := tmp_path / "output").write_text("")
+        subprocess.run(["/bin/bash", "-ec", find["run"]], env={"PATH": path, "GITHUB_OUTPUT": output}, check=True)
+        assert output.read_text() == found
+    assert set_up["if"] == "${{ !steps.python.outputs.program }}"
+
+
+def test_the_generated_workflows_publish_from_one_branch_and_make_room(cli, tmp_path):
+    write_files(tmp_path, {".git/refs/remotes/origin/HEAD": "ref: refs/remotes/origin/trunk\n"})
+    assert cli("init", "--workflow").exit_code == 0
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/tfmatrix.yml").read_text())
+    assert (workflow[True]["push"], workflow["concurrency"]) == ({"branches": ["trunk"]}, "images")
+    steps = yaml.safe_load(workflow_file("a/b", "c", tmp_path / "matrix.yaml", tests=True))["jobs"]["test"]["steps"]
+    assert "Make room" in steps[2]["name"]
 
 
 def test_a_large_matrix_stays_within_the_limits_and_each_runner_gets_every_cell(cli, matrix_file):

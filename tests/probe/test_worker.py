@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from tfmatrix._render.files import portable_probe
 from tfmatrix.probe._checks import CheckFailedError, Context, shortened
 from tfmatrix.probe._compiler import _is_whole_bitcode, ptxas
 from tfmatrix.probe._imports import modules_in
-from tfmatrix.probe._worker import Job, run
+from tfmatrix.probe._worker import Job, Limit, run
 
 EXPECTED = {"tensorflow": "2.19.1", "python": "{}.{}".format(*sys.version_info), "capabilities": ["8.6"]}
 
@@ -22,12 +23,12 @@ def checks_with(tmp_path, monkeypatch):
     tables = json.loads(portable_probe(".")["./tables.json"])
     monkeypatch.setattr("tfmatrix.probe._worker.beside_probe", lambda name: tables)
 
-    def checks(body, names):
+    def checks(body, names, limit=Limit(3)):  # noqa: B008
         (tmp_path / "tensorflow.py").write_text(
             "import os, signal, sys, time\n__version__ = '2.19.1'\nexecuting_eagerly = lambda: True\n" + body
         )
         facts = {}
-        results = run(Job(names, EXPECTED, {"PYTHONPATH": str(tmp_path)}), 3, facts)
+        results = run(Job(names, EXPECTED, {"PYTHONPATH": str(tmp_path)}), limit, facts)
         return [(result["outcome"], result["code"]) for result in results], facts
 
     return checks
@@ -48,6 +49,12 @@ def test_a_fault_is_its_own_check_s_and_the_others_still_report(checks_with, fau
     outcomes, facts = checks_with(body, ["import", "listed", "versions"])
     assert outcomes == [("passed", None), ("failed", code), ("passed", None)]
     assert facts["tensorflow"] == "2.19.1"
+
+
+def test_when_the_whole_time_is_up_the_finished_checks_are_kept(checks_with):
+    body = "def __getattr__(name):\n    time.sleep(600) if name == 'config' else None\n    raise AttributeError(name)"
+    outcomes, _ = checks_with(body, ["import", "listed", "versions"], Limit(600, time.monotonic() + 3))
+    assert outcomes == [("passed", None), ("failed", "check-timed-out"), ("failed", "check-timed-out")]
 
 
 def test_chatter_on_standard_output_is_not_taken_for_an_answer(checks_with):

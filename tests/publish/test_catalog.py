@@ -54,11 +54,15 @@ def test_a_tag_goes_to_the_newest_image_that_a_gpu_validated(entry):
     assert best == {"latest": "2.18.0", "tf2.9": "2.9.3", "tf2.18": "2.18.0", "tf2.19": "2.19.1"}
 
 
-def test_format_1_opens_whole_and_keys_of_later_releases_survive(new_registry, entry):
-    registry = open_registry(new_registry().repository)
-    plant(registry, FORMAT_1.replace('"ptxas"', '"added_later": 7, "ptxas"'))
+@pytest.mark.parametrize("release", ["format-1", "format-1-5332117"])
+def test_format_1_opens_whole_and_keys_of_later_releases_survive(new_registry, entry, release):
+    registry, text = (
+        open_registry(new_registry().repository),
+        (Path(__file__).parents[1] / "data" / release / "catalog.json").read_text(),
+    )
+    plant(registry, text.replace('"ptxas"', '"added_later": 7, "ptxas"'))
     add(registry, entry("2.8.4"))
-    (stored,) = json.loads(FORMAT_1)["images"]
+    (stored,) = json.loads(text)["images"]
     kept = next(one for one in read_catalog(registry).entries if one.digest == stored["digest"])
     assert json.loads(json.dumps(kept.to_json())) == stored | {"added_later": 7}
 

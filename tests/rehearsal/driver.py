@@ -11,7 +11,8 @@ from tfmatrix._core.stored import write_whole
 from tfmatrix._core.versions import numbers
 from tfmatrix._render.files import STAND_IN_SOURCE, portable_probe
 
-_CALL = r"\b(cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvml|nvrtc)[A-Z]\w+"
+_CALL = r"\b(?:cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvml|nvrtc)[A-Z]\w+"
+_LINKED_CALL = r"(?m)^(\w+) (\w+) [tT] ((?:cuda|nccl|__cudaP)\w+)$"
 
 _GPU_LEVEL = """
 import json, sys
@@ -25,20 +26,39 @@ print(json.dumps({"checks": {check["name"]: check for check in checks}, **facts}
 """
 
 
-def calls_named_in(site_packages):
+def _binaries(site_packages):
     names = ("libtensorflow_framework.so*", "libtensorflow_cc.so*", "_pywrap_tensorflow_internal.so")
-    files = [file for name in names for file in site_packages.glob(f"tensorflow*/**/{name}")]
-    words = subprocess.run(["strings", "-n6", *files], capture_output=True, check=True).stdout
-    return {found[0].decode() for found in re.finditer(_CALL.encode(), words)}
+    return [file for name in names for file in site_packages.glob(f"tensorflow*/**/{name}")]
 
 
-def build_driver(folder, calls=(), libraries=()):
+def _found(pattern, *command):
+    return re.findall(pattern, subprocess.run(command, capture_output=True, check=True).stdout.decode("latin-1"))
+
+
+def answers_for(site_packages=None):
+    """C code that says yes to every call that this TensorFlow names, or has linked in."""
+    files = _binaries(site_packages) if site_packages else []
+    named = {call for file in files for call in _found(_CALL, "strings", "-n6", file)}
+    linked = [
+        (file, *symbol) for file in files for symbol in _found(_LINKED_CALL, "nm", "--no-sort", "--print-size", file)
+    ]
+    # The real CUDA runtime asks for private tables of functions through cuGetExportTable.
+    calls = sorted({*named, *(call for *_, call in linked)} - {"cuGetExportTable"})
+    lines = [f"__attribute__((weak)) int {call}() {{ return 0; }}" for call in calls]
+    lines += ["void take_over(const char *, long, void *);", "void take_over_linked_calls(void) {"]
+    lines += [f'take_over("{file}", 0x{at}, {call});' for file, at, size, call in linked if int(size, 16) > 12]
+    return "\n".join([*lines, "}"])
+
+
+def build_driver(folder, answers, libraries=()):
     """Under the driver's names and those of these libraries, with the probe beside it."""
     for path, content in portable_probe(".").items():
         write_whole(folder / path, content)
-    (folder / "others.c").write_text("".join(f"__attribute__((weak)) int {call}() {{ return 0; }}\n" for call in calls))
+    (folder / "others.c").write_text(answers)
     sources = [Path(__file__).with_name("says-yes.c"), folder / "others.c", f"-I{STAND_IN_SOURCE.parent}"]
-    subprocess.run(["cc", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / "libcuda.so.1", *sources], check=True)
+    subprocess.run(
+        ["cc", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / "libcuda.so.1", *sources], check=True
+    )
     for name in {"libnvidia-ml.so.1", "libcuda.so", *libraries}:
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to("libcuda.so.1")

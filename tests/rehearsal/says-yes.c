@@ -13,7 +13,11 @@
 #define cuCtxSetCurrent one_cuCtxSetCurrent
 #define cuCtxGetDevice one_cuCtxGetDevice
 #define cuMemGetInfo_v2 one_cuMemGetInfo_v2
+#define cuPointerGetAttribute one_cuPointerGetAttribute
+#define cuMemAlloc_v2 one_cuMemAlloc_v2
 #include "stand-in.c"
+#undef cuMemAlloc_v2
+#undef cuPointerGetAttribute
 #undef cuInit
 #undef cuDeviceGetCount
 #undef cudaGetDeviceCount
@@ -39,7 +43,8 @@ static int visible(char *states) {
 static char state(int device) { char states[10]; return device < visible(states) ? states[device] : 0; }
 static __thread size_t context;
 
-int cuInit() { return state(0) ? SUCCESS : NO_DEVICE; }
+void take_over_linked_calls(void);
+int cuInit() { take_over_linked_calls(); return state(0) ? SUCCESS : NO_DEVICE; }
 int cuDeviceGetCount(int *count) { char states[10]; *count = visible(states); return SUCCESS; }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }
 int cuDeviceGet(int *device, int index) { *device = index; return state(index) ? SUCCESS : INVALID_DEVICE; }
@@ -56,6 +61,44 @@ int cuMemGetInfo_v2(size_t *free, size_t *total) {
     *total = MEMORY;
     *free = state(context ? context / 8 - 1 : 0) == 'f' ? 100 << 20 : MEMORY;
     return SUCCESS;
+}
+
+/* The GPU's memory has addresses of its own, as TensorFlow checks which side a pointer is on. */
+#define FIRST_ADDRESS ((size_t)1 << 44)
+static size_t next_address = FIRST_ADDRESS;
+
+int cuMemAlloc_v2(void **address, size_t bytes) {
+    *address = mmap((void *)__sync_fetch_and_add(&next_address, MEMORY), bytes, 3, 0x4022, -1, 0);
+    return SUCCESS;
+}
+
+int cudaPointerGetAttributes(int *words, size_t address) {
+    words[0] = words[1] = address >= FIRST_ADDRESS && address < next_address ? 2 : 1;
+    return SUCCESS;
+}
+
+int cuPointerGetAttribute(void *out, int attribute) {
+    enum { CONTEXT = 1, MEMORY_TYPE = 2, ON_DEVICE = 2 };
+    if (attribute == CONTEXT) *(size_t *)out = context;
+    else *(int *)out = attribute == MEMORY_TYPE ? ON_DEVICE : 0;
+    return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *text, int size) { return copy(text, size, "580.65.06"); }
+
+/* Some wheels have the CUDA runtime or NCCL linked in, where no library can replace them. driver.py finds those
+ * functions in the symbol table, and writes take_over_linked_calls, which makes each of them jump to ours. */
+
+void *dlopen(const char *path, int flags);
+int mprotect(void *page, size_t bytes, int protection);
+
+void take_over(const char *library, size_t offset, void *ours) {
+    enum { LAZY = 1, NO_LOAD = 4, PAGE = 4096, READ_WRITE_RUN = 7 };
+    char **loaded_at = dlopen(library, LAZY | NO_LOAD), jump[] = "\x49\xbb--------\x41\xff\xe3"; /* by way of r11 */
+    if (!loaded_at) return;
+    memmove(jump + 2, &ours, 8);
+    mprotect((void *)((size_t)(*loaded_at + offset) & -PAGE), 2 * PAGE, READ_WRITE_RUN);
+    memmove(*loaded_at + offset, jump, sizeof jump - 1);
 }
 
 /* The CUDA runtime. */
@@ -123,9 +166,18 @@ PICKS(cudnnGetConvolutionBackwardFilterAlgorithm)
 int cudnnBackendCreateDescriptor(int type, size_t *descriptor) { *descriptor = new_handle(); return SUCCESS; }
 
 int cudnnBackendGetAttribute(any descriptor, int attribute, int type, long most, long *count, long *values) {
-    enum { INT64 = 3, HEURISTIC_RESULTS = 202, CONFIG_ENGINE = 300, GRAPH_ENGINE_COUNT = 802 };
-    long found = type == INT64 || attribute == HEURISTIC_RESULTS || attribute == CONFIG_ENGINE;
+    enum { INT64 = 3, HEURISTIC_RESULTS = 202, CONFIG_ENGINE = 300, PLAN_CONFIG = 401, GRAPH_ENGINE_COUNT = 802 };
+    long found = type == INT64 || attribute == HEURISTIC_RESULTS || attribute == CONFIG_ENGINE || attribute == PLAN_CONFIG;
     if (count) *count = found;
     if (type == INT64 && most && values) *values = attribute == GRAPH_ENGINE_COUNT;
     return SUCCESS;
 }
+
+/* cuSOLVER and cuBLAS say through a last argument whether the matrix could be factored. */
+#define FACTORS(name, ...) int name(__VA_ARGS__, int *fault) { return *fault = SUCCESS; }
+#define FIVE any a, any b, any c, any d, any e
+FACTORS(cublasSgetrfBatched, FIVE) FACTORS(cusolverDnSpotrfBatched, FIVE)
+FACTORS(cusolverDnSgetrf, FIVE, any f, any g) FACTORS(cusolverDnSpotrf, FIVE, any f, any g)
+FACTORS(cusolverDnSgetrs, FIVE, any f, any g, any h, any i) FACTORS(cublasSgetrsBatched, FIVE, any f, any g, any h, any i)
+int cusolverDnSgetrf_bufferSize(FIVE, int *size) { *size = 256; return SUCCESS; }
+int cusolverDnSpotrf_bufferSize(FIVE, int *size) { *size = 256; return SUCCESS; }

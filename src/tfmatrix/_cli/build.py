@@ -39,7 +39,8 @@ def _how_to_run(report: Report, project: Project) -> str:
 @options.remove
 @click.option("--push", is_flag=True, help="Push each image that passes, to validate it on another machine.")
 @options.compression
-@click.option("--no-disk-check", is_flag=True, help="Build even if the estimate says that the disk is too small.")
+@options.uploads
+@options.no_disk_check
 @click.option(
     "--builder",
     type=click.Choice(["sdk", "buildx"]),
@@ -55,6 +56,7 @@ def build(
     remove: bool,
     push: bool,
     compression: str,
+    uploads: int,
     no_disk_check: bool,
     builder: str,
     bake_set: tuple[str, ...],
@@ -65,7 +67,8 @@ def build(
     if bake_set and builder != "buildx":
         raise InputError("--bake-set needs --builder buildx.")
     project = open_project(selection, note, online=not locked)
-    wanted = BuildOptions(locked, remove, not no_disk_check, push, builder == "buildx", bake_set, compression == "zstd")
+    how, zstd = RunOptions(**running), compression == "zstd"
+    wanted = BuildOptions(locked, remove, not no_disk_check, push, builder == "buildx", bake_set, zstd, uploads)
     with live_progress(project.chosen) as progress:
-        report = build_images(project, RunOptions(**running), wanted, progress)
-    exit_with_report(report, project.workspace, as_json, _how_to_run(report, project))
+        report = build_images(project, how, wanted, progress).report
+    exit_with_report(report, project.workspace, as_json, how.gpu, _how_to_run(report, project))

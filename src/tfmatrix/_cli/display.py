@@ -27,6 +27,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import HostError
 from tfmatrix._core.progress import Advance
 from tfmatrix._core.results import Report, Result, Status
 from tfmatrix._core.verdicts import MANY_SKIPPED, skipped_by_reason
@@ -99,7 +100,7 @@ def print_report(report: Report, workspace: Workspace | None, *, to_stderr: bool
     console.print(table)
     for cell in report.cells:
         for check in cell.checks:
-            if check.outcome == "failed":
+            if check.outcome == "failed" or check.code:  # a GPU that was passed over has a code too
                 console.print(f"\n{cell.id}, {check.name}: {check.detail}", soft_wrap=True)
         for finding in cell.findings:
             console.print(f"  cause: {finding['message']}\n  fix: {finding['fix']}", soft_wrap=True)
@@ -123,13 +124,20 @@ def print_runs(report: Report, folder: Path) -> None:
     console.print("", table, f"For the details, run `tfmatrix report {folder}`.", sep="\n", soft_wrap=True)
 
 
-def exit_with_report(report: Report, workspace: Workspace, as_json: bool, last_words: str = "") -> None:
+def exit_with_report(report: Report, workspace: Workspace, as_json: bool, gpu: str, last_words: str = "") -> None:
+    """`gpu` is the value of --gpu."""
     print_report(report, workspace, to_stderr=as_json)
     if last_words:
         _console(stderr=as_json).print(last_words, soft_wrap=True)
     if as_json:
         click.echo(json.dumps(report.to_json(), indent=2))
+    require_gpus(report, gpu)
     sys.exit(report.failed)
+
+
+def require_gpus(report: Report, gpu: str) -> None:
+    if gpu == "require" and not report.failed and any(cell.missed_its_gpus for cell in report.cells):
+        raise HostError("A GPU is required, and each one was full, busy or lost. Try again, or choose another.")
 
 
 class _Progress:

@@ -37,6 +37,7 @@ def _starter(machine: Machine) -> str:
     "--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="With --from: its date.  [default: git's]"
 )
 @options.machine
+@options.gpus
 @click.option(
     "--workflow",
     is_flag=False,
@@ -53,6 +54,7 @@ def init(
     gpu: tuple[str, ...],
     driver: str | None,
     system: str | None,
+    gpus: str | None,
     workflow: str | None,
     force: bool,
 ) -> None:
@@ -65,12 +67,12 @@ def init(
             raise InputError(f"--workflow takes tfmatrix's repository on GitHub and a commit: {_PLACEHOLDER}.")
         repository, reference = workflow.split("@")
         files[file.parent / ".github/workflows/tfmatrix.yml"] = workflow_file(
-            repository, reference, file.name, tests=bool(project)
+            repository, reference, file, tests=bool(project)
         )
     if not force and (there := [path for path in (file, *files) if path.exists()]):
         raise InputError(f"{there[0]} exists, so nothing was written; --force replaces it.")
 
-    machine, no_gpu = machine_or_cpu(gpu, driver, system)
+    machine, no_gpu = machine_or_cpu(gpu, driver, system, gpus)
     if no_gpu:
         note(f"No GPU can be used here ({no_gpu}), so the file names none.")
     text = (

@@ -78,9 +78,25 @@ gpu_use = click.option(
     show_default=True,
     help="auto uses the GPUs if there are any; require fails without one; off uses none.",
 )
+gpus = click.option(
+    "--gpus",
+    metavar="LIST",
+    help="Use only these GPUs: numbers or UUIDs from `nvidia-smi -L`, as in 0,2.  [default: CUDA_VISIBLE_DEVICES]",
+)
+no_disk_check = click.option(
+    "--no-disk-check", is_flag=True, help="Build even if the estimate says that the disk is too small."
+)
+uploads = click.option(
+    "--uploads",
+    type=click.IntRange(1, 32),
+    default=4,
+    show_default=True,
+    help="How many layers to push at once. Choose fewer on a slow line: GHCR allows each ten minutes.",
+)
 JOBS = min(max(os.cpu_count() or 1, 2), 4)
 running = _all_of(
     gpu_use,
+    gpus,
     click.option(
         "-j",
         "--jobs",

@@ -21,6 +21,8 @@ from tfmatrix._run.publish_images import PublishOptions, publish_images
 @click.option("--repair", is_flag=True, help="Go on from the intact versions of a damaged catalog.")
 @options.compression
 @click.option("--sign-key", default="", metavar="KEY", help="Sign each image and its SBOM with cosign and this key.")
+@options.uploads
+@click.option("--no-sbom", is_flag=True, help="Attach no SBOM, for a registry that refuses one.")
 @options.timeout
 @options.as_json
 def publish(
@@ -30,14 +32,28 @@ def publish(
     repair: bool,
     compression: str,
     sign_key: str,
+    uploads: int,
+    no_sbom: bool,
     timeout: int,
     as_json: bool,
 ) -> None:
-    """Push the images that were validated, add them to the catalog, and move the short tags."""
+    """Push the images that were validated, add them to the catalog, and move the short tags.
+
+    A published image that has since failed on a GPU is marked so, and `pull` no longer offers it for that kind.
+    """
 
     project, wanted = (
         open_project(selection, note),
-        PublishOptions(allow_preflight, repair, compression == "zstd", timeout, sign_key, selection.is_partial),
+        PublishOptions(
+            allow_preflight,
+            repair,
+            compression == "zstd",
+            timeout,
+            sign_key,
+            uploads,
+            not no_sbom,
+            selection.is_partial,
+        ),
     )
     with live_progress() as progress:
         outcome = publish_images(project, report, wanted, progress)

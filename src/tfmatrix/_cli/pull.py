@@ -8,12 +8,14 @@ from pathlib import Path
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import live_progress, print_report
+from tfmatrix._cli.display import live_progress, print_report, require_gpus
 from tfmatrix._cli.options import note
 from tfmatrix._core.cells import FLAVOURS
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.results import Report
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._engine.client import Engine
+from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._plan.matrix_schema import repository_name
 from tfmatrix._publish.signatures import verify
 from tfmatrix._run.describe_machine import describe_machine
@@ -22,11 +24,15 @@ from tfmatrix._run.validate_images import validate_image
 from tfmatrix._run.workers import RunOptions
 
 
-def _validate_here(reference: str, timeout: int) -> Report:
+def _validate_here(reference: str, timeout: int, gpus: str | None) -> Report:
     with tempfile.TemporaryDirectory(prefix="tfmatrix-") as folder, live_progress() as progress:
-        running = RunOptions("require", 1, timeout, None)
-        report = validate_image(Workspace(Path(folder, "-")), reference, None, running, progress)
+        workspace = Workspace(Path(folder, "-"))
+        try:
+            report = validate_image(workspace, reference, None, RunOptions("require", 1, timeout, None, gpus), progress)
+        finally:
+            remove_kernels(Engine(workspace.id))
     print_report(report, None, to_stderr=True)
+    require_gpus(report, "require")
     return report
 
 
@@ -47,6 +53,7 @@ def _validate_here(reference: str, timeout: int) -> Report:
     help="The kind of image.",
 )
 @options.machine
+@options.gpus
 @click.option("--dry-run", is_flag=True, help="Only say which image it would pull. Needs no engine.")
 @click.option("--validate", is_flag=True, help="Then validate the image on this machine's GPUs.")
 @click.option(
@@ -60,6 +67,7 @@ def pull(
     gpu: tuple[str, ...],
     driver: str | None,
     system: str | None,
+    gpus: str | None,
     dry_run: bool,
     validate: bool,
     require_signature: str | None,
@@ -71,7 +79,7 @@ def pull(
 
     if dry_run and validate:
         raise InputError("--dry-run pulls no image, so it cannot be used with --validate.")
-    repository, machine = repository_name(repository), describe_machine(gpu, driver, system)
+    repository, machine = repository_name(repository), describe_machine(gpu, driver, system, gpus)
     choice = choose_image(repository, machine, {axis: text for axis, text in versions.items() if text}, flavour, note)
     entry, reference = choice.entry, f"{repository}@{choice.entry.digest}"
     note("\n  ".join([f"{entry.id}, {entry.status.value}, {entry.size / 1e9:.1f} GB", *choice.reasons]))
@@ -81,7 +89,7 @@ def pull(
     if not dry_run:
         note(f"Pulling {reference}")
         pull_image(reference, entry, timeout)
-    report = _validate_here(reference, timeout) if validate else None
+    report = _validate_here(reference, timeout, gpus) if validate else None
     port = "-p 127.0.0.1:8888:8888 " if flavour == "jupyter" else ""
     command = f"docker run --rm -it --gpus all {port}{reference}"
     if as_json:

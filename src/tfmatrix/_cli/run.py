@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,29 +12,35 @@ from tfmatrix._core.errors import CancelledError, InputError
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._run.ready_images import ReadyImage, recall, remember
+from tfmatrix._run.ready_images import ReadyImage, has_driver, recall, remember
 from tfmatrix._run.run_command import Invocation, causes, run_for_report, run_once
 
 
-def _ready(
-    file: Path, globs: tuple[str, ...], every: bool, gpu: str, timeout: int, network: str | None
-) -> list[ReadyImage]:
-    workspace, question = Workspace(file), [globs, every, gpu]
+def _ready(file: Path, globs: tuple[str, ...], every: bool, check_disk: bool, how: dict[str, Any]) -> list[ReadyImage]:
+    """`how` has the values of --gpu, --gpus, --timeout and --network."""
+    workspace, question = Workspace(file), [globs, every, how["gpu"], how["gpus"]]
     if images := recall(workspace, question):
         return images
     from tfmatrix._cli.display import live_progress, print_report  # all this is loaded only when there is work to do
+    from tfmatrix._host.chosen_gpus import asked_names
     from tfmatrix._run.open_project import Selection
     from tfmatrix._run.prepare_to_run import build_to_run, made_from, project_to_run
     from tfmatrix._run.workers import RunOptions
 
-    project = project_to_run(Selection(file, globs), gpu, every, note)
+    running = RunOptions(jobs=options.JOBS, say_gpus=False, **how)
+    project = project_to_run(Selection(file, globs), running, every, note)
     with live_progress() as progress:
-        report, images = build_to_run(
-            project, RunOptions(gpu, options.JOBS, timeout, network, say_gpus=False), progress
-        )
-    if report.failed:
+        report, images = build_to_run(project, running, check_disk, progress)
+    # That can be mended with no trace in any file, by restarting Docker or by ending another program.
+    lacks_gpu = (
+        has_driver()
+        and running.gpu != "off"
+        and asked_names(running.gpus) != []
+        and not all(cell.gpus for cell in report.cells)
+    )
+    if report.failed or any(cell.missed_its_gpus for cell in report.cells):
         print_report(report, workspace, to_stderr=True)
-    else:
+    elif not lacks_gpu:
         remember(workspace, question, made_from(project), images)
     return images
 
@@ -81,6 +88,8 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, folder: Path)
     "-e", "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on."
 )
 @options.gpu_use
+@options.gpus
+@options.no_disk_check
 @options.timeout
 @options.network
 def run(
@@ -91,9 +100,8 @@ def run(
     volumes: tuple[str, ...],
     ports: tuple[str, ...],
     variables: tuple[str, ...],
-    gpu: str,
-    timeout: int,
-    network: str | None,
+    no_disk_check: bool,
+    **how: Any,
 ) -> None:
     """Run COMMAND in this folder, in an image that suits the project, on the GPUs. It exits as the command does.
 
@@ -104,11 +112,11 @@ def run(
         raise InputError("--all needs a command to run in each cell.")
     invocation, images = (
         Invocation(command, volumes, ports, variables),
-        _ready(file, globs, every, gpu, timeout, network),
+        _ready(file, globs, every, not no_disk_check, how),
     )
     if not any(image.result["image_id"] for image in images) and not every:
         sys.exit(1)
-    if not images[0].gpu_option and gpu != "off":
+    if not images[0].has_gpus and how["gpu"] != "off":
         note("No GPU is available to containers, so this runs on the CPU. `tfmatrix doctor` says why.")
     if every:
         sys.exit(_run_in_each(images, invocation, Workspace(file).folder / "run").failed)

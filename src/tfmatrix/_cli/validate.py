@@ -50,4 +50,4 @@ def validate(
             report = validate_image(workspace, image, python, how, progress)
     else:
         report = validate_environment(workspace, str(python), how, note)
-    exit_with_report(report, workspace, as_json)
+    exit_with_report(report, workspace, as_json, how.gpu)

@@ -1,6 +1,7 @@
 """List a package's files in the package indexes."""
 
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -19,11 +20,11 @@ from remotezip import RemoteZip, RemoteZipError
 
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.public_indexes import PYPI, is_public
 from tfmatrix._core.versions import Version
 
 TIMEOUT = 120
 
-_DEFAULT_INDEX = "https://pypi.org/simple"
 _JSON = "application/vnd.pypi.simple.v1+json"
 
 
@@ -38,6 +39,8 @@ class IndexFile:
     requires_python: str
     yanked: bool
     sha256: str = ""
+    private: bool = False
+    """True if it is on an extra index that is not a well-known public one."""
 
     @property
     def linux_tags(self) -> list[Tag]:
@@ -64,9 +67,18 @@ class _Links(HTMLParser):
         self.found += [{**link, "url": link["href"], "yanked": "yanked" in link}] if link.get("href") else []
 
 
+class _Unchecked(requests.adapters.HTTPAdapter):
+    def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
+        warnings.filterwarnings("ignore", category=urllib3.exceptions.InsecureRequestWarning)
+        return super().send(request, *arguments, **dict[str, Any](options, verify=False))
+
+
 def new_session(host: HostSettings) -> requests.Session:
     session = requests.Session()
     session.verify = str(host.ca_bundle) if host.ca_bundle else True
+    for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
+        if {(parts := urlsplit(url)).hostname, parts.netloc.rpartition("@")[2]} & {*host.trusted_hosts}:
+            session.mount(f"https://{parts.netloc}/", _Unchecked())
     return session
 
 
@@ -94,17 +106,18 @@ def _with_login_of(index: str, url: str) -> str:
 def package_files(
     session: requests.Session, host: HostSettings, name: str, hashes: Collection[str] = ()
 ) -> list[IndexFile]:
-    """From the first index that has the package, as uv takes it. Empty if none has.
+    """From every index, the extra ones first.
 
     With `hashes`, the files that the index gives another SHA-256 for are passed over. There can be thousands.
     """
-    main = host.build_args.get("PIP_INDEX_URL", _DEFAULT_INDEX)
+    main = host.build_args.get("PIP_INDEX_URL", PYPI)
     files = []
-    for index in (*host.build_args.get("PIP_EXTRA_INDEX_URL", "").split(), main):
+    for index in (*host.extra_indexes, main):
+        private = index != main and not is_public(index)
         page = session.get(
             f"{index.rstrip('/')}/{name}/", headers={"Accept": f"{_JSON}, text/html;q=0.5"}, timeout=TIMEOUT
         )
-        if page.status_code in (403, 404):
+        if page.status_code == 404 or (page.status_code == 403 and index != main and not private):  # as PyTorch's does
             continue
         page.raise_for_status()
         for entry in page.json()["files"] if _JSON in page.headers.get("Content-Type", "") else _Links(page.text).found:
@@ -120,8 +133,7 @@ def package_files(
                     else (parse_sdist_filename(file)[1], frozenset[Tag]())
                 )
                 day, pythons = (entry.get("upload-time") or "")[:10], entry.get("requires-python") or ""
-                files.append(IndexFile(version, url, tags, day, pythons, bool(entry.get("yanked")), sha256))
-        break
+                files.append(IndexFile(version, url, tags, day, pythons, bool(entry.get("yanked")), sha256, private))
     return files
 
 

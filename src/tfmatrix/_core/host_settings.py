@@ -28,6 +28,15 @@ class HostSettings:
         return sorted({form for secret in found for form in (secret, unquote(secret))}, key=len, reverse=True)
 
     @property
+    def extra_indexes(self) -> list[str]:
+        return self.build_args.get("PIP_EXTRA_INDEX_URL", "").split()
+
+    @property
+    def trusted_hosts(self) -> list[str]:
+        """Those whose certificate the user has told pip not to check."""
+        return self.build_args.get("PIP_TRUSTED_HOST", "").split()
+
+    @property
     def needs_host_network(self) -> bool:
         """A proxy or mirror on loopback is out of a container's reach."""
         urls = (url for value in self.build_args.values() for url in value.split() if "://" in url)

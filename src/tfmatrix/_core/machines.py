@@ -25,3 +25,20 @@ class Machine:
     def to_json(self) -> dict[str, object]:
         gpus = [{"device_name": gpu.name, "compute_capability": gpu.capability} for gpu in self.gpus]
         return {"gpus": gpus, "driver": self.driver, "os": self.os}
+
+
+@dataclass(frozen=True)
+class Device:
+    """One GPU of this machine, or one MIG instance."""
+
+    index: str
+    """As nvidia-smi numbers it: 1, or 1:0 for the first instance of GPU 1."""
+    uuid: str = ""
+    gpu: Gpu | None = None
+    """None if it cannot be used. `code` and `cause` then say why."""
+    code: str = ""
+    cause: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.uuid or self.index

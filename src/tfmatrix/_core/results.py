@@ -1,5 +1,6 @@
 """A cell's result and a run's report, as users store them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -35,9 +36,7 @@ class Check:
 def allowed_status(claimed: Status, checks: Sequence[Check]) -> Status:
     """No better than its checks allow. Skipped is not passed, but for a check that needs a GPU or gives its reason."""
     skipped = {check.name for check in checks if check.outcome == "skipped"}
-    required = {
-        name for name in skipped if name not in ("gpu", "gpu-compile") and not name.startswith(("test: ", "run: "))
-    }
+    required = {name for name in skipped if not re.match(r"(gpu|gpu\d+|gpu-compile)$|test: |run: ", name)}
     if required or any(check.outcome not in ("passed", "skipped") for check in checks):
         return Status.FAILED
     return Status.PREFLIGHT_PASSED if claimed is Status.GPU_VALIDATED and "gpu" in skipped else claimed
@@ -85,6 +84,11 @@ class Result:
     @property
     def driver(self) -> str | None:
         return self.measured.get("driver")
+
+    @property
+    def missed_its_gpus(self) -> bool:
+        """True if it was given GPUs, and each was full, busy or lost."""
+        return not self.gpus and any(re.fullmatch(r"gpu\d+", check.name) for check in self.checks)
 
     @classmethod
     def failure(cls, cell_id: str, image: str, image_id: str | None, step: str, code: str, detail: str) -> "Result":

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from docker.auth import resolve_repository_name
 from docker.credentials.errors import StoreError
 from docker.utils import parse_repository_tag
 
@@ -17,6 +18,7 @@ from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Note
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
+from tfmatrix._engine.credentials import stored_login
 from tfmatrix._engine.transfer import pull
 
 BOOTSTRAPPED = "tfmatrix-base:debian-12"
@@ -123,7 +125,8 @@ def _bootstrap(engine: Engine, host: HostSettings, log: Path) -> None:
 
 def registry_digest(engine: Engine, name: str) -> str:
     try:
-        return str(engine.api.inspect_distribution(name)["Descriptor"]["digest"])  # type: ignore[no-untyped-call]
+        login = stored_login(resolve_repository_name(name)[0])
+        return str(engine.api.inspect_distribution(name, login)["Descriptor"]["digest"])  # type: ignore[no-untyped-call]
     except (*ENGINE_ERRORS, StoreError) as error:
         raise HostError(f"The registry did not give the digest of {name}.") from error
 

@@ -85,6 +85,15 @@ class Engine:
         return "BuildahVersion" in self.info
 
     @property
+    def is_rootless(self) -> bool:
+        return "rootless" in str(self.info.get("SecurityOptions"))
+
+    @property
+    def security_options(self) -> list[str]:
+        """For a container that gets GPUs or the user's folders. SELinux would deny it both."""
+        return ["label=disable"] if "selinux" in str(self.info.get("SecurityOptions")) else []
+
+    @property
     def is_local(self) -> bool:
         return bool(self.api.base_url == "http+docker://localhost")
 

@@ -11,6 +11,7 @@ from docker.types import DeviceRequest, LogConfig
 from tfmatrix._core.errors import StepError
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.foreground import SHARED_MEMORY, first_file
+from tfmatrix._engine.gpu_request import GpuAccess
 
 _NOBODY = "65534:65534"
 """What works for a user with no rights and no home works for root and under --user."""
@@ -21,12 +22,14 @@ class Job:
     command: Sequence[str]
     archives: Sequence[bytes] = ()
     """Tars, which are unpacked in /tmp first."""
-    gpus: DeviceRequest | None = None
+    gpus: GpuAccess | None = None
     user: str | None = _NOBODY
     network: str | None = "none"
     environment: Mapping[str, str] = field(default_factory=dict)
     result_file: str = ""
     """A file to read from the container when the command has ended."""
+    volumes: Sequence[str] = ()
+    """Each as NAME:PATH."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,10 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
     config = engine.api.create_host_config(
         network_mode=job.network,
         log_config=LogConfig(type="json-file"),
-        device_requests=[job.gpus] if job.gpus else None,
+        device_requests=[DeviceRequest(**job.gpus.request)] if job.gpus else None,
+        group_add=list(job.gpus.groups) if job.gpus else None,
+        security_opt=engine.security_options if job.gpus else None,
+        binds=list(job.volumes),
         shm_size=SHARED_MEMORY,
     )
     try:
@@ -59,7 +65,10 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
             image_id,
             entrypoint=list(job.command),
             user=job.user,
-            environment={**job.environment, **({} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"})},
+            environment={
+                **job.environment,
+                **(job.gpus.environment if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}),
+            },
             name=new_name(engine),
             host_config=config,
             use_config_proxy=False,

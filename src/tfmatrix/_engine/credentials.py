@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import docker.auth
@@ -11,9 +12,17 @@ from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._oci.registry import Registry
 
 
+def stored_login(host: str) -> dict[str, Any]:
+    """To Docker, an empty entry under `credHelpers` means that the login is in the file. The SDK misses that."""
+    config = docker.auth.load_config()
+    if config.cred_helpers.get(host) == "":
+        config.pop("credsStore", None)
+    return config.resolve_authconfig(host) or {}
+
+
 def _login(host: str) -> tuple[str, str] | None:
     try:
-        found = docker.auth.load_config().resolve_authconfig(host) or {}
+        found = stored_login(host)
     except DockerException as error:
         raise HostError(f"Docker's credentials for {host} cannot be read: {error}") from error
     fields = {name.lower(): value for name, value in found.items()}
@@ -26,19 +35,17 @@ def open_registry(repository: str) -> Registry:
     if "/" not in repository:
         raise InputError(f"The repository {repository} names no registry or user; give one like ghcr.io/team/tf.")
     host, name = docker.auth.resolve_repository_name(repository)
-    return Registry(repository, host, name, _login(host))
+    return Registry(repository, host, name, partial(_login, host))
 
 
 def logins_for(dockerfile: str) -> dict[str, Any]:
     """Those of the registries that it may pull from. The SDK would send every one, and fail on one missing helper."""
     images = re.findall(r"(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)|^\s*ARG\s+\w+=(\S+)", dockerfile)
     stages = {name.lower() for name in re.findall(r"(?i)\sAS\s+(\S+)", dockerfile)}
-    config, logins = docker.auth.load_config(), {}
+    logins = {}
     for image in {"".join(groups).strip("\"'") for groups in images} - stages:
         with suppress(DockerException):
             if not re.fullmatch(r"sha256:\w+|\$\{\w+}|\d+|linux/amd64|.*://.*", image):
                 host = docker.auth.resolve_repository_name(image)[0]
-                logins[docker.auth.INDEX_URL if host == docker.auth.INDEX_NAME else host] = config.resolve_authconfig(
-                    host
-                )
+                logins[docker.auth.INDEX_URL if host == docker.auth.INDEX_NAME else host] = stored_login(host)
     return {host: login for host, login in logins.items() if login}

@@ -1,50 +1,77 @@
-"""Find out whether, and how, the engine can give a container GPUs."""
+"""Find out whether, and how, the engine can give a container the chosen GPUs."""
 
-from dataclasses import dataclass
-
-from docker.types import DeviceRequest
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tfmatrix._core.errors import StepError
+from tfmatrix._core.machines import Device
+from tfmatrix._core.versions import numbers
 from tfmatrix._engine import containers
 from tfmatrix._engine.client import Engine
+from tfmatrix._engine.gpu_request import GpuAccess
 
-_QUERY = ("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+_PROOF = """
+PATH=$PATH:/usr/lib/wsl/lib
+ldconfig -p | grep -q libcuda.so.1 || [ -e /usr/lib/wsl/lib/libcuda.so.1 ] || { echo "it got no driver"; exit 1; }
+for file in /dev/nvidia[0-9]* /dev/dxg; do [ ! -c "$file" ] || ! true <> "$file" || echo "opened $file"; done
+for file in /dev/nvidia* /dev/dxg; do [ ! -c "$file" ] || stat -c "group %g" "$file"; done
+if found=$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2> /dev/null); then echo "$found"
+else cat /proc/driver/nvidia/gpus/*/information /proc/driver/nvidia/version 2> /dev/null | grep -E '^(Model|NVRM)'
+fi | sed 's/^/model /'
+"""
+"""As root, since some systems give the device files to a group. Some hosts have no nvidia-smi."""
 
-
-@dataclass(frozen=True)
-class GpuAccess:
-    request: DeviceRequest
-    identity: str
-    """Each GPU's model and driver: what a result at the GPU level holds for."""
-
-    @property
-    def option(self) -> str:
-        """The same request, for `docker run`."""
-        return "--device=nvidia.com/gpu=all" if self.request.driver == "cdi" else "--gpus=all"
-
-
-def _requests(engine: Engine) -> list[DeviceRequest]:
-    requests = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
-    if engine.info.get("CDISpecDirs") or engine.is_podman:
-        requests.append(DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"]))
-    return requests
+_PODMAN_TAKES_REQUESTS = (5, 4)
 
 
-def find_gpus(engine: Engine, image_id: str) -> GpuAccess:
-    """Proved by the nvidia-smi that NVIDIA's toolkit puts in a container, as some engines ignore the request.
+def _requests(engine: Engine, devices: Sequence[Device] | None) -> Iterator[GpuAccess]:
+    """First for those GPUs alone. Where that is refused, as on WSL2, for all, with the others hidden from CUDA."""
+    kinds = (False, True) if engine.info.get("CDISpecDirs") or engine.is_podman else (False,)
+    names, indexes = [one.name for one in devices or ()], [one.index for one in devices or ()]
+    if devices:
+        # In a container the GPUs are numbered from 0, in the order of their slots.
+        plain = indexes == sorted(filter(str.isdecimal, indexes), key=int) or not all(one.uuid for one in devices)
+        visible = "" if plain else ",".join(names)
+        yield from (GpuAccess(names, cdi, visible) for cdi in kinds)
+        if True in kinds and indexes != names:  # an older toolkit names them only by index
+            yield GpuAccess(indexes, True, visible)
+    yield from (GpuAccess((), cdi, ",".join(names)) for cdi in kinds)
+
+
+def _no_access(engine: Engine, causes: Sequence[str]) -> StepError:
+    if engine.is_podman and numbers(engine.info["ServerVersion"])[:2] < _PODMAN_TAKES_REQUESTS:
+        return StepError(
+            "before 5.4, Podman ignores a program's request for GPUs; upgrade it [container-no-gpu-access]"
+        )
+    if any(sign in causes[0] for sign in ("could not select device driver", "no known GPU vendor")):
+        return StepError("the engine has no NVIDIA Container Toolkit [container-toolkit-missing]")
+    return StepError(f"{'; '.join(dict.fromkeys(causes))} [container-no-gpu-access]")
+
+
+def find_gpus(engine: Engine, image_id: str, devices: Sequence[Device] | None = None) -> GpuAccess:
+    """These devices, or else all. It is proved in a container, as some engines ignore the request.
 
     Raises StepError with the cause if there is none.
     """
     causes = []
-    for request in _requests(engine):
+    for request in _requests(engine, devices):
+        job = containers.Job(["sh", "-c", _PROOF], gpus=request, user="0")
         try:
-            answer = containers.run(engine, image_id, containers.Job(_QUERY, gpus=request), 120)
+            answer = containers.run(engine, image_id, job, 120)
         except StepError as error:
-            causes.append(str(error).removeprefix(f"{_QUERY[0]}: "))
+            causes.append(str(error).removeprefix("sh: "))
             continue
-        if answer.status == 0 and answer.stdout.strip():
-            return GpuAccess(request, "; ".join(answer.stdout.strip().splitlines()))
-        causes.append(" ".join((answer.stdout + answer.stderr).split()))
-    if any(sign in causes[0] for sign in ("could not select device driver", "no known GPU vendor")):
-        raise StepError("the engine has no NVIDIA Container Toolkit [container-toolkit-missing]")
-    raise StepError(f"{'; '.join(causes)} [container-no-gpu-access]")
+        opened, groups, models = (
+            re.findall(rf"(?m)^{key} (.+)", answer.stdout) for key in ("opened", "group", "model")
+        )
+        if opened:
+            got_all = devices and ("/dev/dxg" in opened or len(opened) > len(devices))
+            return replace(
+                request,
+                visible=",".join(one.name for one in devices or ()) if got_all else request.visible,
+                groups=sorted(set(groups) - {"0"}),
+                identity="; ".join(" ".join(model.removeprefix("Model:").split()) for model in models) or "a GPU",
+            )
+        causes.append(answer.stdout.strip() if answer.status else answer.stderr.strip() or "it got no device")
+    raise _no_access(engine, causes)

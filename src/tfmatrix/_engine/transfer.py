@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from docker.credentials.errors import StoreError
+from docker.auth import resolve_repository_name
+from docker.errors import DockerException
 from docker.utils import parse_repository_tag
 
 from tfmatrix._core.errors import StepError
 from tfmatrix._engine.client import Engine
+from tfmatrix._engine.credentials import stored_login
 from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._oci.uploads import Uploader
 
@@ -15,13 +17,14 @@ def pull(engine: Engine, reference: str, timeout: float) -> dict[str, Any]:
     """The image as the engine describes it. Errors come inside a 200 stream, so only an image counts as success."""
     repository, tag = parse_repository_tag(reference)
     try:
+        login = stored_login(resolve_repository_name(repository)[0])
         engine.stream(
             f"pulling {reference}",
             timeout,
-            lambda: engine.api.pull(repository, tag or "latest", stream=True, decode=True),
+            lambda: engine.api.pull(repository, tag or "latest", stream=True, decode=True, auth_config=login),
             lambda item: None,
         )
-    except StoreError as error:
+    except DockerException as error:
         raise StepError(f"pulling {reference}: {error}") from error
     if image := engine.inspect(reference):
         return image

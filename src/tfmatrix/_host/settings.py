@@ -3,12 +3,15 @@
 import configparser
 import os
 import ssl
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.public_indexes import is_public
+from tfmatrix._host.index_logins import with_login
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
@@ -50,10 +53,19 @@ def read_host_settings() -> HostSettings:
     except (configparser.Error, yaml.YAMLError, UnicodeError, AttributeError) as error:
         # Their messages quote the line, which may hold a password.
         raise HostError(f"pip.conf or .condarc cannot be read ({type(error).__name__}); repair it.") from None
+    provider = _first("PIP_KEYRING_PROVIDER", "UV_KEYRING_PROVIDER") or pip.get("keyring-provider")
+    login = partial(with_login, keyring=provider not in (None, "disabled"))
+    main = _first("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL") or pip.get("index-url")
+    extras = _first("PIP_EXTRA_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL") or pip.get("extra-index-url", "")
+    try:
+        main = main and login(main)
+        extra_urls = sorted((login(url) for url in extras.split() if _CLOSED_INDEX not in url), key=is_public)
+    except ValueError:
+        raise HostError("A package index in this host's settings has an address that cannot be read.") from None
     args = {
-        "PIP_INDEX_URL": _first("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL") or pip.get("index-url"),
-        "PIP_EXTRA_INDEX_URL": _first("PIP_EXTRA_INDEX_URL")
-        or " ".join(url for url in pip.get("extra-index-url", "").split() if _CLOSED_INDEX not in url),
+        "PIP_INDEX_URL": main,
+        "PIP_EXTRA_INDEX_URL": " ".join(extra_urls),
+        "PIP_TRUSTED_HOST": _first("PIP_TRUSTED_HOST", "UV_INSECURE_HOST") or pip.get("trusted-host"),
         "CONDA_CHANNEL": conda_channel,
         "DEBIAN_MIRROR": _first("TFMATRIX_DEBIAN_MIRROR"),
     }

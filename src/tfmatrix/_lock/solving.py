@@ -8,6 +8,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from packaging.version import Version as PackageVersion
+
 from tfmatrix._compat.packages import name_of
 from tfmatrix._compat.tables import rows_for
 from tfmatrix._core.errors import StepError
@@ -27,7 +29,39 @@ class Solution:
     needed_by: Mapping[str, list[str]]
 
 
+def _pinned(specs: Iterable[str]) -> set[str]:
+    return {name_of(spec) for spec in specs if re.match(r"[^;]*==[^*;]*(;|$)", spec)}
+
+
+def _refuse_strangers(resolver: Resolver, solution: Solution, pinned: set[str]) -> None:
+    """Anyone can publish a package under a private one's name, so only an exact pin takes it from another index."""
+    versions = dict(spec.partition("==")[::2] for spec in solution.specs.values() if "==" in spec)
+    for name, files in resolver.files(versions.keys() - pinned).items() if resolver.has_private_index else ():
+        own = sorted({file.version for file in files if file.private})
+        if own and PackageVersion(versions[name]) not in own:
+            raise StepError(
+                f"Your extra index has {name} (newest: {own[-1]}), but no version of it that fits. The main index has"
+                f" {versions[name]}, which may be a stranger's. If you trust it, ask for {name}=={versions[name]}."
+            )
+
+
 def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: Iterable[str]) -> Solution:
+    """As pip does, it takes a yanked release that a package pins. uv does so only for one that it is told to keep."""
+    preferred = list(preferred)
+    while True:
+        try:
+            solution = _ask_uv(resolver, specs, terms, preferred)
+            break
+        except StepError as error:
+            yanked = re.findall(r"([\w.-]+==[\w.!+]+) was yanked", str(error))
+            if not (pins := {pin for pin in yanked if f"depends on {pin}" in str(error)} - {*preferred}):
+                raise
+            preferred += sorted(pins)
+    _refuse_strangers(resolver, solution, _pinned([*specs, *terms.constraints]))
+    return solution
+
+
+def _ask_uv(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: Iterable[str]) -> Solution:
     """uv keeps the versions that are in its output file, where it can."""
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
         options = ["--annotation-style", "line", "--no-header"]
@@ -39,7 +73,7 @@ def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: It
             Path(folder, f"{option}.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             options += [f"--{option}", f"{folder}/{option}.txt"]
         if terms.as_of:
-            pinned = {name_of(spec) for spec in (*specs, *terms.constraints) if re.match(r"[^;]*==[^*;]*(;|$)", spec)}
+            pinned = _pinned([*specs, *terms.constraints])
             options += [f"--exclude-newer={terms.as_of}T23:59:59Z"]
             options += [f"--exclude-newer-package={name}=false" for name in sorted({*pinned, "pip"})]
         resolver.run(specs, *options)
@@ -70,7 +104,9 @@ def solve(resolver: Resolver, specs: Sequence[str], terms: Terms, kept: Sequence
             break
     files = resolver.files(solution.specs.keys() - {"pip"})
     out = {
-        name: {f.version for f in some if "" < f.uploaded <= terms.as_of and not f.yanked}
+        name: {
+            f.version for f in [f for f in some if f.private] or some if "" < f.uploaded <= terms.as_of and not f.yanked
+        }
         for name, some in files.items()
     }
     newest = {name: max((v for v in versions if not v.is_prerelease), default=None) for name, versions in out.items()}

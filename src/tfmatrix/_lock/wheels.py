@@ -20,6 +20,7 @@ from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.paths import DOCKERFILES
+from tfmatrix._core.public_indexes import is_public
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.availability import why_unavailable
 from tfmatrix._lock.keys import Request
@@ -37,6 +38,8 @@ _PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35",
 _TIMEOUT = 900
 _MAX_SOURCE_ARCHIVES = 150
 _SETTINGS = (DOCKERFILES / "tools/uv.toml").read_text(encoding="utf-8")
+
+_CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
 
 _NO_PYTHON_CAN_START = {"PYTHONHASHSEED": "tfmatrix runs no build on the host"}
 """uv has no switch to consider source archives without running their setup.py. Python refuses to start with this value,
@@ -62,6 +65,11 @@ class Resolver:
     """What the source archives that uv has met require, by name and version."""
     _listed: dict[str, list[IndexFile]] = field(default_factory=dict)
 
+    @property
+    def has_private_index(self) -> bool:
+        """With none, the best version of all indexes is taken, as pip does. With one, see `solving`."""
+        return not all(map(is_public, self.host.extra_indexes))
+
     def files(self, names: Iterable[str]) -> dict[str, list[IndexFile]]:
         wanted = set(names)
         self._listed.update(files_by_package(self.host, wanted - self._listed.keys()))
@@ -71,10 +79,13 @@ class Resolver:
         platform = [known for known in _PLATFORMS if self.glibc >= known][-1].replace(".", "_")
         settings = {
             "UV_DEFAULT_INDEX": self.host.build_args.get("PIP_INDEX_URL"),
-            "UV_INDEX": self.host.build_args.get("PIP_EXTRA_INDEX_URL"),
+            "UV_INDEX": " ".join(self.host.extra_indexes),
+            "UV_INDEX_STRATEGY": "unsafe-first-match" if self.has_private_index else "unsafe-best-match",
+            "UV_INSECURE_HOST": " ".join(self.host.trusted_hosts),
             "SSL_CERT_FILE": self.host.ca_bundle,
         }
-        env = os.environ | {name: str(value) for name, value in settings.items() if value} | _NO_PYTHON_CAN_START
+        env = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
+        env |= {name: str(value) for name, value in settings.items() if value} | _NO_PYTHON_CAN_START
         known = (
             f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(requires)}\n'
             for (name, version), requires in self.source_metadata.items()
@@ -89,7 +100,13 @@ class Resolver:
             ]
             try:
                 return subprocess.run(
-                    command, input="\n".join(specs), env=env, capture_output=True, encoding="utf-8", timeout=_TIMEOUT
+                    command,
+                    input="\n".join(specs),
+                    env=env,
+                    cwd=folder,
+                    capture_output=True,
+                    encoding="utf-8",
+                    timeout=_TIMEOUT,
                 )
             except subprocess.TimeoutExpired:
                 raise HostError(
@@ -108,7 +125,7 @@ class Resolver:
         said = " ".join(said.split()).removeprefix("error: ")
         if done.returncode and re.search("No solution|Failed to build|is incompatible with", done.stderr):
             raise StepError(said)
-        extras = (urlsplit(url) for url in self.host.build_args.get("PIP_EXTRA_INDEX_URL", "").split())
+        extras = (urlsplit(url) for url in self.host.extra_indexes)
         if done.returncode and (dead := [at for url in extras if (at := url.netloc.rpartition("@")[2]) in done.stderr]):
             raise HostError(
                 f"The extra index at {dead[0]} cannot be used. Repair it, or take it out of PIP_EXTRA_INDEX_URL or"

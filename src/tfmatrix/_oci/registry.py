@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,13 +24,12 @@ from tfmatrix._oci.blobs import Blob
 from tfmatrix._oci.manifests import MANIFEST_TYPES, DamagedError, Manifest, digest_of_bytes
 
 _TIMEOUT = 60
-_RETRY = urllib3.Retry(
-    3,
-    backoff_factor=0.3,
-    status_forcelist=(429, 500, 502, 503, 504),
-    raise_on_status=False,
-    retry_after_max=30,
-)
+_CLOSING_TIMEOUT = 600
+"""A registry may hash and copy a whole layer before it answers the request that ends an upload."""
+_BUSY = (429, 500, 502, 503, 504)
+_TRIES, _FIRST_WAIT, _LONGEST_WAIT = 6, 0.5, 60
+_RETRY = urllib3.Retry(3, backoff_factor=0.3, allowed_methods=("GET", "HEAD"), respect_retry_after_header=False)
+"""For connections that break. `_patiently` deals with the answers."""
 _MAX_MANIFEST = 4_000_000
 _MAX_PAGES = 1000
 _UPLOAD_TRIES = 4
@@ -45,6 +45,12 @@ class UnreachableError(HostError):
     pass
 
 
+class StatusError(HostError):
+    def __init__(self, host: str, answer: requests.Response) -> None:
+        super().__init__(f"{host} answers with HTTP {answer.status_code}.{_said(answer)}")
+        self.status = answer.status_code
+
+
 def may_be_plain_http(host: str) -> bool:
     """Only on loopback, and for hosts that the user lists."""
     local = re.fullmatch(r"localhost|127(\.\d+){3}", urlsplit(f"//{host}").hostname or "")
@@ -53,10 +59,25 @@ def may_be_plain_http(host: str) -> bool:
 
 def _said(answer: requests.Response) -> str:
     """The cause that a registry gives in the body of an error."""
-    with suppress(KeyError, TypeError, ValueError, requests.RequestException):
+    with suppress(KeyError, TypeError, ValueError, AttributeError, requests.RequestException):
         errors = json.loads(next(answer.iter_content(20_000), b""))["errors"]
-        return " It says: " + repr("; ".join("{code}: {message}".format(**error) for error in errors)[:300])
+        parts = ([error.get(key) for key in ("code", "message", "detail")] for error in errors)
+        return " It says: " + repr("; ".join(": ".join(map(str, filter(None, some))) for some in parts)[:400])
     return ""
+
+
+def _wait(tries_so_far: int, answer: requests.Response) -> None:
+    asked = answer.headers.get("Retry-After", "")
+    time.sleep(min(int(asked) if asked.isdecimal() else _FIRST_WAIT * 2**tries_so_far, _LONGEST_WAIT))
+
+
+def _patiently(send: Callable[[], requests.Response]) -> requests.Response:
+    for tries_so_far in range(_TRIES - 1):
+        if (answer := send()).status_code not in _BUSY:
+            return answer
+        answer.close()
+        _wait(tries_so_far, answer)
+    return send()
 
 
 @dataclass(frozen=True)
@@ -79,10 +100,10 @@ class _Rest:
 
 
 class Registry:
-    def __init__(self, repository: str, host: str, name: str, login: tuple[str, str] | None) -> None:
+    def __init__(self, repository: str, host: str, name: str, login: Callable[[], tuple[str, str] | None]) -> None:
+        """`login` is asked at each refusal, as a credential helper's token may expire during a long push."""
         self.repository, self.host, self.name = repository, host, name
-        self._password = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}" if login else ""
-        self._authorization = ""
+        self._login, self._authorization = login, ""
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32, max_retries=_RETRY))
@@ -113,7 +134,7 @@ class Registry:
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         verify = os.environ.get("SSL_CERT_FILE") or True
-        return self._session.request(method, url, timeout=_TIMEOUT, verify=verify, **options)
+        return self._session.request(method, url, verify=verify, **{"timeout": _TIMEOUT, **options})
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Only for the registry itself: it may send an upload on to a storage service."""
@@ -124,14 +145,19 @@ class Registry:
     def _sign_in(self, challenge: str) -> str:
         """The Authorization header that answers a challenge: the password itself, or a token that it gets."""
         kind, _, parameters = challenge.partition(" ")
+        password = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}" if (login := self._login()) else ""
         if kind.lower() != "bearer":
-            return self._password
+            return password
         asked = requests.utils.parse_dict_header(parameters)  # type: ignore[no-untyped-call]
         realm = str(asked["realm"])
         if self._url.startswith("https:"):  # the password must not travel in the clear
             realm = realm.replace("http:", "https:", 1)
         query = {"service": asked.get("service"), "scope": (asked.get("scope") or "").split()}
-        answer = self._send("GET", realm, params=query, headers={"Authorization": self._password or None})
+        answer = _patiently(lambda: self._send("GET", realm, params=query, headers={"Authorization": password or None}))
+        if answer.status_code in _BUSY:
+            raise HostError(
+                f"The sign-in service of {self.host} answers with HTTP {answer.status_code}; try again later."
+            )
         return f"Bearer {answer.json().get('token') or answer.json()['access_token']}" if answer.ok else ""
 
     def _request(
@@ -142,15 +168,21 @@ class Registry:
         def send() -> requests.Response:
             return self._send(method, urljoin(self._url, path), auth=self._authorise, data=body and body(), **options)
 
+        def signed_in() -> requests.Response:
+            if (answer := send()).status_code != 401:
+                return answer
+            self._authorization = self._sign_in(answer.headers.get("WWW-Authenticate", ""))
+            return send()
+
         with self._errors_explained():
-            if (answer := send()).status_code == 401:
-                self._authorization = self._sign_in(answer.headers.get("WWW-Authenticate", ""))
-                answer = send()
+            answer = signed_in() if method == "PATCH" else _patiently(signed_in)  # part of a PATCH may have been kept
+        if method == "PATCH" and answer.status_code in _BUSY:
+            _wait(1, answer)
         if answer.status_code in (401, 403):
             advice = f"check the name, and `docker login {self.host}`"
             raise RefusedError(f"{self.host} refuses access to {self.repository}; {advice}.{_said(answer)}")
         if not answer and (answer.status_code != 404 or method not in ("GET", "HEAD")):
-            raise HostError(f"{self.host} answers with HTTP {answer.status_code}.{_said(answer)}")
+            raise StatusError(self.host, answer)
         return answer
 
     def _read(self, path: str, limit: int, digest: str | None) -> bytes | None:
@@ -209,15 +241,31 @@ class Registry:
         with self._errors_explained():
             return self._request("POST", "blobs/uploads/").headers["Location"]
 
+    def _until_it_is_there(self, digest: str, size: int, upload: Callable[[], None]) -> None:
+        """An upload whose end got no good answer may be whole all the same. If not, the registry has forgotten it."""
+        for tries_left in reversed(range(_UPLOAD_TRIES)):
+            try:
+                return upload()
+            except (UnreachableError, StatusError) as error:
+                if self.has_blob(digest, size):
+                    return None
+                if not tries_left or (isinstance(error, StatusError) and error.status not in (404, 416, *_BUSY)):
+                    raise
+        return None
+
     def put_blob(self, content: bytes) -> dict[str, object]:
         """For a small one. Gives its descriptor, without the media type."""
         digest = digest_of_bytes(content)
-        if not self.has_blob(digest, len(content)):
+
+        def upload() -> None:
             self._request("PUT", self.start_upload(), lambda: content, params={"digest": digest}, headers=_OCTETS)
+
+        if not self.has_blob(digest, len(content)):
+            self._until_it_is_there(digest, len(content), upload)
         return {"digest": digest, "size": len(content)}
 
     def _mounted(self, digest: str, source: str) -> bool:
-        with suppress(RefusedError):
+        with suppress(RefusedError, StatusError):
             return self._request("POST", "blobs/uploads/", params={"mount": digest, "from": source}).status_code == 201
         return False
 
@@ -234,23 +282,23 @@ class Registry:
 
         It goes as one stream, as Docker sends it. GHCR takes no chunk over 4 MB.
         """
-        if also_in and also_in != self.name and self._mounted(blob.digest, also_in):
-            return
+        if not (also_in and also_in != self.name and self._mounted(blob.digest, also_in)):
+            self._until_it_is_there(blob.digest, blob.size, partial(self._upload, blob, advance))
+
+    def _upload(self, blob: Blob, advance: Advance) -> None:
         upload, start = self.start_upload(), 0
         for tries_left in reversed(range(_UPLOAD_TRIES)):
-            span = {"Content-Range": f"{start}-{blob.size - 1}"} if start else {}
+            headers = _OCTETS | ({"Content-Range": f"{start}-{blob.size - 1}"} if start else {})
             try:
                 if start < blob.size:
-                    body = partial(_Rest, blob, start, advance)
-                    upload = self._request("PATCH", upload, body, headers=_OCTETS | span).headers.get(
-                        "Location", upload
-                    )
+                    answer = self._request("PATCH", upload, partial(_Rest, blob, start, advance), headers=headers)
+                    upload = answer.headers.get("Location", upload)
                 break
-            except UnreachableError:
-                if not tries_left:
+            except (UnreachableError, StatusError) as error:
+                if not tries_left or (isinstance(error, StatusError) and error.status not in _BUSY):
                     raise
                 upload, start = self._resume(upload)
-        self._request("PUT", upload, params={"digest": blob.digest}, headers=_OCTETS)
+        self._request("PUT", upload, params={"digest": blob.digest}, headers=_OCTETS, timeout=_CLOSING_TIMEOUT)
 
     def put_manifest(self, tag: str, content: bytes) -> bool:
         """True if the registry lists it among its subject's referrers."""

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 
 from tfmatrix._core.progress import Meter
 from tfmatrix._oci.blobs import Blob, StoredLayer
@@ -12,17 +11,13 @@ from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.manifests import digest_of_bytes
 from tfmatrix._oci.registry import Registry
 
-AT_ONCE = 4
 
-
-@dataclass(frozen=True)
 class Uploader:
     """Several threads may push with one. A layer that their images share is sent once."""
 
-    registry: Registry
-    zstd: bool
-    _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(AT_ONCE))
-    _turns: dict[str, threading.Lock] = field(default_factory=dict)
+    def __init__(self, registry: Registry, zstd: bool, at_once: int) -> None:
+        self.registry, self.zstd, self._slots = registry, zstd, threading.Semaphore(at_once)
+        self._turns: dict[str, threading.Lock] = {}
 
     def _send(self, layer: StoredLayer, cache: LayerCache, meter: Meter) -> Blob:
         registry = self.registry

@@ -1,6 +1,8 @@
 """A matrix file that suits a machine, and the workflow that builds it."""
 
 import json
+import re
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -10,12 +12,13 @@ from tfmatrix._compat.choose import badness, choose
 from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import HostError
+from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.verdicts import Verdict
 from tfmatrix._project.decide import Decision
 
 SCHEMA_FILE = "matrix.schema.json"
+_ORIGINS_HEAD = ".git/refs/remotes/origin/HEAD"
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -61,7 +64,18 @@ def project_matrix(
     return _TEMPLATES.get_template("project.yaml.j2").render(values | lists, kernels=kernels)
 
 
-def workflow_file(repository: str, reference: str, matrix: str, *, tests: bool) -> str:
+def _default_branches(folder: Path) -> list[str]:
+    """The one that git noted when it cloned, or else the usual two."""
+    with suppress(OSError):
+        if found := re.fullmatch(rb"ref: refs/remotes/origin/([\w./-]+)\s*", (folder / _ORIGINS_HEAD).read_bytes()):
+            return [found[1].decode()]
+    return ["main", "master"]
+
+
+def workflow_file(repository: str, reference: str, matrix: Path, *, tests: bool) -> str:
     """One that runs a project's tests in each cell, or one that publishes images."""
+    if "${{" in matrix.name:
+        raise InputError(f"GitHub would read the name {matrix.name} as an expression; choose another.")
     template = _TEMPLATES.get_template("tests-workflow.yml.j2" if tests else "workflow.yml.j2")
-    return template.render(repository=repository, reference=reference, matrix=json.dumps(matrix))
+    texts = {"matrix": json.dumps(matrix.name), "branches": json.dumps(_default_branches(matrix.parent))}
+    return template.render(texts, repository=repository, reference=reference)

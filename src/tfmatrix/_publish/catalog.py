@@ -13,15 +13,15 @@ from typing import Any
 
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.stored import NewerFormatError, parse
-from tfmatrix._oci.manifests import DamagedError
+from tfmatrix._oci.manifests import OCI_MANIFEST, DamagedError
 from tfmatrix._oci.registry import Registry
 from tfmatrix._publish.entries import Entry, merge_entries
 
 MAX_BYTES = 64_000_000
 MAX_UNMERGED = 300
 
+_IMAGE, _TITLE = "application/vnd.oci.image", {"org.opencontainers.image.title": "catalog.json"}
 _TAG = re.compile(r"catalog-([0-9]{1,9})-([0-9a-f]{16})")
-_MEDIA_TYPE = "application/vnd.tfmatrix.catalog"
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,12 @@ def add_to_catalog(registry: Registry, catalog: Catalog, entries: Iterable[Entry
         raise InputError(f"These results cannot go into the catalog: {error}.") from None
     layer = registry.put_blob(content)
     # Never a shared blob: `distribution` loses one for a moment while another publisher uploads it again.
-    config = registry.put_blob(json.dumps(layer).encode())
-    manifest = {
+    about = {"architecture": "unknown", "os": "unknown", "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]}}
+    manifest = {  # with an image's media types, as some registries refuse all others
         "schemaVersion": 2,
-        "mediaType": "application/vnd.oci.image.manifest.v1+json",
-        "config": {"mediaType": f"{_MEDIA_TYPE}.config.v1+json", **config},
-        "layers": [
-            {
-                "mediaType": f"{_MEDIA_TYPE}.v1+json",
-                **layer,
-                "annotations": {"org.opencontainers.image.title": "catalog.json"},
-            }
-        ],
+        "mediaType": OCI_MANIFEST,
+        "config": {"mediaType": f"{_IMAGE}.config.v1+json", **registry.put_blob(json.dumps(about).encode())},
+        "layers": [{"mediaType": f"{_IMAGE}.layer.v1.tar", **layer, "annotations": _TITLE}],
     }
     serial = max(map(_serial, catalog.versions), default=0) + 1
     registry.put_manifest(f"catalog-{serial}-{str(layer['digest'])[7:23]}", json.dumps(manifest).encode())

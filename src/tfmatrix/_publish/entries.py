@@ -27,6 +27,15 @@ class Validation:
 
 
 @dataclass(frozen=True)
+class Failure:
+    date: str
+    device_name: str
+    compute_capability: str
+    driver: str | None
+    checks: str
+
+
+@dataclass(frozen=True)
 class Entry:
     digest: str
     id: str
@@ -45,6 +54,7 @@ class Entry:
     validations: tuple[Validation, ...]
     drivers: dict[str, str] = field(default_factory=dict, compare=False)
     """By capability, where it needs a newer driver than the minimum. The first release did not write it."""
+    failures: tuple[Failure, ...] = ()
     later: dict[str, Any] = field(default_factory=dict, compare=False)
     """The entry as it was read, so that keys which a later release added are written back."""
 
@@ -67,7 +77,19 @@ class Entry:
 
     @property
     def on_gpus(self) -> list[Validation]:
-        return [validation for validation in self.validations if validation.status == Status.GPU_VALIDATED]
+        """Its passes, but for those on an architecture where it has failed since."""
+        failed = {failure.compute_capability for failure in self.standing_failures}
+        passes = (one for one in self.validations if one.status == Status.GPU_VALIDATED)
+        return [one for one in passes if one.compute_capability not in failed]
+
+    @property
+    def standing_failures(self) -> list[Failure]:
+        """A failure stands until the image passes on that model of GPU again."""
+        return [
+            failure
+            for failure in self.failures
+            if not any(one.device_name == failure.device_name and one.date > failure.date for one in self.validations)
+        ]
 
     @property
     def status(self) -> Status:
@@ -82,11 +104,12 @@ class Entry:
     def from_json(cls, data: dict[str, Any]) -> "Entry":
         known = {name: tuple(v) if isinstance(v, list) else v for name, v in known_fields(cls, data).items()}
         validations = tuple(Validation(**known_fields(Validation, item)) for item in data["validations"])
-        given: dict[str, Any] = {**known, "validations": validations, "later": data}
+        failures = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
+        given: dict[str, Any] = {**known, "validations": validations, "failures": failures, "later": data}
         return cls(**given)
 
     def to_json(self) -> dict[str, Any]:
-        own = {name: value for name, value in asdict(self).items() if value or name != "drivers"}
+        own = {name: value for name, value in asdict(self).items() if value or name not in ("drivers", "failures")}
         return {
             **own.pop("later"),
             **own,
@@ -135,10 +158,11 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
 
 
 def merge_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """One entry per digest, with the validations of all."""
+    """One entry per digest, with the validations and failures of all."""
     by_digest: dict[str, Entry] = {}
     for entry in entries:
         first = by_digest.setdefault(entry.digest, entry)
         validations = sorted({*first.validations, *entry.validations}, key=lambda one: (one.date, repr(one)))
-        by_digest[entry.digest] = replace(first, validations=tuple(validations))
+        failures = tuple(sorted({*first.failures, *entry.failures}, key=repr))
+        by_digest[entry.digest] = replace(first, validations=tuple(validations), failures=failures)
     return tuple(by_digest[digest] for digest in sorted(by_digest))

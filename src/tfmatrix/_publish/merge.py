@@ -63,12 +63,22 @@ def records(results: Iterable[Result]) -> list[Record]:
     return merged
 
 
-def read_reports(paths: Sequence[Path]) -> Report:
-    """A folder stands for every report.json under it. A cell may have several results."""
+def _read_all(paths: Sequence[Path]) -> list[dict[str, Any]]:
+    """A folder stands for every report.json under it."""
     files = [file for path in paths for file in (sorted(path.rglob("report.json")) if path.is_dir() else [path])]
     if not files:
         raise InputError(f"There is no report.json under {', '.join(map(str, paths))}.")
-    reports = [_read(file) for file in files]
+    return [_read(file) for file in files]
+
+
+def every_result(paths: Sequence[Path]) -> list[Result]:
+    """Those of older images too."""
+    return [Result.from_json(cell) for report in _read_all(paths) for cell in report["cells"]]
+
+
+def read_reports(paths: Sequence[Path]) -> Report:
+    """The results of each cell's newest image. A cell may have several."""
+    reports = _read_all(paths)
     merged = records(Result.from_json(cell) for report in reports for cell in report["cells"])
     done = {record.id for record in merged}
     unfinished = {cell_id for report in reports for cell_id in report.get("unfinished", ())} - done

@@ -30,7 +30,10 @@ def _jit(entry: Entry, machine: Machine) -> list[Gpu]:
 def _gpu_obstacles(entry: Entry, machine: Machine) -> Iterator[str]:
     supported = sorted(map(Version, entry.capabilities))
     for gpu in machine.gpus:
-        if machine.os != "linux" and gpu.capability < WSL2_FIRST_CAPABILITY:
+        if failed := [one for one in entry.standing_failures if one.compute_capability == gpu.capability]:
+            where = f"{failed[-1].device_name} ({gpu.capability}) on {failed[-1].date[:10]}"
+            yield f"it failed on {where}: {failed[-1].checks} [failed-on-gpu]"
+        elif machine.os != "linux" and gpu.capability < WSL2_FIRST_CAPABILITY:
             yield f"WSL2 starts at compute capability {WSL2_FIRST_CAPABILITY}, above {gpu} [gpu-too-old]"
         elif gpu.capability not in supported and not _measured_on(entry, gpu):
             code = "gpu-too-old" if supported and gpu.capability < supported[0] else "gpu-too-new"

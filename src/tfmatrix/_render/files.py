@@ -24,6 +24,7 @@ from tfmatrix._lock.lock_file import Lock, Pin
 from tfmatrix._project.needs import applies
 from tfmatrix._project.source_files import package_files
 from tfmatrix._render.context import CA_FILE, Context, OnDisk
+from tfmatrix._render.driver_alias import driver_alias
 from tfmatrix._render.graph import PinnedWheel
 
 STAND_IN_SOURCE = DOCKERFILES / "stand-in.c"
@@ -162,7 +163,8 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
     if cell.flavour == "builder":
         expected["toolchain"] = toolchain_of(cell.tensorflow)["builder"].split(",")
     launchers = {f"probe/usr/local/bin/{name}": (DOCKERFILES / name).read_bytes() for name in programs}
-    return {**_probe("probe/opt/tfmatrix", expected), **launchers}
+    alias = {"probe/usr/local/nvidia/lib64/libcuda.so": driver_alias()}
+    return {**_probe("probe/opt/tfmatrix", expected), **launchers, **alias}
 
 
 def portable_probe(folder: str) -> Context:

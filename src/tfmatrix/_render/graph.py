@@ -9,7 +9,7 @@ from tfmatrix._core.versions import Version
 from tfmatrix._lock.lock_file import Pin
 from tfmatrix._render.context import Context
 
-MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL", "DEBIAN_MIRROR")
+MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "CONDA_CHANNEL", "DEBIAN_MIRROR")
 """The build arguments that name mirrors. They may hold passwords, so only stages outside the image declare them."""
 
 

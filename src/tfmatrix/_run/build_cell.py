@@ -30,6 +30,7 @@ class BuildOptions:
     buildx: bool
     bake_overrides: tuple[str, ...]
     zstd: bool = False
+    uploads: int = 1
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,11 @@ class CellBuild:
             with suppress(KeyError, TypeError, ValueError):
                 result = Result.from_json(saved["result"])
                 gone = self.options.remove and not image_id and not self._needs_push(result)
-                if (result.image_id == image_id or gone) and result.status is not Status.FAILED:
+                if (
+                    (result.image_id == image_id or gone)
+                    and result.status is not Status.FAILED
+                    and not result.missed_its_gpus
+                ):
                     return replace(result, image=self.project.image(self.cell), reused=True, removed=not image_id)
         return None
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
+from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, write_lock
@@ -34,7 +35,8 @@ from tfmatrix._run.build_cell import BuildOptions, CellBuild
 from tfmatrix._run.lock_packages import with_survey
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock, write_contexts
-from tfmatrix._run.workers import RunOptions, gpus_to_use, open_builder, run_cells
+from tfmatrix._run.use_gpus import gpus_to_use
+from tfmatrix._run.workers import RunOptions, open_builder, run_cells
 from tfmatrix._validate.validator import Validator
 
 
@@ -72,10 +74,19 @@ def _check_disk(engine: Engine, debian: Base, missing: Mapping[Task, Sequence[Ta
         )
 
 
-def build_images(project: Project, running: RunOptions, options: BuildOptions, progress: Progress) -> Report:
+@dataclass(frozen=True)
+class Built:
+    report: Report
+    engine: Engine
+    gpus: GpuAccess | None
+
+
+def build_images(project: Project, running: RunOptions, options: BuildOptions, progress: Progress) -> Built:
     workspace, note, name = project.workspace, progress.note, project.matrix.base
     project_lock(project, locked=options.locked)  # bad input is reported before a missing engine
-    uploader = Uploader(open_registry(project.matrix.repository), options.zstd) if options.push else None
+    uploader = (
+        Uploader(open_registry(project.matrix.repository), options.zstd, options.uploads) if options.push else None
+    )
     with open_builder(workspace, running, note) as builder, ExitStack() as stack:
         engine, host = builder.engine, builder.settings.host
         if options.buildx:
@@ -90,7 +101,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             if is_plain_debian(name)
             else get_base(engine, DEFAULT_BASE, "", host, workspace.log_file("base"), note)
         )
-        gpus = gpus_to_use(engine, debian, running.gpu, note if running.say_gpus else lambda text: None)
+        gpus = gpus_to_use(engine, debian.image_id, running, note)
         image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():
             log = stack.enter_context(workspace.log("tools"))  # locking mostly waits, and every new cell needs these
@@ -119,12 +130,8 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             }
             work |= {build.cell.id: partial(build.run, progress) for build in builds}
             about = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
-            about |= {
-                "gpu_option": gpus and gpus.option,
-                "rootless": "rootless" in str(engine.info.get("SecurityOptions")),
-            }
             empty = Report((), tuple(cell.id for cell in project.chosen.cells), about)
             # More cells are under way than can work, so that a stage is always ready. Each takes disk space.
             at_once = running.jobs if options.remove or options.buildx else 3 * running.jobs
             keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
-            return run_cells(work, empty, keep, engine, at_once, progress)
+            return Built(run_cells(work, empty, keep, engine, at_once, progress), engine, gpus)

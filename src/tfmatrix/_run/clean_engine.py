@@ -6,6 +6,7 @@ from tfmatrix._engine import containers
 from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._engine.image_store import stage_tags
+from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.ledger import Ledger
 from tfmatrix._oci.layer_cache import LayerCache
 
@@ -24,6 +25,7 @@ def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: b
             return
         engine, ledger = Engine(workspace.id), Ledger(workspace)
         containers.remove_leftovers(engine)
+        remove_kernels(engine)
         # A tag that has since been moved to another image is no longer ours.
         tags = [tag for tag, image_id in ledger.tags.items() if engine.image_id(tag) == image_id]
         tags += stage_tags(engine)

@@ -5,21 +5,27 @@ from collections.abc import Sequence
 from tfmatrix._compat.drivers import driver_version
 from tfmatrix._compat.gpus import find_gpu, named_gpu
 from tfmatrix._core.machines import Machine
-from tfmatrix._host.nvml import NoGpuError, this_machine
+from tfmatrix._host.chosen_gpus import chosen_gpus
+from tfmatrix._host.nvml import NoGpuError
 
 
-def describe_machine(gpus: Sequence[str], driver: str | None, os: str | None) -> Machine:
-    """Another machine if GPUs are named. Otherwise this one, with any driver or system that is given."""
+def describe_machine(gpus: Sequence[str], driver: str | None, os: str | None, chosen: str | None = None) -> Machine:
+    """Another machine if GPUs are named. Otherwise this one, with any driver or system that is given.
+
+    `chosen` is the value of --gpus.
+    """
     version = driver_version(driver) if driver else None
     if gpus:
         return Machine(tuple(dict.fromkeys(map(named_gpu, gpus))), version, os or "linux")
-    here = this_machine(find_gpu)
+    here = chosen_gpus(chosen, find_gpu).machine
     return Machine(here.gpus, version or here.driver, os or here.os)
 
 
-def machine_or_cpu(gpus: Sequence[str], driver: str | None, os: str | None) -> tuple[Machine, str]:
+def machine_or_cpu(
+    gpus: Sequence[str], driver: str | None, os: str | None, chosen: str | None = None
+) -> tuple[Machine, str]:
     """Likewise, but a machine whose GPUs cannot be used has none. The text then says why."""
     try:
-        return describe_machine(gpus, driver, os), ""
+        return describe_machine(gpus, driver, os, chosen), ""
     except NoGpuError as error:
         return Machine((), driver_version(driver) if driver else None, os or "linux"), error.cause

@@ -13,8 +13,9 @@ from tfmatrix._core.verdicts import Verdict
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
-from tfmatrix._engine.gpu_access import find_gpus
-from tfmatrix._host.nvml import NoGpuError, this_machine, this_os
+from tfmatrix._host.chosen_gpus import chosen_gpus
+from tfmatrix._host.nvml import NoGpuError, this_os
+from tfmatrix._run.use_gpus import access_to
 from tfmatrix.probe._findings import Finding
 
 _SPACE_FOR_ONE_IMAGE = 15e9
@@ -30,10 +31,12 @@ def _fault(code: str, evidence: str) -> Finding:
 
 def _gpus() -> Iterator[Finding]:
     try:
-        machine = this_machine(find_gpu)
+        chosen = chosen_gpus(None, find_gpu)
     except NoGpuError as error:
         yield _fault(error.code, error.cause)
         return
+    machine = chosen.machine
+    yield from (_fault(device.code, f"GPU {device.index}: {device.cause}") for device in chosen.unusable)
     yield _fact("driver", f"Driver {machine.driver}.")
     for gpu in machine.gpus:
         answer = answer_question({}, [gpu.capability], machine.driver, machine.os, and_cuda=False)
@@ -48,7 +51,9 @@ def _gpus() -> Iterator[Finding]:
 def _gpu_access(engine: Engine, image_id: str | None) -> Finding:
     if image_id:
         try:
-            return _fact("container-gpu", f"Containers get {find_gpus(engine, image_id).identity}.")
+            return _fact(
+                "container-gpu", f"Containers get {access_to(engine, image_id, None, lambda text: None).identity}."
+            )
         except StepError as error:
             toolkit = "container-toolkit-missing"
             return _fault(toolkit if toolkit in str(error) else "container-no-gpu-access", str(error))

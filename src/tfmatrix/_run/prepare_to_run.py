@@ -9,6 +9,7 @@ from tfmatrix._core.machines import Machine
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report
 from tfmatrix._core.stored import write_whole
+from tfmatrix._engine.kernel_cache import kernel_volume
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._plan.starter import SCHEMA_FILE
 from tfmatrix._project.dependency_files import PACKAGE_FILES
@@ -22,9 +23,11 @@ from tfmatrix._run.start_project import start_project
 from tfmatrix._run.workers import RunOptions
 
 
-def project_to_run(selection: Selection, gpu: str, every: bool, note: Note) -> Project:
+def project_to_run(selection: Selection, running: RunOptions, every: bool, note: Note) -> Project:
     if not selection.file.exists() and selection.file == Path("matrix.yaml"):
-        machine = Machine((), None, "linux") if gpu == "off" else machine_or_cpu((), None, None)[0]
+        machine = (
+            Machine((), None, "linux") if running.gpu == "off" else machine_or_cpu((), None, None, running.gpus)[0]
+        )
         write_whole(selection.file, start_project(Path(), None, machine, selection.file, note, pytest=False).encode())
         write_whole(Path(SCHEMA_FILE), editor_schema().encode())
         note(f"Wrote {selection.file}. Edit it to change any of this.")
@@ -55,10 +58,18 @@ def made_from(project: Project) -> Iterator[Path]:
             yield from [folder / name for name in PACKAGE_FILES] if folder in pure else package_files(folder)
 
 
-def build_to_run(project: Project, running: RunOptions, progress: Progress) -> tuple[Report, list[ReadyImage]]:
+def build_to_run(
+    project: Project, running: RunOptions, check_disk: bool, progress: Progress
+) -> tuple[Report, list[ReadyImage]]:
     """An image that was built is ready even if it failed a check: the user is told, and may still want to run it."""
-    options = BuildOptions(locked=False, remove=False, check_disk=True, push=False, buildx=False, bake_overrides=())
-    report, cells = build_images(project, running, options, progress), {cell.id: cell for cell in project.chosen.cells}
+    options = BuildOptions(
+        locked=False, remove=False, check_disk=check_disk, push=False, buildx=False, bake_overrides=()
+    )
+    built, cells = build_images(project, running, options, progress), {cell.id: cell for cell in project.chosen.cells}
+    report, engine = built.report, built.engine
+    engine_options = [f"--security-opt={option}" for option in engine.security_options]
+    if built.gpus:
+        engine_options += [*built.gpus.options, f"--volume={kernel_volume(engine)}"]
     images = []
     for result in report.cells:
         live = [
@@ -70,8 +81,9 @@ def build_to_run(project: Project, running: RunOptions, progress: Progress) -> t
                 result.to_json(),
                 cells[result.id].flavour,
                 live,
-                report.context["gpu_option"],
-                report.context["rootless"],
+                engine_options,
+                bool(built.gpus),
+                engine.is_rootless,
             )
         )
     return report, images

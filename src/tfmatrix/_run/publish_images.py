@@ -16,12 +16,14 @@ from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._oci.manifests import Manifest
 from tfmatrix._oci.referrers import attach
-from tfmatrix._oci.registry import RefusedError, Registry
-from tfmatrix._oci.uploads import AT_ONCE, Uploader
+from tfmatrix._oci.registry import RefusedError, Registry, StatusError
+from tfmatrix._oci.uploads import Uploader
 from tfmatrix._publish.catalog import Catalog, add_to_catalog, read_catalog
 from tfmatrix._publish.entries import Entry, make_entry
-from tfmatrix._publish.merge import keep_results, read_reports, records
+from tfmatrix._publish.failures import with_new_failures
+from tfmatrix._publish.merge import every_result, keep_results, read_reports, records
 from tfmatrix._publish.sbom import SBOM_TYPE, sbom_of
 from tfmatrix._publish.signatures import require_cosign, sign
 from tfmatrix._publish.standing import NOT_IN_MATRIX, why_stale
@@ -38,6 +40,8 @@ class PublishOptions:
     zstd: bool
     timeout: float
     sign_key: str
+    uploads: int
+    sbom: bool
     named: bool
     """True if the user chose the cells. Each must then have a result."""
 
@@ -83,6 +87,17 @@ def _intact_catalog(registry: Registry, repair: bool, note: Note) -> Catalog:
     return catalog
 
 
+def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> list[str]:
+    """Its digest, unless the registry refuses files of its kind."""
+    try:
+        return [attach(registry, image, SBOM_TYPE, sbom.encode())]
+    except (StatusError, RefusedError) as error:
+        if isinstance(error, StatusError) and (error.status == 429 or error.status >= 500):
+            raise
+        note(f"warning: the image has no SBOM in the registry; `tfmatrix export sbom` prints it. {error}")
+        return []
+
+
 def publish_images(project: Project, reports: Sequence[Path], options: PublishOptions, progress: Progress) -> Outcome:
     workspace, note, stopped, signing = project.workspace, progress.note, threading.Event(), threading.Lock()
     if options.sign_key:
@@ -92,7 +107,7 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
         cells, found = {cell.id: cell for cell in project.chosen.cells}, {r.id: r for r in records(report.cells)}
         registry = open_registry(project.matrix.repository)
         registry.start_upload()  # a wrong password is reported before anything is pushed
-        uploader, known = Uploader(registry, options.zstd), tuple[Entry, ...]()
+        uploader, known = Uploader(registry, options.zstd, options.uploads), tuple[Entry, ...]()
         with suppress(RefusedError):
             known = _intact_catalog(registry, options.repair, note).entries
 
@@ -114,8 +129,8 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
             try:
                 manifest, size = upload(record, uploader, known, connect, note)
                 found_in_it = next((result.packages for result in record.results if result.packages), ())
-                sbom = attach(registry, manifest, SBOM_TYPE, sbom_of(cell, lock, found_in_it).encode())
-                for digest in (manifest.digest, sbom) if options.sign_key else ():
+                sboms = _attach_sbom(registry, manifest, sbom_of(cell, lock, found_in_it), note) if options.sbom else []
+                for digest in (manifest.digest, *sboms) if options.sign_key else ():
                     with signing:  # cosign may ask for the key's password
                         sign(f"{registry.repository}@{digest}", options.sign_key)
             except StepError as error:
@@ -123,14 +138,20 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
             return make_entry(cell, lock, manifest.digest, size, list(record.results))
 
         wanted = list(cells if options.named else filter(Cell.from_id, [*found, *report.unfinished]))
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with ThreadPoolExecutor(options.uploads) as pool:
             try:
                 outcomes = dict(zip(wanted, pool.map(publish_one, wanted), strict=True))
             finally:
                 stopped.set()
         published = [entry for entry in outcomes.values() if isinstance(entry, Entry)]
-        add_to_catalog(registry, _intact_catalog(registry, options.repair, note), published)
-        tags = move_tags(registry, published, note)
+        catalog = _intact_catalog(registry, options.repair, note)
+        results = [r for r in every_result(reports or [workspace.report_file]) if r.id in cells or not options.named]
+        failed = with_new_failures(catalog.entries, results)
+        add_to_catalog(registry, catalog, [*published, *failed])
+        for entry in failed:
+            gpus = " and ".join(dict.fromkeys(failure.device_name for failure in entry.failures))
+            note(f"The catalog now says that {entry.id} failed on {gpus}.")
+        tags = move_tags(registry, [*published, *failed], note)
         _save(project, report, published)
     return Outcome(published, {cell_id: why for cell_id, why in outcomes.items() if isinstance(why, str)}, tags)
 
@@ -149,6 +170,7 @@ def already_published(project: Project, note: Note, *, allow_preflight: bool) ->
         for entry in entries
         for one in (entry.validations if allow_preflight else entry.on_gpus)
         if entry.id in cells
+        and not entry.standing_failures
         and not why_stale({entry.inputs}, {one.tests}, cells[entry.id], lock)
         and registry.digest_of(entry.digest)
     }

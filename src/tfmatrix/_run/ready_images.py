@@ -16,7 +16,8 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.foreground import has_images
 
-_GPU_SIGNS = ("/dev/nvidiactl", "/dev/dxg", "/usr/bin/nvidia-ctk")
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
+_GPU_LISTS = ("proc/driver/nvidia/gpus/*", "proc/driver/nvidia/capabilities/*/mig/*", "dev/nvidia[0-9]*")
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,25 @@ class ReadyImage:
     flavour: str
     live_folders: Sequence[str]
     """The project's own Python code, which is imported from the folder and not from the image."""
-    gpu_option: str | None
+    engine_options: Sequence[str]
+    has_gpus: bool
     rootless: bool
+
+
+def has_driver() -> bool:
+    return any(Path(device).exists() for device in _DRIVER_FILES)
 
 
 def _stamp(question: object, watched: Iterable[str]) -> str:
     statuses = [
         (path, (s := Path(path).stat()).st_size, s.st_mtime_ns) if Path(path).exists() else path for path in watched
     ]
-    engine = [os.environ.get(name) for name in ("DOCKER_HOST", "DOCKER_CONTEXT")]
+    engine = [
+        os.environ.get(name) for name in ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+    ]
     driver = Path("/proc/driver/nvidia/version")
-    gpus = [*(Path(sign).exists() for sign in _GPU_SIGNS), driver.exists() and driver.read_text(errors="replace")]
+    gpus = sorted(str(path) for pattern in _GPU_LISTS for path in Path("/").glob(pattern))
+    gpus += [str(has_driver()), driver.read_text(errors="replace") if driver.exists() else ""]
     return repr([__version__, question, statuses, engine, gpus])
 
 

@@ -48,10 +48,9 @@ def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) ->
     variables = {
         "HOME": _HOME,
         "USER": os.environ.get("USER", "user"),
-        "CUDA_CACHE_PATH": f"{_HOME}/.nv",
         "PYTHONUNBUFFERED": "1",
         **({"PYTHONPATH": ":".join(live)} if live else {}),
-        **({} if image.gpu_option else {"NVIDIA_VISIBLE_DEVICES": "void"}),
+        **({} if image.has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}),
     }
     yield from (
         f"--user={calling_user(image.rootless)}",
@@ -60,7 +59,7 @@ def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) ->
         f"--workdir={_FOLDER}",
     )
     yield from [] if image.rootless else (f"--group-add={group}" for group in os.getgroups())
-    yield from filter(None, [image.gpu_option])
+    yield from image.engine_options
     yield from (f"--env={name}={value}" for name, value in (variables | more).items())
     yield from (f"--env={variable}" for variable in invocation.variables)
     yield from map(_volume, invocation.volumes)
@@ -82,7 +81,7 @@ def causes(ended: Ended, image: ReadyImage) -> list[Finding]:
 
     about_no_gpu = (
         ()
-        if image.gpu_option or "ImportError: libcuda" in ended.output  # 1.13 does not start without one
+        if image.has_gpus or "ImportError: libcuda" in ended.output  # 1.13 does not start without one
         else ("container-no-gpu-access", "driver-missing", "missing-soname", "and-cuda-library-discovery")
     )
     with suppress(InputError):  # it printed nothing

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tfmatrix._advice.diagnosis import with_findings
+from tfmatrix._compat.gpus import find_gpu
 from tfmatrix._core.bases import DEFAULT_BASE, installer_base
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError, StepError
@@ -18,12 +19,14 @@ from tfmatrix._engine.base import get_base
 from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.client import label
 from tfmatrix._engine.transfer import pull
+from tfmatrix._host.chosen_gpus import chosen_gpus
 from tfmatrix._publish.merge import keep_results, read_reports
 from tfmatrix._publish.standing import pushed_digests
 from tfmatrix._render.stages import CELL_LABEL
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
-from tfmatrix._run.workers import RunOptions, gpus_to_use, open_builder, run_cells
+from tfmatrix._run.use_gpus import gpus_to_use
+from tfmatrix._run.workers import RunOptions, open_builder, run_cells
 from tfmatrix._validate.environment import probe_environment
 from tfmatrix._validate.probe_report import foreign_id
 from tfmatrix._validate.validator import Validator, expectation
@@ -92,7 +95,7 @@ def _validate(
 ) -> Report:
     engine, (name, _, digest) = builder.engine, debian_reference.partition("@")
     debian = get_base(engine, name, digest, builder.settings.host, workspace.log_file("base"), progress.note)
-    gpus = gpus_to_use(engine, debian, running.gpu, progress.note)
+    gpus = gpus_to_use(engine, debian.image_id, running, progress.note)
     with closing(Validator(builder, debian, gpus, running.jobs)) as validator:
         work = {one.name: partial(_validate_one, one, builder, validator, workspace, progress) for one in targets}
         keep = partial(keep_results if all(one.of_matrix for one in targets) else _keep_apart, workspace.report_file)
@@ -131,7 +134,12 @@ def validate_image(
 
 
 def validate_environment(workspace: Workspace, python: str, running: RunOptions, note: Note) -> Report:
-    report = Report((with_findings(probe_environment(workspace, python, running.gpu, running.timeout)),), (), {})
+    visible = None
+    if running.gpus is not None:
+        visible = ",".join(device.name for device in chosen_gpus(running.gpus, find_gpu).usable)
+    report = Report(
+        (with_findings(probe_environment(workspace, python, running.gpu, visible, running.timeout)),), (), {}
+    )
     with workspace.exclusive(note):
         keep_results(workspace.report_file, report)
     return report

@@ -9,16 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from tfmatrix._advice.diagnosis import with_findings
-from tfmatrix._core.errors import HostError, StepError
+from tfmatrix._core.errors import InputError
 from tfmatrix._core.progress import Meter, Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine import containers
-from tfmatrix._engine.base import Base
 from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine, engine_errors
-from tfmatrix._engine.gpu_access import GpuAccess, find_gpus
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.downloads import Downloads
 from tfmatrix._oci.layer_cache import LayerCache
@@ -31,7 +29,15 @@ class RunOptions:
     jobs: int
     timeout: float
     network: str | None
+    gpus: str | None = None
+    """The value of --gpus."""
     say_gpus: bool = True
+
+    def __post_init__(self) -> None:
+        if self.gpus is not None:  # whoever names GPUs does not want the CPU
+            if self.gpu == "off":
+                raise InputError("--gpus names GPUs to use, so it cannot go with --gpu off.")
+            object.__setattr__(self, "gpu", "require")
 
 
 def _download(downloads: Downloads, wheel: PinnedWheel, cache: LayerCache, meter: Meter) -> Path | None:
@@ -46,20 +52,6 @@ def open_builder(workspace: Workspace, options: RunOptions, note: Note) -> Itera
         containers.remove_leftovers(engine)
         settings = build_settings(engine, read_host_settings(), options.network, options.timeout)
         yield Builder(engine, workspace, settings, options.jobs, partial(_download, Downloads(settings.host)))
-
-
-def gpus_to_use(engine: Engine, debian: Base, wanted: str, note: Note) -> GpuAccess | None:
-    if wanted == "off":
-        return None
-    try:
-        gpus = find_gpus(engine, debian.image_id)
-    except StepError as error:
-        if wanted == "require":
-            raise HostError(f"--gpu require was given, but containers get no GPU: {error}.") from error
-        note(f"Only the preflight will run, as containers get no GPU: {error}.")
-        return None
-    note(f"Validating on {gpus.identity}.")
-    return gpus
 
 
 def run_cells(

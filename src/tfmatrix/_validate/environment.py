@@ -1,5 +1,6 @@
 """Run the probe in a virtual or conda environment on this host. No engine is needed."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.containers import Finished
 from tfmatrix._render.files import STAND_IN_LIBRARIES, STAND_IN_SOURCE, linker_options, portable_probe
-from tfmatrix._validate.probe_report import foreign_id, read_result
+from tfmatrix._validate.probe_report import TIME_TO_REPORT, foreign_id, read_result, time_limits
 
 
 def _interpreter(given: str) -> Path:
@@ -33,16 +34,36 @@ def _compile_stand_in(folder: Path) -> None:
             raise HostError(f"{compiler} cannot compile the stand-in driver: {done.stderr[-500:]}")
 
 
-def probe_environment(workspace: Workspace, given: str, gpu: str, timeout: float) -> Result:
+def probe_environment(workspace: Workspace, given: str, gpu: str, visible: str | None, timeout: float) -> Result:
+    """`visible` replaces CUDA_VISIBLE_DEVICES."""
+    variables = os.environ | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
     python = _interpreter(given)
     name = foreign_id(str(python))
     with tempfile.TemporaryDirectory(prefix="tfmatrix-") as folder:
         for path, content in portable_probe(".").items():
             write_whole(Path(folder, path), content)
         _compile_stand_in(Path(folder))
-        command = [str(python), "-B", "-m", "probe", "--json", "--gpu", gpu, "--stand-in", folder]
+        command = [
+            str(python),
+            "-B",
+            "-m",
+            "probe",
+            "--json",
+            "--gpu",
+            gpu,
+            "--stand-in",
+            folder,
+            *time_limits(timeout),
+        ]
         try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=timeout)
+            done = subprocess.run(
+                command,
+                cwd=folder,
+                env=variables,
+                capture_output=True,
+                errors="replace",
+                timeout=timeout + TIME_TO_REPORT,
+            )
         except subprocess.TimeoutExpired:
             result = Result.failure(name, str(python), None, "validate", "probe-failed", f"not done in {timeout:g} s")
         else:

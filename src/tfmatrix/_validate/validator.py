@@ -18,17 +18,24 @@ from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.client import label
-from tfmatrix._engine.gpu_access import GpuAccess
+from tfmatrix._engine.gpu_request import GpuAccess
+from tfmatrix._engine.kernel_cache import KERNEL_SETTINGS, kernel_volume, shared_kernels
 from tfmatrix._render.context import archive
 from tfmatrix._render.files import STAND_IN_FOLDER, claims, portable_probe
 from tfmatrix._render.recipes import stand_in_graph
 from tfmatrix._render.stages import INPUTS_LABEL
 from tfmatrix._render.tasks import last_task
-from tfmatrix._validate.probe_report import foreign_id, read_result
+from tfmatrix._validate.probe_report import TIME_TO_REPORT, foreign_id, read_result, time_limits
 from tfmatrix._validate.pytest_results import pytest_checks
 from tfmatrix._validate.user_tests import check_from_output, check_of, job_of, tests_key
 
 TOOLS_REPOSITORY = "tfmatrix-tools"
+
+_START_OUR_PROBE = """
+diff -r /tmp/tfmatrix-probe/probe /opt/tfmatrix/probe > /dev/null 2>&1 && exec tfmatrix-validate "$@"
+cd /tmp/tfmatrix-probe && exec /opt/python/bin/python -B -m probe --claims /opt/tfmatrix/cell.json "$@"
+"""
+"""An image from another release of tfmatrix gets today's checks: its own may fail a healthy GPU."""
 
 
 def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
@@ -50,7 +57,8 @@ class Validator:
     def __init__(self, builder: Builder, debian: Base, gpus: GpuAccess | None, jobs: int) -> None:
         self._builder, self._engine, self._timeout = builder, builder.engine, builder.settings.timeout
         self._gpus, self._lock, self._stand_in = gpus, threading.Lock(), b""
-        self._slots = threading.Semaphore(jobs)
+        self._slots, self._debian = threading.Semaphore(jobs), debian
+        self._gpu_turn = threading.Lock()  # two validations at once would find each other's GPU full or busy
         self._stand_in_task = last_task(stand_in_graph(), {"DEBIAN": debian.image_id})
         builder.reserve(self._stand_in_task)
 
@@ -71,16 +79,21 @@ class Validator:
         conditions = [self._stand_in_task.key, expected, self._gpus and self._gpus.identity]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:20]
 
-    def _probe(self, name: str, image: str, image_id: str, job: containers.Job, log: Log) -> Result:
+    def _run(self, image_id: str, job: containers.Job, timeout: float, *, foreign: bool = False) -> containers.Finished:
+        """With the GPUs, if there are any."""
+        if not self._gpus:
+            return containers.run(self._engine, image_id, job, timeout)
+        volume = kernel_volume(self._engine, foreign=foreign)
+        job = replace(job, gpus=self._gpus, volumes=[volume], environment={**job.environment, **KERNEL_SETTINGS})
+        with self._gpu_turn, shared_kernels(self._engine, self._debian.image_id, volume):
+            return containers.run(self._engine, image_id, job, timeout)
+
+    def _probe(self, name: str, image: str, image_id: str, job: containers.Job, log: Log, *, foreign: bool) -> Result:
         options = ["--json", "--gpu", "require" if self._gpus else "off", "--stand-in", f"/tmp/{STAND_IN_FOLDER}"]
         try:
-            job = replace(
-                job,
-                command=[*job.command, *options],
-                archives=[*job.archives, self._stand_in_archive(log)],
-                gpus=self._gpus.request if self._gpus else None,
-            )
-            probe = containers.run(self._engine, image_id, job, self._timeout)
+            files = [archive(portable_probe("tfmatrix-probe")), self._stand_in_archive(log)]
+            job = replace(job, command=[*job.command, *options, *time_limits(self._timeout)], archives=files)
+            probe = self._run(image_id, job, self._timeout + TIME_TO_REPORT, foreign=foreign)
         except StepError as error:
             return Result.failure(name, image, image_id, "validate", "probe-failed", str(error))
         log(probe.stderr + probe.stdout)
@@ -90,9 +103,8 @@ class Validator:
     def _test(self, test: UserTest, extras: Extras, image_id: str, log: Log) -> list[Check]:
         if test.needs_gpu and not self._gpus:
             return [check_of(test, "skipped", "it needs a GPU")]
-        job = replace(job_of(test, extras), gpus=self._gpus.request if self._gpus else None)
         try:
-            done = containers.run(self._engine, image_id, job, self._timeout)
+            done = self._run(image_id, job_of(test, extras), self._timeout)
         except StepError as error:
             return [check_of(test, "failed", str(error))]
         log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
@@ -108,10 +120,10 @@ class Validator:
         return []
 
     def validate(self, cell: Cell, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
-        """With the probe that the image ships, and then with the team's own tests."""
-        job = containers.Job(["tfmatrix-validate", "--expect", json.dumps(expected)])
+        """With the probe, and then with the team's own tests."""
+        job = containers.Job(["sh", "-c", _START_OUR_PROBE, "sh", "--expect", json.dumps(expected)])
         with self._slots:
-            key, result = tests_key(cell.extras), self._probe(cell.id, image, image_id, job, log)
+            key, result = tests_key(cell.extras), self._probe(cell.id, image, image_id, job, log, foreign=False)
             checks = tuple(one for test in cell.extras.tests for one in self._test(test, cell.extras, image_id, log))
         return replace(
             result,
@@ -124,7 +136,6 @@ class Validator:
 
     def validate_foreign(self, image: str, image_id: str, python: str | None, log: Log) -> Result:
         """With the probe copied in, as the image's own user."""
-        files = portable_probe("tfmatrix-probe")
         start = 'cd /tmp/tfmatrix-probe && exec "${0:-$(command -v python || echo python3)}" -B -m probe "$@"'
-        job = containers.Job(["sh", "-c", start, python or ""], [archive(files)], user=None)
-        return self._probe(foreign_id(image), image, image_id, job, log)
+        job = containers.Job(["sh", "-c", start, python or ""], user=None)
+        return self._probe(foreign_id(image), image, image_id, job, log, foreign=True)

@@ -6,7 +6,7 @@ import math
 import sys
 from pathlib import Path
 
-from ._checks import Json, beside_probe
+from ._checks import SECONDS_FOR_A_CHECK, Json, beside_probe
 from ._driver import NO_GPU
 from ._levels import validate
 
@@ -38,7 +38,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="tfmatrix-validate", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--gpu", choices=["auto", "require", "off"], default="auto", help="whether to test on GPUs")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for each check; six times this on a GPU")
+    parser.add_argument(
+        "--timeout", type=float, default=SECONDS_FOR_A_CHECK, help="seconds for each check; six times this on a GPU"
+    )
     parser.add_argument("--total-timeout", type=float, default=math.inf, help="seconds for all the checks together")
     parser.add_argument("--claims", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--expect", type=json.loads, default={}, help=argparse.SUPPRESS)

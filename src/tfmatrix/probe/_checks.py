@@ -11,6 +11,9 @@ from typing import Any, Callable, Dict, List, NamedTuple, Tuple
 
 Json = Dict[str, Any]
 
+SECONDS_FOR_A_CHECK, TIMES_LONGER_ON_GPU = 300, 6
+"""A driver can take many minutes to compile TensorFlow's PTX for a newer GPU."""
+
 
 class Context:
     def __init__(self, expected: Json, device: str) -> None:

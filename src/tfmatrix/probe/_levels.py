@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Dict, List, Optional
 
 from . import _headers
-from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, CheckFailedError, Json
+from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, TIMES_LONGER_ON_GPU, CheckFailedError, Json
 from ._driver import STAND_IN_CAPABILITY
 from ._gpu_level import on_gpus
 from ._worker import Job, Limit, checks_for, result, run
@@ -18,7 +18,6 @@ _FACTS = (
     *("tensorflow", "python", "eager", "cuda_built", "cudnn_built", "cuda_loaded", "cudnn_loaded", "ptxas"),
     *("device_name", "compute_capability", "driver"),
 )
-TIMES_LONGER_ON_GPU = 6
 _NO_GPU_VISIBLE = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 
@@ -76,7 +75,7 @@ def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, 
     checks = _preflight(expected, stand_in, limit, facts)
     if gpu == "off":
         checks.append(result("gpu", "skipped", "no GPU was used"))
-    else:  # a driver can take many minutes to compile TensorFlow's PTX for a newer GPU
+    else:
         checks += on_gpus(expected, gpu == "require", limit._replace(each=TIMES_LONGER_ON_GPU * timeout), facts)
 
     if any(check["outcome"] == "failed" for check in checks):

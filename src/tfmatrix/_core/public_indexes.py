@@ -1,0 +1,22 @@
+"""The package indexes that anyone can read. Any other index may hold a team's private packages."""
+
+import re
+from urllib.parse import urlsplit
+
+PYPI = "https://pypi.org/simple"
+
+_PYPI_AND_ITS_MIRRORS = re.compile(
+    r"(www\.)?pypi\.(python\.)?org|pypi\.(tuna\.tsinghua\.edu\.cn|mirrors\.ustc\.edu\.cn|douban(io)?\.com)"
+    r"|mirrors\.(aliyun\.com|(cloud\.)?tencent\.com|163\.com|huaweicloud\.com|(tuna\.tsinghua|ustc|bfsu|zju|pku)\.edu\.cn)"
+    r"|repo\.huaweicloud\.com|mirror\.(baidu\.com|kakao\.com|(sjtu|nju)\.edu\.cn)"
+)
+_OF_VENDORS = re.compile(r"download\.pytorch\.org|pypi\.(ngc\.)?nvidia\.com|(www\.)?piwheels\.org")
+
+
+def is_pypi(index: str) -> bool:
+    """PyPI itself, or a well-known mirror of all of it."""
+    return bool(_PYPI_AND_ITS_MIRRORS.fullmatch(urlsplit(index).hostname or ""))
+
+
+def is_public(index: str) -> bool:
+    return is_pypi(index) or bool(_OF_VENDORS.fullmatch(urlsplit(index).hostname or ""))

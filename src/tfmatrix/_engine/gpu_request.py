@@ -1,0 +1,44 @@
+"""How to ask an engine for GPUs, through the SDK and on the command line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class GpuAccess:
+    names: Sequence[str]
+    """Indexes or UUIDs; none stands for all."""
+    cdi: bool
+    visible: str = ""
+    """For CUDA_VISIBLE_DEVICES in the container, where the request alone does not say it all."""
+    groups: Sequence[str] = ()
+    """Those that own the device files."""
+    identity: str = ""
+    """Each GPU's model and driver: what a result at the GPU level holds for."""
+
+    @property
+    def _cdi_names(self) -> list[str]:
+        return [f"nvidia.com/gpu={name}" for name in self.names or ["all"]]
+
+    @property
+    def request(self) -> dict[str, Any]:
+        if self.cdi:
+            return {"Driver": "cdi", "DeviceIDs": self._cdi_names}
+        return {"Capabilities": [["gpu"]], **({"DeviceIDs": list(self.names)} if self.names else {"Count": -1})}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Our images ask for all GPUs, which NVIDIA's runtime would grant whatever the request."""
+        variables = {"NVIDIA_VISIBLE_DEVICES": ",".join(self.names), "CUDA_VISIBLE_DEVICES": self.visible}
+        return {name: value for name, value in variables.items() if value}
+
+    @property
+    def options(self) -> list[str]:
+        """For `docker run`, which reads --gpus as a line of CSV."""
+        by_hook = f'--gpus="device={",".join(self.names)}"' if self.names else "--gpus=all"
+        return [
+            *([f"--device={name}" for name in self._cdi_names] if self.cdi else [by_hook]),
+            *(f"--group-add={group}" for group in self.groups),
+            *(f"--env={name}={value}" for name, value in self.environment.items()),
+        ]

@@ -1,0 +1,35 @@
+"""A volume that keeps the kernels which the driver compiles, from validation to `tfmatrix run`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tfmatrix._core.errors import StepError
+from tfmatrix._engine import containers
+from tfmatrix._engine.client import ENGINE_ERRORS, Engine
+
+KERNEL_CACHE = "/var/cache/cuda"
+"""Compiling a wheel's kernels for a newer GPU can take the driver half an hour."""
+KERNEL_SETTINGS = {"CUDA_CACHE_PATH": KERNEL_CACHE, "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+
+
+def kernel_volume(engine: Engine, *, foreign: bool = False) -> str:
+    """As NAME:PATH. What a stranger's image leaves there is kept apart from the project's own kernels."""
+    return f"tfmatrix-kernels-{engine.workspace_id}{'-foreign' * foreign}:{KERNEL_CACHE}"
+
+
+@contextmanager
+def shared_kernels(engine: Engine, debian_id: str, volume: str) -> Iterator[None]:
+    """The driver lets only their owner read its files, and each container may run as another user."""
+    job = containers.Job(["chmod", "-R", "a+rwX,-t", KERNEL_CACHE], user="0", volumes=[volume])
+    containers.run(engine, debian_id, job, 120)
+    try:
+        yield
+    finally:
+        with suppress(StepError):
+            containers.run(engine, debian_id, job, 120)
+
+
+def remove_kernels(engine: Engine) -> None:
+    for foreign in (False, True):
+        with suppress(*ENGINE_ERRORS):
+            engine.api.remove_volume(kernel_volume(engine, foreign=foreign).partition(":")[0])

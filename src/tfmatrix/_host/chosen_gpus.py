@@ -1,0 +1,89 @@
+"""The GPUs that the user chose, with --gpus or CUDA_VISIBLE_DEVICES."""
+
+import ctypes
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tfmatrix._core.errors import InputError
+from tfmatrix._core.machines import Device, Machine
+from tfmatrix._core.versions import Version
+from tfmatrix._host.nvml import ByName, NoGpuError, list_devices, this_os
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Chosen:
+    driver: Version
+    usable: Sequence[Device]
+    unusable: Sequence[Device]
+    is_all: bool
+    """True if these are all the machine's GPUs, whole and in their usual order."""
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(tuple(dict.fromkeys(one.gpu for one in self.usable if one.gpu)), self.driver, this_os())
+
+
+def asked_names(option: str | None) -> list[str] | None:
+    """None stands for all. The option is taken in the forms that `docker run --gpus` has for a list."""
+    text = os.environ.get(VARIABLE) if option is None else option.strip("\"'").removeprefix("device=")
+    if text is None or text.strip().lower() == "all":
+        return None
+    names = [name.strip() for name in text.split(",")]
+    return list(dict.fromkeys(filter(None, names[: names.index("-1")] if "-1" in names else names)))
+
+
+def _named(name: str, devices: Sequence[Device]) -> list[Device]:
+    """An index stands for all the instances of its GPU. A UUID may be cut short, if only one starts so."""
+    by_index = [one for one in devices if name in (one.index, one.index.partition(":")[0])]
+    by_uuid = [one for one in devices if name[4:] and one.uuid.lower().startswith(name.lower())]
+    return by_index or (by_uuid if len(by_uuid) == 1 else [])
+
+
+def _as_cuda_numbers_them(devices: Sequence[Device]) -> list[Device]:
+    """CUDA counts from the fastest GPU, and nvidia-smi by slot. Only CUDA can say which ones the variable means."""
+    found, count, raw = [], ctypes.c_int(), ctypes.create_string_buffer(16)
+    with suppress(OSError, AttributeError):
+        cuda = ctypes.CDLL("libcuda.so.1")
+        if not cuda.cuInit(0) and not cuda.cuDeviceGetCount(ctypes.byref(count)):
+            for number in range(count.value):
+                cuda.cuDeviceGetUuid(raw, number)
+                found += _named(f"GPU-{uuid.UUID(bytes=raw.raw)}", devices)
+    return found if len(found) == count.value else []
+
+
+def _by_variable(names: Sequence[str], devices: Sequence[Device]) -> list[Device]:
+    mixed = len({one.gpu for one in devices}) > 1 and any(name.isdecimal() for name in names)
+    if mixed and (found := _as_cuda_numbers_them(devices)):
+        return found
+    known = next((names[:count] for count, name in enumerate(names) if not _named(name, devices)), names)
+    return [device for name in known for device in _named(name, devices)]  # CUDA stops at a name that it does not know
+
+
+def _by_option(names: Sequence[str], devices: Sequence[Device]) -> list[Device]:
+    if unknown := [name for name in names if not _named(name, devices)]:
+        there = "; ".join(
+            " ".join(filter(None, [one.index, one.gpu.name if one.gpu else "", one.uuid])) for one in devices
+        )
+        raise InputError(f"--gpus: this machine has no GPU {unknown[0][:80]!r}. It has {there or 'none'}.")
+    return [device for name in names for device in _named(name, devices)]
+
+
+def chosen_gpus(option: str | None, by_name: ByName) -> Chosen:
+    """Raises NoGpuError if none of them can be used."""
+    (driver, devices), names = list_devices(by_name), asked_names(option)
+    if names is None:
+        chosen = devices
+    else:
+        chosen = list(dict.fromkeys(_by_variable(names, devices) if option is None else _by_option(names, devices)))
+    usable, unusable = [one for one in chosen if one.gpu], [one for one in chosen if not one.gpu]
+    if not usable and unusable:
+        raise NoGpuError(unusable[0].code, "; ".join(f"GPU {one.index}: {one.cause}" for one in unusable))
+    if not usable:
+        hidden = f"{VARIABLE if option is None else '--gpus'} names none of this machine's GPUs"
+        raise NoGpuError("container-no-gpu-access", hidden if devices else "the driver lists no GPU")
+    return Chosen(driver, usable, unusable, usable == devices and all(one.index.isdecimal() for one in devices))
