@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from platformdirs import user_cache_path
 
 from tfmatrix._cli import main
 from tfmatrix._plan.expand import make_plan
@@ -40,6 +41,17 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"In CI nothing may be skipped: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """tfmatrix's state and cache are not the developer's. uv's and rattler's stay where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, folder in (("UV_CACHE_DIR", "uv"), ("RATTLER_CACHE_DIR", "rattler/cache")):
+            patch.setenv(name, os.environ.get(name, str(user_cache_path() / folder)))
+        patch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+        yield
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(autouse=True)

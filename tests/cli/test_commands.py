@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tfmatrix._core.workspace import Workspace
+
 MATRIX = "matrix: {tensorflow: [2.15, 2.19], python: 3.12}"
 CELL = "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
 
@@ -36,7 +38,10 @@ def test_render_writes_beside_the_matrix_file_without_an_engine(cli, tmp_path):
     assert (context / "tools/setup").stat().st_mode & 0o777 == 0o755
     assert not (context / "tools/from-an-older-release").exists()
     (target,) = json.loads((context.parent / "docker-bake.json").read_text())["target"].values()
-    assert (target["context"], target["tags"]) == (CELL, [f"tfmatrix:{CELL}"])
+    assert (target["context"], target["tags"]) == (
+        CELL,
+        [f"{Workspace(tmp_path / 'a folder/m.yaml').own_repository}:{CELL}"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,12 +66,11 @@ def test_errors_go_to_standard_error_with_their_exit_code(cli, matrix_file, argu
     assert message in result.stderr
 
 
-def test_an_output_folder_that_cannot_be_made_is_named(cli, matrix_file, tmp_path):
-    matrix_file(MATRIX)
+def test_where_build_is_a_file_of_the_users_the_output_goes_to_the_cache(cli, matrix_file, tmp_path):
+    workspace = Workspace(matrix_file(MATRIX))
     (tmp_path / "build").write_text("mine")
-    result = cli("render")
-    assert (result.exit_code, (tmp_path / "build").read_text()) == (3, "mine")
-    assert "build" in result.stderr
+    assert cli("render").stdout == f"{workspace.state}/build/{CELL}/Dockerfile\n"
+    assert (tmp_path / "build").read_text() == "mine"
 
 
 def test_the_shipped_matrix_spans_three_cudas_and_its_lock_is_fresh(cli):

@@ -10,6 +10,7 @@ import docker
 import pytest
 from uv import find_uv_bin
 
+from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
 
 CHECKOUT = Path(__file__).parents[2]
@@ -93,7 +94,7 @@ def from_git(sources, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def new_folder(engine, tmp_path_factory):
+def new_folder(engine, own_cache, tmp_path_factory):
     folders = []
 
     def make(program, matrix):
@@ -120,9 +121,8 @@ def sibling(real, new_folder):
     def make(matrix):
         folder = new_folder(real.program, matrix)
         shutil.copy(real.workspace.lock_file, folder.path)
-        stages = json.loads((real.path / "build/.state/images.json").read_text())["stages"]
-        (folder.path / "build/.state").mkdir(parents=True)
-        (folder.path / "build/.state/images.json").write_text(json.dumps({"stages": stages}))
+        stages = json.loads((real.workspace.state / "images.json").read_text())["stages"]
+        write_json(folder.workspace.state / "images.json", {"stages": stages})
         return folder
 
     return make
@@ -155,7 +155,7 @@ def docker_run(engine):
 @pytest.fixture(scope="session")
 def tools_image(real):
     """Holds the installers and the compiled stand-in driver."""
-    tags = json.loads((real.path / "build/.state/images.json").read_text())["tags"]
+    tags = json.loads((real.workspace.state / "images.json").read_text())["tags"]
     return next(tag for tag in tags if tag.startswith("tfmatrix-tools:"))
 
 

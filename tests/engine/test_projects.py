@@ -33,11 +33,6 @@ PAPER = {
 }
 
 
-@pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
 @pytest.fixture(scope="module")
 def samples(new_folder, from_wheel):
     return new_folder(from_wheel, "")

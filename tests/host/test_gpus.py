@@ -90,7 +90,7 @@ def test_a_gpu_that_was_not_chosen_is_not_planned_for(machine, cli, tmp_path):
     machine("rk", CUDA_VISIBLE_DEVICES="0")
     assert cli("init").exit_code == 0
     assert "K620" not in (text := (tmp_path / "matrix.yaml").read_text())
-    assert "4090" in str(yaml.safe_load(text)["gpus"])
+    assert yaml.safe_load(text)["gpus"] == [8.9]
     write_files(tmp_path, {"matrix.yaml": ""})
     assert cli("init", "--force", "--gpus", "1").exit_code == 0
     assert "K620" in (tmp_path / "matrix.yaml").read_text()

@@ -163,11 +163,11 @@ def test_a_layer_never_gives_more_bytes_than_were_announced_for_it(cache, tmp_pa
 
 def test_an_entry_goes_when_the_last_folder_that_uses_it_lets_go(cache, tmp_path):
     layer, other = spliced(cache, wheel := wheel_of(cache)), LayerCache(Workspace(tmp_path / "other/matrix.yaml"))
-    other.workspace.folder.mkdir(parents=True)
+    other.workspace.real_path.parent.mkdir(parents=True)
     assert other.layer(layer.diff_id) == layer
     cache.release()
     assert wheel.exists()
-    other.workspace.folder.rmdir()
+    other.workspace.real_path.parent.rmdir()
     cache.release()
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file() and path.name != "lock"]
 

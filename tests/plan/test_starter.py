@@ -62,7 +62,7 @@ def test_the_workflow_is_one_that_ours_takes(cli, program, tmp_path):
 
 def test_the_editors_schema_takes_our_files_and_finds_a_slip(cli, tmp_path):
     cli("init", "--gpu", "T4")
-    schema = json.loads((tmp_path / "matrix.schema.json").read_text())
+    schema = json.loads((tmp_path / "build/matrix.schema.json").read_text())
     assert schema == json.loads(cli("export", "schema").stdout)
     for path in [tmp_path / "matrix.yaml", CHECKOUT / "matrix.yaml", *CHECKOUT.glob("examples/**/*.yaml")]:
         jsonschema_rs.validate(schema, yaml.safe_load(path.read_text()))

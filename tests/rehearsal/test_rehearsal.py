@@ -89,7 +89,7 @@ def test_each_check_gets_as_far_as_its_comparison(release):
     done = subprocess.run(command, cwd=release.driver, env=variables, stdout=subprocess.PIPE, check=True)
     has_kernel = json.loads(done.stdout)
     assert has_kernel.keys() >= {"Conv2D", "Conv2DBackpropFilter", "MatMul", "ReluGrad"}
-    for_the_cpu = ("Dataset", "Iterator", "RandomShuffle")  # Keras leaves its input there
+    for_the_cpu = ("Dataset", "Iterator", "RandomShuffle", "SetOperation")  # Keras reads and checks its input there
     assert [
         name for name, found in has_kernel.items() if not found and not any(word in name for word in for_the_cpu)
     ] == []

@@ -14,9 +14,8 @@ QUICK = ("macos-conda-freeze", "robot-policy-git-line")
 
 
 @pytest.fixture(autouse=True)
-def no_engine_and_own_cache(monkeypatch, tmp_path_factory):
+def no_engine(monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
-    monkeypatch.setattr("tfmatrix._lock.git_packages.cache_folder", lambda: tmp_path_factory.getbasetemp() / "cache")
 
 
 @pytest.fixture
@@ -108,10 +107,70 @@ def test_with_no_dependency_file_the_imports_decide(start):
     assert matrix["pip"] == ["opencv-python", "pillow", "scikit-learn"]
 
 
-def test_a_tensorflow_that_cannot_run_on_the_gpu_gives_way_to_the_nearest(start):
-    chosen, _, output = start({"requirements.txt": "tensorflow==2.19.0"}, "--gpu", "RTX 5090")
-    assert chosen.startswith("2.21.0")
-    assert "2.19.0 cannot run on this GPU" in output
+OLD_ADAM = "from tensorflow import keras\nkeras.optimizers.Adam(lr=0.05)"
+
+
+@pytest.mark.parametrize(
+    ("requirements", "code", "day", "gpu", "tensorflow", "on_cpu"),
+    [
+        ("", "import tensorflow as tf\ntf.contrib.rnn", "2019-01-01", "RTX 4090", "1.15.5", True),
+        ("tensorflow", "tf.contrib.slim, tf.compat.v1.Session", "2021-02-01", "RTX 4090", "1.15.5", True),
+        ("tensorflow>=1.14", "", "2019-08-01", "RTX 4090", "1.14.0", True),
+        ("tensorflow==2.19.0", "", "2025-06-01", "RTX 5090", "2.19.0", True),
+        ("tensorflow==2.17.0\nkeras==3.4.1", "", "2024-08-01", "RTX 5090", "2.17.0", True),
+        ("tensorflow>=2.17.0", "", "2024-08-01", "RTX 5090", "2.21.0", False),
+        ("tensorflow", "", "2024-08-01", "RTX 5090", "2.21.0", False),
+        ("tensorflow>=2.2", "", "2020-06-01", "RTX 4090", "2.4.4", False),
+        ("tensorflow>=2.4", "", "2021-06-01", "RTX 5090", "2.15.1", False),
+        ("tensorflow>=2.4", OLD_ADAM, "2021-06-01", "RTX 5090", "2.5.0", True),
+    ],
+)
+def test_only_the_projects_own_range_is_searched_for_a_gpu(
+    start, cli, requirements, code, day, gpu, tensorflow, on_cpu
+):
+    files = {"train.py": code, **({"requirements.txt": requirements} if requirements else {})}
+    chosen, _, output = start(files, "--gpu", gpu, "--as-of", day)
+    (cell,) = json.loads(cli("plan", "--json").stdout)["cells"]
+    assert (chosen.split()[0], output.count("so it runs on the CPU. For a GPU, ")) == (tensorflow, on_cpu)
+    assert ("cpu-only" in [reason["code"] for reason in cell["reasons"]]) == on_cpu
+    assert cell["verdict"] == "degraded" or not on_cpu
+
+
+def test_a_driver_that_is_too_old_does_not_change_a_pinned_tensorflow(start):
+    chosen, _, output = start({"requirements.txt": "tensorflow==2.19.0"}, "--gpu", "T4", "--driver", "470")
+    assert (chosen.split()[0], "For a GPU, upgrade the driver to 525" in output) == ("2.19.0", True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"seaborn/.keep": ""},
+        {"seaborn.pyx": ""},
+        {"lib/seaborn.cpython-38-x86_64-linux-gnu.so": ""},
+        {"seaborn.ipynb": "{}"},
+        {".gitmodules": '[submodule "x"]\n\tpath = vendor/seaborn\n'},
+        {".gitignore": "generated/seaborn.py"},
+        {"build/seaborn.py": ""},
+        {"train.py": "import tensorflow, pandas\ntry:\n    import seaborn\nexcept ImportError:\n    pass\nimport tqdm"},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_an_import_that_may_be_the_repositorys_own_or_optional_is_listed_and_not_installed(start, files):
+    _, matrix, output = start({"train.py": "import tensorflow, pandas, seaborn, tqdm"} | files)
+    assert matrix["pip"] == ["pandas", "tqdm"]
+    assert re.search(r"Not installed, because .*: seaborn\. If you need one, add it under `pip`", output)
+
+
+def test_an_unknown_import_is_listed_and_the_repositorys_own_package_is_not_sought_from_inside(
+    cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tfmatrix._run.start_project.files_by_package", lambda host, names: {})
+    commit_files(tmp_path, {"gcn/train.py": "import tensorflow, acme_utils, six\nfrom gcn.utils import load"})
+    (tmp_path / "six").symlink_to("nowhere")
+    monkeypatch.chdir(tmp_path / "gcn")
+    said = cli("init", "--from", ".").stderr
+    assert "pip" not in yaml.safe_load((tmp_path / "gcn/matrix.yaml").read_text())
+    assert ("any name: acme_utils." in said, "has that name: six." in said) == (True, True)
 
 
 def test_a_project_s_patch_outranks_the_matrix_s_minor_and_not_its_patch(plan_of, tmp_path):

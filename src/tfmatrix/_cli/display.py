@@ -26,7 +26,7 @@ from rich.progress import (
 from rich.table import Column, Table
 from rich.text import Text
 
-from tfmatrix._core.cells import Cell
+from tfmatrix._core.cells import CPU_ONLY, Cell
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.progress import Advance
 from tfmatrix._core.results import Report, Result, Status
@@ -104,7 +104,8 @@ def print_report(report: Report, workspace: Workspace | None, *, to_stderr: bool
                 console.print(f"\n{cell.id}, {check.name}: {check.detail}", soft_wrap=True)
         for finding in cell.findings:
             console.print(f"  cause: {finding['message']}\n  fix: {finding['fix']}", soft_wrap=True)
-    if any(cell.status is Status.PREFLIGHT_PASSED for cell in report.cells):
+    for_the_cpu = {cell.id for cell in report.cells for check in cell.checks if check.code == CPU_ONLY}
+    if any(cell.status is Status.PREFLIGHT_PASSED and cell.id not in for_the_cpu for cell in report.cells):
         console.print(
             "\npreflight-passed: no GPU was used. Run `tfmatrix validate` where there is one.",
             soft_wrap=True,
@@ -116,7 +117,7 @@ def print_report(report: Report, workspace: Workspace | None, *, to_stderr: bool
 def print_runs(report: Report, folder: Path) -> None:
     console, table = _console(), _table("Cell", "Command", "Tests", "Ran on", "Cause")
     for cell in report.cells:
-        outcome = next((check.outcome for check in cell.checks if check.name == "run"), "no image")
+        outcome = next((check.outcome for check in cell.checks if check.name == "run"), "not run")
         tests = Counter(check.outcome for check in cell.checks if check.name.startswith("run: "))
         counts = ", ".join(f"{count} {word}" for word, count in tests.items())
         causes = ", ".join(finding["code"] for finding in cell.findings)

@@ -1,6 +1,7 @@
 """`tfmatrix export`"""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 
@@ -9,14 +10,16 @@ from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
+from tfmatrix._engine.ledger import Ledger
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.layers import python_packages
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._publish.merge import read_reports
-from tfmatrix._publish.run_files import compose_file, devcontainer_file, slurm_file
+from tfmatrix._publish.run_files import Runnable, compose_file, devcontainer_file, slurm_file
 from tfmatrix._publish.sbom import sbom_of
 from tfmatrix._render.stages import inputs_key
+from tfmatrix._run.live_code import live_folders
 from tfmatrix._run.open_project import Project, Selection, open_project
 from tfmatrix._run.render_contexts import project_lock
 
@@ -65,13 +68,22 @@ def sbom(selection: Selection) -> None:
     click.echo(sbom_of(cell, lock, found), nl=False)
 
 
-def _add_run_file(name: str, write: Callable[[Cell, str, bool], str], description: str) -> None:
+def _image_to_name(project: Project, cell: Cell) -> str:
+    """A name in a registry is for other machines too. Any other project on this engine could move any other tag."""
+    named, own, built = project.image(cell), project.own_image(cell), Ledger(project.workspace).tags
+    only_own_was_built = own in built and built[own] != built.get(named)
+    return own if only_own_was_built or ("/" not in named and own in built) else named
+
+
+def _add_run_file(name: str, write: Callable[[Runnable, bool], str], description: str) -> None:
     @export.command(name, help=description)
     @selects
     @click.option("--no-gpu", is_flag=True, help="Ask for no GPU.")
     def command(selection: Selection, no_gpu: bool) -> None:
         project, cell = _one_cell(selection)
-        click.echo(write(cell, project.image(cell), not no_gpu), nl=False)
+        live, inputs = live_folders(cell, Path.cwd().resolve()), inputs_key(cell, project_lock(project))
+        what = Runnable(cell, _image_to_name(project, cell), live, inputs, project.workspace.lock_file)
+        click.echo(write(what, not no_gpu and not cell.cpu_only), nl=False)
 
 
 _add_run_file("compose", compose_file, "A Compose file for one cell.")

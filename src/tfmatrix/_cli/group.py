@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfmatrix._core.errors import CancelledError, HostError, TfmatrixError
+from tfmatrix._core.errors import CancelledError, HostError, TfmatrixError, raise_if_disk_full
 
 
 class CommandsByName(UserDict[str, Any]):
@@ -25,7 +25,7 @@ class Commands(click.Group):
         signal.signal(signal.SIGINT, _interrupt)
         signal.signal(signal.SIGTERM, _interrupt)
         try:
-            return super().invoke(ctx)
+            return self._invoke(ctx)
         except KeyboardInterrupt:
             error: TfmatrixError = CancelledError("Interrupted.")
         except BrokenPipeError:
@@ -36,6 +36,13 @@ class Commands(click.Group):
             error = cause
         click.echo(f"error: {error}", err=True)
         sys.exit(error.exit_code)
+
+    def _invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except OSError as error:
+            raise_if_disk_full(error)
+            raise
 
 
 def _interrupt(number: int, frame: object) -> None:

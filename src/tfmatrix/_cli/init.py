@@ -1,5 +1,6 @@
 """`tfmatrix init`"""
 
+import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from tfmatrix._cli.options import note
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.stored import write_whole
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._plan.starter import SCHEMA_FILE, starter_matrix, workflow_file
 from tfmatrix._run.describe_machine import machine_or_cpu
@@ -69,7 +71,9 @@ def init(
         files[file.parent / ".github/workflows/tfmatrix.yml"] = workflow_file(
             repository, reference, file, tests=bool(project)
         )
-    if not force and (there := [path for path in (file, *files) if path.exists()]):
+    if linked := [path for path in files if not path.parent.resolve().is_relative_to(file.parent.resolve())]:
+        raise InputError(f"{linked[0].parent} is a link that leads out of the project, so nothing was written.")
+    if not force and (there := [path for path in (file, *files) if os.path.lexists(path)]):
         raise InputError(f"{there[0]} exists, so nothing was written; --force replaces it.")
 
     machine, no_gpu = machine_or_cpu(gpu, driver, system, gpus)
@@ -80,7 +84,7 @@ def init(
         if project
         else _starter(machine)
     )
-    for path, content in {file: text, **files, file.parent / SCHEMA_FILE: editor_schema()}.items():
+    for path, content in {file: text, **files, Workspace(file).made_folder() / SCHEMA_FILE: editor_schema()}.items():
         write_whole(path, content.encode())
         click.echo(path)
     if workflow == _PLACEHOLDER:

@@ -29,7 +29,7 @@ def report(reports: tuple[Path, ...], file: Path, output: Path | None, as_json: 
     merged = merge_reports(reports, workspace)
     texts = summaries(merged)
     for suffix, text in texts.items():
-        path = (output or workspace.folder) / f"report.{suffix}"
+        path = (output or workspace.made_folder()) / f"report.{suffix}"
         write_whole(path, text.encode())
         click.echo(path, err=as_json)
     if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):

@@ -30,6 +30,18 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
+@cache
+def _well_known() -> frozenset[str]:
+    facts, listed = package_facts(), (DATA / "well-known.txt").read_text(encoding="utf-8").splitlines()
+    names = (name for line in listed if not line.startswith("#") for name in line.split())
+    return frozenset([*names, *facts["modules"].values(), *facts["conda_names"].values(), *facts["tensorflow"]])
+
+
+def is_well_known(name: str) -> bool:
+    """Whether the package of this name on PyPI is the one that people mean by it."""
+    return name in _well_known()
+
+
 def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
     """By Python package, the Debian packages that it needs."""
     return {

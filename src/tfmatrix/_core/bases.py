@@ -10,6 +10,12 @@ def is_plain_debian(base: str) -> bool:
     return bool(re.fullmatch(r"(.*/)?debian:(12(\.\d+)?|bookworm(-\d+)?)(-slim)?(@.*)?", base))
 
 
+def is_official_debian(base: str) -> bool:
+    """Anyone can call an image debian. These names are Docker's own, and its well-known mirrors'."""
+    places = r"(docker\.io/|mirror\.gcr\.io/)?(library/)?|public\.ecr\.aws/docker/library/"
+    return is_plain_debian(base) and bool(re.match(rf"({places})debian:", base))
+
+
 def installer_base(base: str) -> str:
     """The image that the installers run on, when the images are built on `base`."""
     return base if is_plain_debian(base) else DEFAULT_BASE

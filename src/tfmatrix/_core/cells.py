@@ -1,16 +1,18 @@
 """A cell, which is one combination of versions, and its parts."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from tfmatrix._core.origins import Origins
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
 
 AXES = ("tensorflow", "python", "cuda", "cudnn")
 NAMES = {"tensorflow": "TensorFlow", "python": "Python", "cuda": "CUDA", "cudnn": "cuDNN"}
 
+CPU_ONLY = "cpu-only"
 FLAVOURS = ("runtime", "jupyter", "devel", "builder")
 
 _ID = re.compile(
@@ -88,16 +90,19 @@ class Extras:
     """The names that came from an export of a whole environment, and so may not be needed at all."""
     tensorflow: tuple[str, ...] = ()
     """What its dependency files ask of TensorFlow."""
+    origins: Origins = field(default_factory=Origins)
 
     def __add__(self, other: "Extras") -> "Extras":
         """Tests keep their order. The later template, user and date win."""
-        pairs = {field.name: (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)}
+        pairs = {one.name: (getattr(self, one.name), getattr(other, one.name)) for one in fields(self)}
         merged: dict[str, Any] = {
             name: tuple(sorted({*ours, *theirs})) if isinstance(ours, tuple) else theirs or ours
             for name, (ours, theirs) in pairs.items()
-            if name != "tests"
+            if name not in ("tests", "origins")
         }
-        return Extras(tests=tuple(dict.fromkeys(self.tests + other.tests)), **merged)
+        return Extras(
+            tests=tuple(dict.fromkeys(self.tests + other.tests)), origins=self.origins + other.origins, **merged
+        )
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,8 @@ class Cell:
     extras: Extras = Extras()
     builds_for: tuple[Version, ...] = ()
     """The compute capabilities that its nvcc is to compile for, if the matrix names GPUs."""
+    may_lack_gpus: bool = False
+    """True if it is kept although it cannot use the matrix's GPUs."""
 
     @classmethod
     def from_id(cls, text: str) -> Self | None:
@@ -139,6 +146,11 @@ class Cell:
     @property
     def verdict(self) -> Verdict:
         return worst(self.reasons)
+
+    @property
+    def cpu_only(self) -> Reason | None:
+        """Why it is to be given no GPU."""
+        return next((reason for reason in self.reasons if reason.code == CPU_ONLY), None)
 
     @property
     def versions(self) -> dict[str, Version]:

@@ -1,5 +1,9 @@
 """Every error that tfmatrix expects, with its exit code. A message says what to do next."""
 
+import errno
+
+from tfmatrix._core.paths import cache_folder
+
 
 class TfmatrixError(Exception):
     exit_code = 1
@@ -31,3 +35,12 @@ class CancelledError(TfmatrixError):
     """The run was told to stop."""
 
     exit_code = 130
+
+
+def raise_if_disk_full(error: BaseException) -> None:
+    """Only a write of our own raises this. The engine tells of its disk in words."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise HostError(
+            f"The disk of {error.filename or cache_folder()} is full. `tfmatrix clean --keep-images` frees tfmatrix's"
+            " cache, and XDG_CACHE_HOME moves it."
+        ) from error

@@ -7,6 +7,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_TOKEN = re.compile(r"(?=.*[A-Z]|.*\d.*\d.*\d)[\w%=+.-]{10,}|(?=.*\d)[\w%=+.-]{16,}|[^\W_]{20,}")
+_USUAL_IN_PATHS = ("", "t", "simple", "+simple", "pypi", "whl", "cpu", "api", "repository", "debian", "conda-forge")
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,25 @@ class HostSettings:
         return self.ca_bundle.read_bytes() if self.ca_bundle else b""
 
     @cached_property
+    def _urls(self) -> list[str]:
+        return [url for value in self.build_args.values() for url in value.split() if "://" in url]
+
+    @cached_property
+    def path_tokens(self) -> list[str]:
+        """Some services take their token as a part of the path."""
+        paths = [urlsplit(url).path for url in self._urls]
+        parts = (part for path in paths for part in path.split("/") if _TOKEN.fullmatch(part))
+        return sorted({*parts, *(token for path in paths for token in re.findall(r"/t/([^/]+)/", path))})
+
+    @cached_property
     def secrets(self) -> list[str]:
         """Passwords and tokens in the addresses, as written and as decoded."""
-        text = " ".join(self.build_args.values())
-        found = [info.rpartition(":")[2] or info for info in _USER_INFO.findall(text)] + re.findall(
-            r"/t/([^/]+)/", text
-        )
-        return sorted({form for secret in found for form in (secret, unquote(secret))}, key=len, reverse=True)
+        logins = [info.rpartition(":")[2] or info.rstrip(":") for info in _USER_INFO.findall(" ".join(self._urls))]
+        forms = {form for secret in (*logins, *self.path_tokens) for form in (secret, unquote(secret)) if form}
+        return sorted(forms, key=len, reverse=True)
+
+    def holds_secret(self, url: str) -> bool:
+        return bool(_USER_INFO.search(url)) or any(token in url for token in self.path_tokens)
 
     @property
     def extra_indexes(self) -> list[str]:
@@ -39,11 +53,14 @@ class HostSettings:
     @property
     def needs_host_network(self) -> bool:
         """A proxy or mirror on loopback is out of a container's reach."""
-        urls = (url for value in self.build_args.values() for url in value.split() if "://" in url)
-        return any(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1") for url in urls)
+        return any(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1") for url in self._urls)
 
     def redact(self, text: str) -> str:
+        """A token cannot always be told from a name, so any path that is not a usual one is masked."""
         text = _USER_INFO.sub("****", text)
         for secret in self.secrets:
             text = text.replace(secret, "****")
+        for path in (urlsplit(url).path.rstrip("/") for url in self._urls):
+            masked = "/".join(part if part in _USUAL_IN_PATHS else "****" for part in path.split("/"))
+            text = re.sub(rf"{re.escape(path)}(?![\w-])", masked, text) if masked != path else text
         return text

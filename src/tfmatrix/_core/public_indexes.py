@@ -10,7 +10,10 @@ _PYPI_AND_ITS_MIRRORS = re.compile(
     r"|mirrors\.(aliyun\.com|(cloud\.)?tencent\.com|163\.com|huaweicloud\.com|(tuna\.tsinghua|ustc|bfsu|zju|pku)\.edu\.cn)"
     r"|repo\.huaweicloud\.com|mirror\.(baidu\.com|kakao\.com|(sjtu|nju)\.edu\.cn)"
 )
-_OF_VENDORS = re.compile(r"download\.pytorch\.org|pypi\.(ngc\.)?nvidia\.com|(www\.)?piwheels\.org")
+_OF_VENDORS = re.compile(
+    r"download\.pytorch\.org|pypi\.(ngc\.)?nvidia\.com|(www\.)?piwheels\.org|data\.pyg\.org|data\.dgl\.ai"
+)
+_OF_JAX = "https://storage.googleapis.com/jax-releases/"
 
 
 def is_pypi(index: str) -> bool:
@@ -19,4 +22,10 @@ def is_pypi(index: str) -> bool:
 
 
 def is_public(index: str) -> bool:
-    return is_pypi(index) or bool(_OF_VENDORS.fullmatch(urlsplit(index).hostname or ""))
+    return is_pypi(index) or index.startswith(_OF_JAX) or bool(_OF_VENDORS.fullmatch(urlsplit(index).hostname or ""))
+
+
+def without_login(url: str) -> str:
+    """Also without a query or a last slash, so that two spellings of one index are equal."""
+    parts = urlsplit(url.strip())
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2].lower(), query="", fragment="").geturl().rstrip("/")

@@ -14,6 +14,11 @@ from tfmatrix._core.versions import Version
 
 SCHEMA = 1
 
+_FAULTS_OF_THE_MACHINE = re.compile(
+    r"check-timed-out|container-no-gpu-access|driver-.*|gpu-(busy|full|hardware-fault|unavailable)|out-of-memory"
+)
+_BY_CHANCE = ("probe-failed", "push-failed")
+
 
 class Status(StrEnum):
     GPU_VALIDATED = "gpu-validated"
@@ -31,6 +36,11 @@ class Check:
     outcome: str
     detail: str
     code: str | None = None
+
+    @property
+    def is_machines_fault(self) -> bool:
+        """Such a failure says nothing about the image on another day, or on another machine."""
+        return bool(_FAULTS_OF_THE_MACHINE.fullmatch(self.code or ""))
 
 
 def allowed_status(claimed: Status, checks: Sequence[Check]) -> Status:
@@ -89,6 +99,16 @@ class Result:
     def missed_its_gpus(self) -> bool:
         """True if it was given GPUs, and each was full, busy or lost."""
         return not self.gpus and any(re.fullmatch(r"gpu\d+", check.name) for check in self.checks)
+
+    @property
+    def is_settled(self) -> bool:
+        """False if measuring the same image again might well give another result."""
+        by_chance = any(check.is_machines_fault or check.code in _BY_CHANCE for check in self.failed_checks)
+        return bool(self.image_id) and not (by_chance or self.missed_its_gpus)
+
+    @property
+    def failed_checks(self) -> list[Check]:
+        return [check for check in self.checks if check.outcome == "failed"]
 
     @classmethod
     def failure(cls, cell_id: str, image: str, image_id: str | None, step: str, code: str, detail: str) -> "Result":

@@ -1,6 +1,7 @@
 """Read and write the files that tfmatrix keeps. The JSON that users store is checked against its schema in data/."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -57,15 +58,25 @@ def file_mode(content: bytes) -> int:
 
 def write_whole(path: Path, content: bytes) -> None:
     """A reader, or the run after a kill, finds the old file or the new one and never a part."""
-    if path.is_file() and path.read_bytes() == content:
+    if (
+        path.is_file()
+        and not path.is_symlink()
+        and path.stat().st_size == len(content)
+        and path.read_bytes() == content
+    ):
         if bool(path.stat().st_mode & 0o100) != (file_mode(content) == 0o755):
             path.chmod(file_mode(content))
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.chmod(file_mode(content))
-    partial.replace(path)
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # no link can be waiting under this name
+    try:
+        partial.write_bytes(content)
+        partial.chmod(file_mode(content))
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, data: object) -> None:

@@ -1,26 +1,90 @@
-"""The files beside a matrix file: its lock, and everything under build/."""
+"""Where a project's files are: the matrix file and its lock, what is written under build/, and its state."""
 
 import hashlib
+import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from tfmatrix._core.output_folder import make_output_folder, may_write_to
+from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.progress import Log, Note
+from tfmatrix._core.stored import write_whole
+
+
+def _short_hash(text: object) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:10]
 
 
 @dataclass(frozen=True)
 class Workspace:
     matrix_file: Path
 
+    @cached_property
+    def real_path(self) -> Path:
+        """A matrix file that is a link is a project of its own, as its paths start where the link is."""
+        return Path(os.path.realpath(self.matrix_file.parent), self.matrix_file.name)
+
+    @cached_property
+    def id(self) -> str:
+        """Marks this project's tags, containers and volumes on an engine that others may share."""
+        return _short_hash([socket.gethostname(), str(self.real_path)])
+
+    @cached_property
+    def _slug(self) -> str:
+        return "-".join(re.findall(r"[a-z0-9]+", self.real_path.parent.name.lower()[:30]))
+
     @property
-    def lock_file(self) -> Path:
+    def own_repository(self) -> str:
+        """A name for its images that no other project has."""
+        return "-".join(filter(None, ["tfmatrix", self._slug, self.id]))
+
+    @cached_property
+    def state(self) -> Path:
+        """All that decides what runs. It is in the user's cache, as a repository could come with any files."""
+        return cache_folder() / "projects" / f"{self._slug}-{_short_hash(str(self.real_path))}"
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.matrix_file.parent.is_dir() and not os.access(self.matrix_file.parent, os.W_OK)
+
+    @property
+    def matrix_text_file(self) -> Path:
+        """The matrix file or, in a read-only folder that has none, where `run` keeps the one that it writes."""
+        return (
+            self.state / self.matrix_file.name
+            if self.is_read_only and not self.matrix_file.exists()
+            else self.matrix_file
+        )
+
+    @property
+    def committed_lock_file(self) -> Path:
         return self.matrix_file.with_suffix(".lock")
 
     @property
+    def lock_file(self) -> Path:
+        """In a read-only folder, a copy. It starts again whenever the folder's own lock changes."""
+        own = self.committed_lock_file
+        if not self.is_read_only:
+            return own
+        copy = self.state / f"{_short_hash(own.is_file() and own.stat().st_ctime_ns)}.lock"
+        if own.is_file() and not copy.exists():
+            write_whole(copy, own.read_bytes())
+        return copy
+
+    @cached_property
     def folder(self) -> Path:
-        return self.matrix_file.parent / "build"
+        """For logs, reports and Dockerfiles: build/ beside the matrix file, unless writing there could do harm."""
+        beside = self.matrix_file.parent / "build"
+        return beside if may_write_to(beside) else self.state / "build"
+
+    def made_folder(self) -> Path:
+        make_output_folder(self.folder)
+        return self.folder
 
     @property
     def report_file(self) -> Path:
@@ -30,30 +94,25 @@ class Workspace:
     def bake_file(self) -> Path:
         return self.folder / "docker-bake.json"
 
-    @property
-    def id(self) -> str:
-        """Marks this folder's containers and temporary tags on an engine that others may share."""
-        place = f"{socket.gethostname()}:{self.folder.resolve()}"
-        return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:10]
-
     def log_file(self, name: str) -> Path:
-        (self.folder / "logs").mkdir(exist_ok=True)
+        (self.made_folder() / "logs").mkdir(exist_ok=True)
         return self.folder / "logs" / f"{name}.log"
 
     def result_file(self, cell_id: str) -> Path:
-        return self.folder / ".state" / f"{cell_id}.json"
+        return self.state / "results" / f"{cell_id}.json"
 
     @contextmanager
     def exclusive(self, note: Note) -> Iterator[None]:
-        """One run at a time. The system drops the lock when a run dies, however it dies."""
+        """One run in a folder at a time. The system drops the lock when a run dies, however it dies."""
         from filelock import FileLock, Timeout  # slow to import, and `plan` does not need it
 
-        (self.folder / ".state").mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".state/run")
+        self.made_folder()
+        self.state.mkdir(parents=True, exist_ok=True, mode=0o700)
+        lock = FileLock(self.state.with_name(f"{_short_hash(str(self.real_path.parent))}.turn"))
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            note(f"Waiting for the other tfmatrix that is running in {self.folder}.")
+            note(f"Waiting for the other tfmatrix that is running in {self.real_path.parent}.")
             lock.acquire()
         try:
             yield

@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfmatrix._core.errors import StepError
@@ -14,6 +14,7 @@ from tfmatrix._core.slots import Slots
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image
 from tfmatrix._engine.client import Engine
+from tfmatrix._engine.forwarder import run_and_commit, without_passwords
 from tfmatrix._engine.gather import gather, gather_libraries, log_for_errors
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
@@ -22,7 +23,16 @@ from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.splice import write_layer
 from tfmatrix._render.context import tar_of
 from tfmatrix._render.disk import loads_at_once
-from tfmatrix._render.graph import FilesStage, GatherStage, LayerStage, LibrariesStage, PinnedWheel, SettingsStage
+from tfmatrix._render.graph import (
+    FilesStage,
+    GatherStage,
+    LayerStage,
+    LibrariesStage,
+    PinnedWheel,
+    SettingsStage,
+    Stage,
+    ToolsStage,
+)
 from tfmatrix._render.tasks import Task
 
 Download = Callable[[PinnedWheel, LayerCache, Meter], Path | None]
@@ -73,6 +83,30 @@ class Builder:
         self._cache_users: Counter[str] = Counter()
         self._aside: list[threading.Thread] = []
         self._reserved: dict[str, dict[str, Task]] = {}
+        self._tools: Task | None = None
+        self._to_close, self._forwarder_turn = ExitStack(), threading.Lock()
+        self._forwarded: BuildSettings | None = None
+
+    def use_tools(self, task: Task) -> None:
+        """Names the stage of the installers. The forwarder runs in its image."""
+        self._tools = task
+
+    def close(self) -> None:
+        self._to_close.close()
+
+    def safe_settings(self, watch: Watch) -> BuildSettings:
+        """For any container but that of the installers: the mirrors, and none of their passwords."""
+        if not self.settings.host.secrets:
+            return self.settings
+        with self._forwarder_turn:
+            if not self._forwarded:
+                assert self._tools
+                with self._lock:
+                    self.reserve(self._tools)
+                self._to_close.callback(self.release, self._tools)
+                forwarder = without_passwords(self.engine, self.build(self._tools, watch), self.settings)
+                self._forwarded = self._to_close.enter_context(forwarder)
+            return self._forwarded
 
     def store(self, task: Task, meter: Meter = no_meter) -> ImageStore:
         return ImageStore(
@@ -183,10 +217,18 @@ class Builder:
         thread.start()
         self._aside.append(thread)
 
-    def _gather(self, task: Task, parent: str, wheels: Mapping[PinnedWheel, Path], store: ImageStore, log: Log) -> str:
+    def _gather(
+        self,
+        task: Task,
+        parent: str,
+        wheels: Mapping[PinnedWheel, Path],
+        store: ImageStore,
+        settings: BuildSettings,
+        log: Log,
+    ) -> str:
         stage, cache = task.stage, store.cache
         if isinstance(stage, GatherStage):
-            splice = gather(self.engine, stage, parent, task.files, wheels, cache, self.settings, log, self._set_aside)
+            splice = gather(self.engine, stage, parent, task.files, wheels, cache, settings, log, self._set_aside)
         else:
             assert isinstance(stage, LibrariesStage)
             with log_for_errors(self.settings, log):
@@ -215,10 +257,11 @@ class Builder:
             wait(needs.values())  # for all, even if one fails: none may outlive the release of its image
         inputs = {name: future.result() for name, future in needs.items()}
         parent = inputs[task.parent] if task.parent else task.base
+        settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
         with self._slots(task).take(self._ranks.get(task.key, 0)):
             watch.working_on(stage.name)
             if task.makes_layer:
-                return self._gather(task, parent, wheels, store, log)
+                return self._gather(task, parent, wheels, store, settings, log)
             if isinstance(stage, LayerStage):
                 splice, instruction = inputs[stage.source.name], stage.steps[0].text
                 with log_for_errors(self.settings, log):
@@ -227,14 +270,25 @@ class Builder:
                 with log_for_errors(self.settings, log):
                     config = _on_top(store.describe(parent), task, store.cache)
                     return self._record(task, store.load(config, tag, stage.name, parent))
-            context = {**task.files, "Dockerfile": task.dockerfile(inputs).encode()}
-            image_id = build_image(self.engine, f"stage {stage.name}", context, self.settings, log, self.ledger.record)
+            image_id = self._run_steps(task, inputs, settings, log)
             self.engine.tag(image_id, tag)
             return self._record(task, image_id)
 
+    def _run_steps(self, task: Task, inputs: Mapping[str, str], settings: BuildSettings, log: Log) -> str:
+        """The classic builder writes a RUN's arguments into the image's history, so passwords go another way."""
+        stage = task.stage
+        if isinstance(stage, ToolsStage) and settings.host.secrets:
+            steps = tuple(step for step in stage.steps if step is not stage.install_step)
+            bare = replace(task, stage=Stage(stage.name, stage.parent, steps))
+            return run_and_commit(
+                self.engine, self._run_steps(bare, inputs, settings, log), stage.command, settings, log
+            )
+        context = {**task.files, "Dockerfile": task.dockerfile(inputs).encode()}
+        return build_image(self.engine, f"stage {stage.name}", context, settings, log, self.ledger.record)
+
     def _record(self, task: Task, image_id: str) -> str:
         self.ledger.record(image_id, key=task.key)
-        if task.in_image:  # the history of the others may hold a mirror's password
+        if task.in_image:
             store = self.store(task)
             store.cache.note("stages", task.key, "config", store.describe(image_id).content.decode())
         return image_id

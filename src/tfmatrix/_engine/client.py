@@ -13,7 +13,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types.daemon import CancellableStream
 
-from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError
+from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError, raise_if_disk_full
 from tfmatrix._core.progress import Advance, Meter
 
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
@@ -126,6 +126,7 @@ class Engine:
             timer.start()
             yield
         except (*ENGINE_ERRORS, StepError) as error:
+            raise_if_disk_full(error)
             if not stopped.is_set():
                 raise StepError(f"{what}: {explain(error)}") from error
         finally:

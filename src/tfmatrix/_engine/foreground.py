@@ -18,6 +18,8 @@ from tfmatrix._core.errors import HostError
 SHARED_MEMORY = "8g"
 """A limit, not a reservation. Docker's own 64 MB is too little for NCCL and for data loaders."""
 
+MOUNTED = "/workspace"
+
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _LAST_LINES = 2000
 
@@ -55,9 +57,28 @@ def has_images(image_ids: Sequence[str]) -> bool:
     return not _docker("image", "inspect", "--format={{.Id}}", *image_ids).returncode
 
 
-def run_attached(image_id: str, options: Sequence[str], command: Sequence[str], result_file: str = "") -> Ended:
+def has_volume(name: str) -> bool:
+    return not _docker("volume", "inspect", name).returncode
+
+
+def python_path(live_folders: Sequence[str], mounted: str = MOUNTED) -> str:
+    return ":".join(f"{mounted}/{folder}".removesuffix("/.") for folder in live_folders)
+
+
+def run_prefix(workspace_id: str) -> str:
+    """How the names of a project's commands start. The ID of tfmatrix's process comes next."""
+    return f"tfmatrix-run-{workspace_id}-"
+
+
+def run_attached(
+    workspace_id: str, image_id: str, options: Sequence[str], command: Sequence[str], result_file: str = ""
+) -> Ended:
     """The container is kept until its log and `result_file` have been read."""
-    name, terminal, signals = f"tfmatrix-run-{uuid.uuid4().hex[:12]}", sys.stdin.isatty() and sys.stdout.isatty(), []
+    name, terminal, signals = (
+        f"{run_prefix(workspace_id)}{os.getpid()}-{uuid.uuid4().hex[:6]}",
+        sys.stdin.isatty() and sys.stdout.isatty(),
+        [],
+    )
     own = [
         f"--name={name}",
         "--pull=never",
@@ -67,6 +88,15 @@ def run_attached(image_id: str, options: Sequence[str], command: Sequence[str], 
         f"--shm-size={SHARED_MEMORY}",
     ]
     own += ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2", *(["--tty"] if terminal else [])]
+    # The pipe closes when tfmatrix ends, even by kill -9. The container may then still be starting.
+    watch = 'read -r done || for wait in 0 2 8; do sleep $wait; docker rm --force --volumes "$0"; done'
+    watchdog = subprocess.Popen(
+        ["sh", "-c", watch, name],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
     # With no terminal, Ctrl-C must reach only tfmatrix, which passes it on once.
     client = subprocess.Popen(["docker", "run", *own, *options, image_id, *command], start_new_session=not terminal)
 
@@ -82,6 +112,7 @@ def run_attached(image_id: str, options: Sequence[str], command: Sequence[str], 
         copied = _docker("cp", f"{name}:{result_file}", "-").stdout if result_file else b""
     finally:
         _docker("rm", "--force", "--volumes", name)
+        watchdog.communicate(b"done\n")
         for number, handler in before.items():
             signal.signal(number, handler)
     status = status if status >= 0 else 128 + (signals or [-status])[0]

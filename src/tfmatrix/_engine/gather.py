@@ -10,7 +10,7 @@ from pathlib import Path
 
 from docker.types import LogConfig, Mount
 
-from tfmatrix._core.errors import StepError
+from tfmatrix._core.errors import StepError, raise_if_disk_full
 from tfmatrix._core.progress import Log
 from tfmatrix._core.streams import as_file
 from tfmatrix._engine.classic import BuildSettings, failure
@@ -63,6 +63,7 @@ def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
     try:
         yield each_line
     except (StepError, *ENGINE_ERRORS) as error:
+        raise_if_disk_full(error)
         raise failure(settings.host, explain(error), lines) from error
 
 

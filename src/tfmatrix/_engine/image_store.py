@@ -166,6 +166,10 @@ class ImageStore:
             self.cache.discard(layers)
             advice = "The layer was dropped from the cache. If building again fails too, one of its wheels is damaged."
             raise StepError(f"{error}. {advice}") from error
+        except StepError as error:
+            if not re.search(r"(?i)no space left|--timeout", str(error)):  # the engine may have refused its content
+                self.cache.discard(layers)
+            raise
 
     def _send(self, archive: Iterable[bytes], size: int, tag: str, what: str) -> str:
         def each(item: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ class Ledger:
     """The images that runs in this folder made: by stage key, by the tags that they gave them, and by build step."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._path = workspace.folder / ".state/images.json"
+        self._path = workspace.state / "images.json"
         self._lock = threading.Lock()
         data = read_cache(self._path)
         self.stages: dict[str, str] = data.get("stages", {})

@@ -9,6 +9,7 @@ from tfmatrix._compat.packages import system_packages
 from tfmatrix._compat.tables import TABLES, Cudnn, release_of, rows_for
 from tfmatrix._compat.toolchains import Nvcc, nvcc_for, toolchain_of
 from tfmatrix._core.cells import Cell
+from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import LockKey, Owner, Request, Terms
 from tfmatrix._lock.lock_file import Lock
@@ -131,7 +132,10 @@ def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
     itself = wheel.in_stage if wheel else f"{release.distribution}=={release.version}"
     python = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), owner)
     pins = (row["requirement"] for row in rows_for("pins.tsv", release.version))
-    wheels = Request("wheels", (itself, *pins, "pip"), owner, wheel, terms=Terms(cell.extras.as_of))
+    own = Origins(
+        hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
+    )
+    wheels = Request("wheels", (itself, *pins, "pip"), owner, wheel, terms=Terms(cell.extras.as_of), origins=own)
     yield Component("tensorflow", str(owner), python, wheels)
     if cell.flavour == "devel":
         yield Component("headers", "TensorFlow's headers", python, wheels)
@@ -145,7 +149,7 @@ def _above_tensorflow(cell: Cell, lock: Lock, python: Request, wheels: Request) 
     not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
     terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental)
     pip = tuple(sorted({*extras.pip, *_FLAVOUR_PIP.get(cell.flavour, ())}))
-    more = Request("wheels", pip, owner, wheels.wheel, wheels, terms, git)
+    more = Request("wheels", pip, owner, wheels.wheel, wheels, terms, git, extras.origins)
 
     locked = (pin.name for pin in lock.packages.get(more.key, ())) if adds_system_packages(cell, lock) else ()
     implied = {deb for debs in system_packages(locked).values() for deb in debs}
@@ -154,7 +158,7 @@ def _above_tensorflow(cell: Cell, lock: Lock, python: Request, wheels: Request) 
     implied |= {f"g++-{nvcc.gcc}"} if nvcc and not lock.survey else set()
     if apt := sorted({*extras.apt, *_FLAVOUR_APT.get(cell.flavour, ()), *implied}):
         yield Component("apt", "More of the base's own packages", debs=Request("debs", tuple(apt)))
-    if pip or git or extras.constraints:
+    if pip or git or extras.constraints or {name for name, _ in extras.origins.elsewhere} - not_from_index:
         yield Component("pip", "More Python packages", python, more)
     if git or extras.folders:
         yield Component(

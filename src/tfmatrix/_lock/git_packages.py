@@ -6,6 +6,7 @@ import re
 import subprocess
 import tarfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,10 +15,11 @@ from typing import Self
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.stored import write_whole
+from tfmatrix._lock.downloads import sha256_of
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.lock_file import Pin
 from tfmatrix._project.dependency_files import is_package, name_and_version, read_needs
-from tfmatrix._project.needs import Mention
+from tfmatrix._project.needs import Mention, Needs
 
 _TIMEOUT = 900
 _LINE = re.compile(r"(?:([\w.-]+)(?:\[(.*)])? @ )?git\+(\w+://[^/]*/[^@#]*)(?:@([^#]*))?(?:#subdirectory=(.*))?")
@@ -42,6 +44,12 @@ def archive_of(commit: str) -> Path:
     return cache_folder() / "git" / f"{commit}.tar"
 
 
+def _is_intact(commit: str) -> bool:
+    with suppress(OSError):
+        return archive_of(commit).with_suffix(".sha256").read_text("latin-1") == sha256_of(archive_of(commit))
+    return False
+
+
 def _git(folder: str, *arguments: str) -> bytes:
     settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     try:
@@ -57,7 +65,7 @@ def _git(folder: str, *arguments: str) -> bytes:
 
 def fetch(package: GitPackage, revision: str) -> str:
     """The commit that a revision stands for. Its archive is in the cache afterwards."""
-    if re.fullmatch("[0-9a-f]{40}", revision) and archive_of(revision).exists():
+    if re.fullmatch("[0-9a-f]{40}", revision) and _is_intact(revision):
         return revision
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
         try:
@@ -80,6 +88,7 @@ def fetch(package: GitPackage, revision: str) -> str:
             way_on = "Check the address and your git credentials, or name the package under `skip`."
             raise StepError(f"git cannot fetch {revision or 'HEAD'} from {package.url}: {error} {way_on}") from None
         write_whole(archive_of(commit), _git(folder, "archive", "--format=tar", commit))
+        write_whole(archive_of(commit).with_suffix(".sha256"), sha256_of(archive_of(commit)).encode())
     return commit
 
 
@@ -96,7 +105,11 @@ def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:
         if not is_package(folder):
             raise StepError(f"{package.url} has no setup.py or pyproject.toml to install it with.")
         name, version = name_and_version(folder)
-        needs = read_needs([Mention(folder, tuple(filter(None, package.extras.split(","))))])
+        needs = read_needs([Mention(folder, tuple(filter(None, package.extras.split(","))))], Needs(Path(unpacked)))
+    if stray := next(iter(needs.origins.elsewhere), None):
+        raise StepError(
+            f"{package.url} needs {stray[0]} from {stray[1]}, which cannot be locked. Name it under `skip`."
+        )
     last_part = re.sub(r"\W+", "-", package.url.rstrip("/").rpartition("/")[2].removesuffix(".git")).strip("-").lower()
     return name or package.name or last_part, version, needs.requirements
 

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self, cast
 
 from tfmatrix._core.cells import Wheel
+from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 
 PackageSource = Literal["conda", "wheels", "debs", "git"]
@@ -84,6 +85,8 @@ class Request:
     terms: Terms = Terms()
     git: "Request | None" = None
     """Packages from git, whose own requirements are resolved with these."""
+    origins: Origins = field(default_factory=Origins)
+    """No part of the key: pins that are there already are checked against them."""
 
     @property
     def key(self) -> LockKey:

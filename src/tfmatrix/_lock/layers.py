@@ -66,7 +66,14 @@ def _over_base(part: Component, pins: dict[str, tuple[Pin, ...]], held: set[str]
 
 def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath: tuple[Pin, ...]) -> Layer:
     there = {pin.name: pin for pin in beneath}
-    new = tuple(pin for pin in pins["wheels"] if pin.name not in there or there[pin.name].version != pin.version)
+    hashed = {name for name, *_ in part.wheels.origins.hashes} if part.wheels else set()
+
+    def is_there(pin: Pin) -> bool:
+        """Where the project gives hashes, the file beneath must be one of those."""
+        same_files = pin.name not in hashed or {*there.get(pin.name, pin).sha256} <= {*pin.sha256}
+        return pin.name in there and there[pin.name].version == pin.version and same_files
+
+    new = tuple(pin for pin in pins["wheels"] if not is_there(pin))
     return Layer(part, pins | {"wheels": new}, replaces=tuple(there[pin.name] for pin in new if pin.name in there))
 
 

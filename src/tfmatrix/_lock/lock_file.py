@@ -16,6 +16,7 @@ from tfmatrix._lock.keys import LockKey
 from tfmatrix._lock.survey import DEBIAN_GLIBC, Survey
 
 SCHEMA = 1
+MAX_BYTES = 50_000_000
 
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -87,6 +88,8 @@ def read_lock(path: Path) -> Lock:
     if not path.exists():
         return Lock()
     try:
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is not a file of at most {MAX_BYTES:,} bytes")
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if data["schema"] != SCHEMA:
             raise InputError(f"{path} has format {data['schema']}, and this tfmatrix reads {SCHEMA}; upgrade tfmatrix.")

@@ -86,7 +86,7 @@ def _with_stated(facts: dict[str, str], source: WheelSource) -> dict[str, str]:
 
 
 def read_own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
-    place, folder = source.place, workspace.folder / ".state/wheels"
+    place, folder = source.place, workspace.state / "wheels"
     try:
         name = place.name if isinstance(place, Path) else unquote(urlsplit(place).path.rpartition("/")[2])
         facts = _from_name(name)

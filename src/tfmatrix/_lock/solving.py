@@ -16,6 +16,7 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Note
 from tfmatrix._lock.keys import Request, Terms
 from tfmatrix._lock.lock_file import Pin
+from tfmatrix._lock.origin_checks import held_to_origins
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
 _DAYS_LATER = (90, 365, 3 * 365)
@@ -54,7 +55,10 @@ def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: It
             break
         except StepError as error:
             yanked = re.findall(r"([\w.-]+==[\w.!+]+) was yanked", str(error))
-            if not (pins := {pin for pin in yanked if f"depends on {pin}" in str(error)} - {*preferred}):
+            if not (
+                pins := {pin for pin in yanked if re.search(rf"depends? on {re.escape(pin)}", str(error))}
+                - {*preferred}
+            ):
                 raise
             preferred += sorted(pins)
     _refuse_strangers(resolver, solution, _pinned([*specs, *terms.constraints]))
@@ -127,4 +131,4 @@ def resolve_wheels(request: Request, resolver: Resolver, note: Note, kept: Seque
             specs = list(solve(resolver, specs, terms, kept, note).specs.values())
         except StepError as error:
             raise StepError(" ".join(resolver.unavailable(specs).values()) or str(error)) from error
-    return resolver.pins(request, specs)
+    return held_to_origins(request, resolver.pins(request, specs), (), {}, resolver.host)

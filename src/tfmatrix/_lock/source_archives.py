@@ -17,7 +17,7 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.stored import write_whole
 from tfmatrix._project.dependency_files import read_needs
-from tfmatrix._project.needs import Mention, parse_requirement
+from tfmatrix._project.needs import Mention, Needs, parse_requirement
 
 _WANTED = re.compile(r"[^/]+/((?:\w+/)?[^/]+\.egg-info/requires\.txt|\w[\w.-]*\.(?:txt|cfg|toml)|setup\.py|PKG-INFO)")
 
@@ -50,7 +50,7 @@ def requirements_in(content: bytes) -> list[str]:
         with TemporaryDirectory(prefix="tfmatrix-") as folder:
             for name, text in files.items():
                 write_whole(Path(folder, name), text)
-            return read_needs([Mention(Path(folder))]).requirements
+            return read_needs([Mention(Path(folder))], Needs(Path(folder))).requirements
     found = []
     for line in listed or _from_egg_info(eggs[0]):
         with suppress(ValueError):

@@ -12,6 +12,7 @@ from tfmatrix._lock.git_packages import git_requirements
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.lock_file import Pin
 from tfmatrix._lock.loosening import Wishes
+from tfmatrix._lock.origin_checks import held_to_origins, refuse_unknown_places
 from tfmatrix._lock.solving import solve
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
@@ -66,6 +67,7 @@ def resolve_extras(
 ) -> tuple[Pin, ...]:
     """The pins of the whole environment, but for the packages that are built from git or from folders."""
     assert request.over
+    refuse_unknown_places(request, resolver.host)
     own, terms, over = [pin.name for pin in beneath], request.terms, request.over
     other_tensorflows = [name for name in package_facts()["tensorflow"] if terms.as_of and name not in own]
     request = replace(
@@ -88,7 +90,9 @@ def resolve_extras(
                     f"These packages conflict with TensorFlow or its pinned dependencies. {error}"
                 ) from error
     _refuse_replacements(solution.needed_by, wishes.specs, beneath)
+    pins = resolver.pins(request, list(solution.specs.values()))
+    pins = held_to_origins(request, pins, beneath, solution.needed_by, resolver.host)
     for name, (asked, why) in wishes.changes.items():
         outcome = f"is locked as {solution.specs[name]}" if name in solution.specs else "is left out"
         note(f"warning: {asked} {outcome}, for {over.owner}. {why}")
-    return resolver.pins(request, list(solution.specs.values()))
+    return pins

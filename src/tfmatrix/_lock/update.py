@@ -19,6 +19,7 @@ from tfmatrix._lock.debs import InBase, resolve_debs
 from tfmatrix._lock.git_packages import resolve_git
 from tfmatrix._lock.keys import LockKey, Request
 from tfmatrix._lock.lock_file import Lock, Pin, checksum_entry, read_lock
+from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.survey import OLDEST_GLIBC, USUAL_GLIBC, Survey
 
 _RESOLVERS = 4
@@ -117,13 +118,13 @@ def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], n
             note(f"warning: {name} needs system libraries. If it does not import, add `apt: [{', '.join(missing)}]`.")
 
 
-def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade) -> bool:
+def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade, host: HostSettings) -> bool:
     if upgrade.everything or request.key not in before.packages or before.was_edited(request.key):
         return True
     moved = any(
         lock.packages.get(one.key) != before.packages.get(one.key) for one in (request.over, request.git) if one
     )
-    return moved or any(map(upgrade.frees, before.packages[request.key]))
+    return moved or any(map(upgrade.frees, before.packages[request.key])) or not keeps_to_origins(request, before, host)
 
 
 def _say_changes(request: Request, before: Lock, pins: Sequence[Pin], note: Note) -> None:
@@ -169,7 +170,7 @@ def update_lock(
     try:
         for number in range(4):
             wanted = (request for request in requests_of(chosen, lock).values() if _round_of(request) == number)
-            missing = (request for request in wanted if _must_resolve(request, before, lock, upgrade))
+            missing = (request for request in wanted if _must_resolve(request, before, lock, upgrade, sources.host))
             ready = [one for one in missing if not any(need and need.key in errors for need in (one.over, one.git))]
             if ready and not resolved:
                 note("Locking packages.")

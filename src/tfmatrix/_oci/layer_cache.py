@@ -55,7 +55,7 @@ class LayerCache:
         """Its folder, which is now noted as used. It may not exist yet."""
         path, notes = self._path(kind, name), self._notes / "uses" / self.user
         with self._locked():
-            write_whole(self._notes / "path", bytes(self.workspace.folder.resolve()))
+            write_whole(self._notes / "path", bytes(self.workspace.real_path.parent))
             notes.parent.mkdir(exist_ok=True)
             with notes.open("a+", encoding="utf-8") as file:
                 file.seek(0)

@@ -19,7 +19,8 @@ Location = tuple[str | int, ...]
 _KEY_ALIASES = {"tf": "tensorflow", "py": "python", "gpu": "gpus", "needs_gpu": "needs-gpu", "as_of": "as-of"}
 _KEY_ALIASES |= dict.fromkeys(["flavor", "flavors", "flavours"], "flavour")
 _KEY_ALIASES["least_disk"] = "least-disk"
-_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",))
+_KEY_ALIASES["allow_cpu"] = "allow-cpu"
+_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",), ("allow-cpu",))
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
@@ -127,10 +128,11 @@ class Document:
         return {key: value for key, value in (merged | own).items() if value is not None}
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, kept_in: Path | None = None) -> Document:
+    """`kept_in` has its text, if that could not be written to `path`."""
     document = Document(path)
     try:
-        with path.open("rb") as file:
+        with (kept_in or path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: a matrix file may hold at most {MAX_BYTES:,} bytes.")

@@ -8,14 +8,15 @@ from math import prod
 from types import MappingProxyType
 
 from tfmatrix._compat.choose import AUTO, choose, neighbours
+from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.images import supported_capabilities
 from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._compat.toolchains import builder_cell, nvcc_for
-from tfmatrix._core.cells import AXES, Cell, Extras, TensorFlow, Wheel
+from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Extras, TensorFlow, Wheel
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.machines import Gpu
+from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._plan.axes import ALL, axis_matches
 from tfmatrix._plan.matrix import Axes, Matrix, WheelSource
@@ -83,6 +84,21 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
     return patches[-1] if patches else None
 
 
+def _judged(tf: TensorFlow, matrix: Matrix, python: str, cuda: str, cudnn: str) -> Cell:
+    cell = choose(tf, matrix.gpus, python, cuda, cudnn)
+    if not (matrix.allow_cpu and matrix.gpus and cell.verdict is Verdict.FAILS):
+        return cell
+    cell = choose(tf, (), python, cuda, cudnn)
+    if cell.verdict is Verdict.FAILS:
+        return cell
+    machine = Machine(matrix.gpus, None, "linux")
+    lacking = replace(
+        machine, gpus=tuple(gpu for gpu in matrix.gpus if gpu not in usable_gpus(cell, machine)) or matrix.gpus
+    )
+    reason = Reason(Verdict.DEGRADED, CPU_ONLY, why_on_cpu(cell, lacking))
+    return replace(cell, reasons=(*cell.reasons, reason), may_lack_gpus=True)
+
+
 def _combinations(
     axes: Axes, matrix: Matrix, wheels: Mapping[WheelSource, Wheel], newer: Mapping[str, TensorFlow]
 ) -> Iterator[Cell]:
@@ -94,16 +110,14 @@ def _combinations(
         every = [python for python in tf.pythons if python >= OLDEST_PYTHON]
         asked = [python for value in pythons for python in (every if value == ALL else [value])]
         for python, stack in product(asked, [shared[tf.version]] if tf.version in shared else product(cudas, cudnns)):
-            cell = choose(tf, matrix.gpus, python, *stack)
-            cell = (
-                choose(patch, matrix.gpus, python, *stack) if (patch := _patch_asked_for(cell, axes, matrix)) else cell
-            )
+            cell = _judged(tf, matrix, python, *stack)
+            cell = _judged(patch, matrix, python, *stack) if (patch := _patch_asked_for(cell, axes, matrix)) else cell
             cell = _with_own_wheel(cell, wheels[axes.wheel], axes.wheel.name) if axes.wheel else cell
             for flavour in axes.values.get("flavour", ("runtime",)):
                 if flavour == "builder" and not axes.wheel:  # it makes a wheel, so it takes none
                     yield builder_cell(release_of(cell), matrix.gpus, python, *stack)
                 elif flavour == "devel":
-                    yield _as_devel(cell, matrix.gpus)
+                    yield _as_devel(cell, () if cell.cpu_only else matrix.gpus)
                 elif flavour != "builder":
                     yield cell if flavour == cell.flavour else replace(cell, flavour=flavour)
 

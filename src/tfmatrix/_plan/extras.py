@@ -80,7 +80,9 @@ def _day(text: str) -> str:
 
 def _pip_entry(needs: Needs, folder: Path, text: str) -> str | None:
     """A requirement as it is written. A git address or a package's folder goes into `needs`."""
-    if place := re.fullmatch(r"(?:-e +)?(\.[^\[]*)(?:\[([\w, -]*)])?", text):
+    whole = re.fullmatch(r"(?:-e +)?(\..*)()", text)
+    is_folder = whole and os.path.isdir(folder / whole[1])  # noqa: PTH112 - it gives False where Path raises
+    if place := whole if is_folder else re.fullmatch(r"(?:-e +)?(\..*?)(?:\[([\w, -]*)])?", text):
         if not is_package(_existing(folder, place[1])):
             raise ValueError(f"{place[1][:200]!r} has no setup.py or pyproject.toml to install it with.")
         read_needs([Mention(folder / place[1], tuple(re.findall(r"[\w-]+", place[2] or "")))], needs)
@@ -99,7 +101,7 @@ def _pip_entry(needs: Needs, folder: Path, text: str) -> str | None:
 
 def read_extras(document: Document, mapping: dict[str, Any], location: Location) -> tuple[Extras, Needs]:
     """With all that its dependency files say."""
-    folder, needs = document.path.parent, Needs()
+    folder, needs = document.path.parent, Needs(document.path.parent)
 
     def each(key: str, read: Callable[[str], _T]) -> Iterator[_T]:
         for text, where in texts(mapping.get(key), (*location, key)):
@@ -126,5 +128,6 @@ def read_extras(document: Document, mapping: dict[str, Any], location: Location)
         folders=tuple(path.resolve() for path in needs.folders),
         incidental=tuple(needs.incidental),
         tensorflow=tuple(needs.tensorflow),
+        origins=needs.origins,
     )
     return extras, needs

@@ -16,6 +16,9 @@ from tfmatrix._plan.document import Document, Location, entries, read_document, 
 from tfmatrix._plan.extras import read_extras
 from tfmatrix._plan.matrix_schema import check_shape
 
+DEFAULT_REPOSITORY = "tfmatrix"
+"""It stands for a name of the project's own."""
+
 
 @dataclass(frozen=True)
 class WheelSource:
@@ -57,6 +60,7 @@ class Matrix:
     """What was left out of its dependency files."""
     dependency_files: tuple[Path, ...] = ()
     least_disk: bool = False
+    allow_cpu: bool = False
 
     @property
     def entries(self) -> tuple[Axes, ...]:
@@ -106,8 +110,8 @@ def _axes(document: Document, mapping: Any, location: Location, meaning: Callabl
     )
 
 
-def read_matrix(path: Path) -> Matrix:
-    document = read_document(path)
+def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
+    document = read_document(path, kept_in)
     data = document.data if isinstance(document.data, dict) else {}
     for key in ("include", "exclude", "rules"):
         if isinstance(data.get(key), dict):
@@ -124,7 +128,7 @@ def read_matrix(path: Path) -> Matrix:
         for rule, where in [(data, ()), *listed("rules")]
     ]
     matrix = Matrix(
-        repository=data.get("repository", "tfmatrix"),
+        repository=data.get("repository", DEFAULT_REPOSITORY),
         base=data.get("base", DEFAULT_BASE),
         axes=_axes(document, data.get("matrix"), ("matrix",), axis_values),
         include=tuple(_axes(document, entry, where, axis_values) for entry, where in listed("include")),
@@ -132,6 +136,7 @@ def read_matrix(path: Path) -> Matrix:
         gpus=_gpus(document, data.get("gpus"), ("gpus",)),
         ptxas=data.get("ptxas") is not False,
         least_disk=data.get("least-disk") is True,
+        allow_cpu=data.get("allow-cpu") is True,
         rules=tuple((axes, extras) for axes, extras, _ in rules if extras != Extras()),
         notes=tuple(note for *_, needs in rules for note in needs.notes),
         dependency_files=tuple(file for *_, needs in rules for file in needs.files),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -13,7 +14,7 @@ from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import HostError, InputError
-from tfmatrix._core.machines import Machine
+from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Verdict
 from tfmatrix._project.decide import Decision
 
@@ -53,15 +54,16 @@ def project_matrix(
     day: date,
     files: list[str],
     pip: list[str],
-    machine: Machine,
+    gpus: Sequence[Gpu],
     *,
     kernels: bool,
+    allow_cpu: bool,
 ) -> str:
     lists = {
         name: values and json.dumps(values, ensure_ascii=False) for name, values in (("files", files), ("pip", pip))
     }
-    values = {"tensorflow": tensorflow, "python": python, "day": day, "machine": machine, "schema": SCHEMA_FILE}
-    return _TEMPLATES.get_template("project.yaml.j2").render(values | lists, kernels=kernels)
+    values = {"tensorflow": tensorflow, "python": python, "day": day, "gpus": gpus, "schema": SCHEMA_FILE}
+    return _TEMPLATES.get_template("project.yaml.j2").render(values | lists, kernels=kernels, allow_cpu=allow_cpu)
 
 
 def _default_branches(folder: Path) -> list[str]:

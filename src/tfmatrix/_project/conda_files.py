@@ -2,15 +2,40 @@
 
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 from packaging.utils import canonicalize_name
 
-from tfmatrix._compat.packages import is_among, package_facts
+from tfmatrix._compat.packages import is_among, is_well_known, package_facts
+from tfmatrix._core.public_indexes import is_pypi
 from tfmatrix._project.needs import Needs
 
+_MAX_ENTRIES = 10_000
+_USUAL_CHANNELS = re.compile(
+    r"(pkgs/)?(conda-forge|defaults|nodefaults|main|free|r|msys2|anaconda|bioconda|nvidia|pytorch|intel|rapidsai|apple)(/.*)?"
+)
 
-def add_conda_spec(needs: Needs, text: str) -> None:
+
+def _is_usual_channel(channel: str) -> bool:
+    """Its packages are open-source projects that have the same names on PyPI."""
+    address = urlsplit(channel)
+    if not address.hostname:
+        return bool(_USUAL_CHANNELS.fullmatch(channel))
+    is_public = is_pypi(channel) or re.fullmatch(r"(conda|repo)\.(anaconda\.(org|com)|continuum\.io)", address.hostname)
+    return bool(is_public and _USUAL_CHANNELS.fullmatch(re.sub(r"^/(anaconda/(?=.+))?(cloud/)?", "", address.path)))
+
+
+def _shown(channel: str) -> str:
+    return f"on {urlsplit(channel).hostname}" if urlsplit(channel).hostname else repr(channel[:60])
+
+
+def _not_installed() -> list[str]:
+    return [pattern for patterns in package_facts()["set_aside"].values() for pattern in patterns]
+
+
+def add_conda_spec(needs: Needs, text: str, other_channel: str = "") -> None:
+    """`other_channel` is a channel of its file that is not a usual one."""
     from rattler import MatchSpec  # slow to import
     from rattler.exceptions import InvalidMatchSpecError
 
@@ -29,6 +54,13 @@ def add_conda_spec(needs: Needs, text: str) -> None:
     built_otherwise = re.match(r"h[0-9a-f]{7}_", build)  # a Python package's build starts with py
     if not says_python and (built_otherwise or is_among(own, facts["conda_not_python"])):
         return needs.leave_out(written, "they are conda's own programs and libraries")
+    channel = text.partition("::")[0] if "::" in text else text.rsplit("/", 2)[0] if "://" in text else ""
+    if channel and not _is_usual_channel(channel):
+        if not is_well_known(name):
+            return needs.sources.add_elsewhere(name, f"the conda channel {_shown(channel)}")
+        needs.swaps[f"{written} from the conda channel {_shown(channel)}"] = f"PyPI's {name}"
+    elif other_channel and not is_well_known(name) and name != "python" and not is_among(name, _not_installed()):
+        return needs.sources.add_elsewhere(name, f"a conda channel, which may be {_shown(other_channel)}")
     versions = str(spec.version or "*")
     bounds = [] if versions == "*" or "|" in versions else versions.split(",")
     whole = r"==\1.*" if name == "opencv-python" else r"==\1"  # on PyPI, OpenCV's versions have a fourth part
@@ -37,15 +69,28 @@ def add_conda_spec(needs: Needs, text: str) -> None:
     return needs.add(name + specifiers, incidental=True)
 
 
+def _texts(entries: object) -> list[str]:
+    """Nested aliases can stand for billions of values, so nothing else is ever turned into text."""
+    if not isinstance(entries, list) or not all(isinstance(entry, str) and len(entry) < 2000 for entry in entries):
+        raise ValueError("its channels, its dependencies and those under `pip` must be lists of plain lines.")
+    return entries
+
+
 def read_environment(needs: Needs, path: Path) -> list[str]:
     """Gives the lines of its `pip` section, which are those of a requirements file."""
     data = yaml.load(path.read_bytes(), yaml.BaseLoader)
     if not isinstance(data, dict) or not isinstance(data.get("dependencies"), list):
         raise ValueError("it has no list of `dependencies`, as conda's environment file has.")
+    channels = _texts(data.get("channels") or [])
+    private = next((one for one in channels if "/" in one and not _is_usual_channel(one)), "")
+    for channel in (one for one in channels if not _is_usual_channel(one) and one != private):
+        needs.leave_out(_shown(channel), "they are conda channels, and Python packages are taken from PyPI")
     pip_lines: list[str] = []
     for entry in data["dependencies"]:
         if isinstance(entry, dict):
-            pip_lines += [str(line) for line in entry.get("pip") or ()]
+            pip_lines += _texts(entry.get("pip") or [])
         else:
-            add_conda_spec(needs, str(entry))
+            add_conda_spec(needs, _texts([entry])[0], private)
+        if max(len(pip_lines), len(data["dependencies"])) > _MAX_ENTRIES:
+            raise ValueError(f"it has over {_MAX_ENTRIES:,} entries.")
     return pip_lines

@@ -12,7 +12,9 @@ from tfmatrix._compat.packages import misfits, package_facts
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, rows
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._project.needs import Needs, applies
+from tfmatrix._project.scripts import Code
 
+_NEW_OPTIMIZERS, _KERAS_3 = Version("2.11"), Version("2.16")
 _PYTHON_SETTLES = timedelta(days=300)
 """A new Python is not chosen sooner, as most packages have no wheels for it yet."""
 
@@ -65,7 +67,33 @@ def _nearest(line: str) -> Version:
     return (same_minor or [version for version in known if version.major == max(asked.major, 1)] or known)[-1]
 
 
-def choose_tensorflow(needs: Needs, day: date | None, uses_version_1: bool) -> Decision:
+def _for_the_gpu(
+    own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], int]
+) -> Decision:
+    """The nearest of the allowed releases that can use the most GPUs, and runs the code as the project's own would."""
+
+    def crosses(version: Version, boundary: str) -> bool:
+        return (version >= boundary) != (own.version >= boundary)
+
+    alike = [
+        version
+        for version in allowed
+        if not crosses(version, "2.0")
+        and not (code.uses_old_optimizers and own.version < _NEW_OPTIMIZERS <= version)
+        and (declared or not crosses(version, _KERAS_3))
+    ]
+    if gpus(own.version) == (most := max(map(gpus, alike))):
+        return own
+    position = numbers(own.version)[1]
+    nearest = min(
+        (version for version in reversed(alike) if gpus(version) == most),
+        key=lambda one: (crosses(one, _KERAS_3), crosses(one, _NEW_OPTIMIZERS), abs(numbers(one)[1] - position)),
+    )
+    return Decision(nearest, f"the project allows it, and it is the nearest to {own.version} that can use this GPU")
+
+
+def choose_tensorflow(needs: Needs, day: date | None, code: Code, gpus: Callable[[Version], int]) -> Decision:
+    """`gpus` counts those of the machine's GPUs that a release can use."""
     lines, released = [line for line in needs.tensorflow if Requirement(line).specifier], release_days()
     known = list(TABLES.known["tensorflow"])
     allowed = [v for v in known if any(v in asked_of_tensorflow(lines, python) for python in _pythons(v))]
@@ -82,7 +110,7 @@ def choose_tensorflow(needs: Needs, day: date | None, uses_version_1: bool) -> D
     allowed = _narrowed(allowed, lambda version: version >= "1.14")  # 1.13 cannot be imported without a GPU
     reasons = [f"the project's {asked} allows"] if lines else []
     steps: Mapping[str, Callable[[Version], bool]] = {
-        "has the TensorFlow 1 interface that the code uses": lambda v: v.major == 1 or not uses_version_1,
+        "has the TensorFlow 1 interface that the code uses": lambda v: v.major == 1 or not code.uses_version_1,
         "fits the project's other packages": lambda v: not any(misfits(v, [*needs.requirements, *needs.constraints])),
         "has a wheel for the project's Python": lambda v: any(allows_python(needs.pythons, p) for p in _pythons(v)),
     }
@@ -91,9 +119,13 @@ def choose_tensorflow(needs: Needs, day: date | None, uses_version_1: bool) -> D
         allowed = _narrowed(allowed, keep)
     if out := [version for version in allowed if not day or released[version] <= day]:
         reasons += [f"was out by {day}"] if day else []
-        return Decision(out[-1], "it is the newest" + (f" that {', and that '.join(reasons)}" if reasons else ""))
-    oldest = [v for v in allowed if (v.major == 1 if allowed[0].major == 1 else v.minor == allowed[0].minor)][-1]
-    return Decision(oldest, f"no image has a release from before {day} that suits the project, and this is the nearest")
+        own = Decision(out[-1], "it is the newest" + (f" that {', and that '.join(reasons)}" if reasons else ""))
+    else:
+        oldest = [v for v in allowed if (v.major == 1 if allowed[0].major == 1 else v.minor == allowed[0].minor)][-1]
+        own = Decision(
+            oldest, f"no image has a release from before {day} that suits the project, and this is the nearest"
+        )
+    return _for_the_gpu(own, allowed, bool(lines), code, gpus)
 
 
 def choose_python(needs: Needs, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:

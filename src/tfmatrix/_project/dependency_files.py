@@ -1,6 +1,7 @@
 """Read any kind of dependency file, by its name, and the files and folders that it names."""
 
 import configparser
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,16 +11,19 @@ import yaml
 from packaging.utils import canonicalize_name
 
 from tfmatrix._project.conda_files import read_environment
-from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.needs import MAX_BYTES, Mention, Needs
 from tfmatrix._project.pip_files import read_pip_file, read_pip_lines
 from tfmatrix._project.setup_files import read_setup_cfg, read_setup_py, setup_arguments, setup_cfg
 from tfmatrix._project.toml_files import read_package_lock, read_pipfile, read_pipfile_lock, read_pyproject, read_toml
 
-MAX_BYTES = 5_000_000
 MAX_FILES = 200
 PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 PYTHON_FILES = (".python-version", "runtime.txt")
 
+_DEPENDENCY_FILE = re.compile(
+    r"(?i).*(req|constr|env|dep|pip|conda).*\.(txt|in|pip|ya?ml)|(base|common|dev|main|prod\w*|test)\.(txt|in)"
+    r"|pipfile|(pipfile|poetry|uv)\.lock|pyproject\.toml|setup\.(py|cfg)"
+)
 _UNREADABLE = (ValueError, SyntaxError, configparser.Error, yaml.YAMLError, RecursionError)
 _MISSHAPEN = (KeyError, TypeError, AttributeError, IndexError)
 
@@ -51,8 +55,19 @@ def name_and_version(folder: Path) -> tuple[str, str]:
     )
 
 
+def _refuse_other_files(path: Path, root: Path) -> None:
+    """A repository could name, or link to, a file of the user's keys. Its lines would go to the index as names."""
+    real, root = path.resolve(), root.resolve()
+    outside = () if real.is_relative_to(root) else Path(os.path.relpath(real, root)).parts
+    hidden = any(part.startswith(".") and part != ".." for part in outside)
+    if outside and (hidden or not (real.is_dir() or _DEPENDENCY_FILE.fullmatch(real.name))):
+        raise ValueError("it is outside the project, and is hidden or is not named like a dependency file.")
+
+
 def _read(needs: Needs, mention: Mention) -> list[Mention]:
     path, name = mention.path, mention.path.name.lower()
+    if needs.root:
+        _refuse_other_files(path, needs.root)
     if path.is_dir() and not is_package(path):
         needs.leave_out(path.resolve().name, "they are folders with no setup.py or pyproject.toml")
     elif path.is_dir():

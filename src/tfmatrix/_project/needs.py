@@ -1,17 +1,23 @@
 """What dependency files ask for, sorted line by line into what an image installs and what it leaves out."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tfmatrix._compat.packages import is_among, package_facts
+from tfmatrix._compat.packages import is_among, is_well_known, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.origins import Origins
+from tfmatrix._project.sources import Sources, place_in_words
+
+MAX_BYTES = 5_000_000
 
 _LINUX = {
     "os_name": "posix",
@@ -44,16 +50,31 @@ def parse_requirement(text: str) -> Requirement:
     return requirement
 
 
+def _is_left_by_a_freeze(name: str, url: str) -> bool:
+    """`pip freeze` names the folder in which conda or Poetry built a public package."""
+    by_conda = re.search(
+        r"/(conda-bld|feedstock_root|croot|build/80754af9|ci(_\w+)?|b/abs_\w+|miniforge3|concourse)/|_\d{13}/work", url
+    )
+    return bool(by_conda) or (is_well_known(name) and "/pypoetry/" in url)
+
+
 def git_line(address: str, name: str = "", extras: Iterable[str] = ()) -> str:
     """In one form. A password in the address is dropped: git is run on the host, with the user's own credentials."""
     address = re.sub(r"^(?:git\+)?([\w.-]+@[\w.-]+):(?!//)", r"git+ssh://\1/", address)
     address = re.sub(r"^(?:git\+)?git://(?=github\.com/)", "https://", address)  # GitHub has closed that protocol
-    url, _, fragment = re.sub(r"(?<=//)[^/]*:[^/]*@|(?<=https://)[^/]*@", "", address).partition("#")
+    url, _, fragment = re.sub(r"(?<=//)[^/]*:[^/]*@|(?<=https://)[^/]*@|(?<=http://)[^/]*@", "", address).partition("#")
     folder = "".join(f"#subdirectory={found}" for found in re.findall(r"subdirectory=([\w./-]+)", fragment)[:1])
     if not re.fullmatch(r"(git\+)?(https?|ssh|git|file)://[\w.~:/@%+-]+", url, re.ASCII):
         raise ValueError("this is not a git address such as git+https://example.com/team/package@v1.")
     chosen = f"[{','.join(sorted(extras))}]" if extras else ""
     return (f"{canonicalize_name(name)}{chosen} @ " if name else "") + f"git+{url.removeprefix('git+')}{folder}"
+
+
+def local_folder(url: str, folder: Path) -> Path | None:
+    """That which a file: address names, if it is there. Hatch and PDM have words for the project's own folder."""
+    path = re.sub(r"^(file:(//)?/?\$\{PROJECT_ROOT}|\{root:uri})", ".", unquote(url.partition("#")[0]))
+    found = folder / re.sub(r"^file:(//)?", "", path)
+    return found if os.path.isdir(found) else None  # noqa: PTH112 - it gives False where Path raises
 
 
 @dataclass(frozen=True)
@@ -69,6 +90,8 @@ class Mention:
 class Needs:
     """The readers add to it as they go."""
 
+    root: Path | None = None
+    """The project's folder. Outside it, only what is named like a dependency file is read."""
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     tensorflow: list[str] = field(default_factory=list)
@@ -85,6 +108,13 @@ class Needs:
     problems: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     """All that were read."""
+    sources: Sources = field(default_factory=Sources)
+    swaps: dict[str, str] = field(default_factory=dict)
+    """What is installed in place of what the files wrote."""
+
+    @property
+    def origins(self) -> Origins:
+        return self.sources.origins(map(name_of, self.requirements))
 
     def leave_out(self, name: str, reason: str) -> None:
         if name not in self.set_aside.setdefault(reason, []):
@@ -96,7 +126,16 @@ class Needs:
             why: ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
             for why, names in self.set_aside.items()
         }
-        return [f"Left out, because {why}: {names}." for why, names in shown.items()]
+        swaps = [f"{new} for {old}" for old, new in self.swaps.items()]
+        swapped = ", ".join(swaps[:12]) + (f" and {len(swaps) - 12} more" if swaps[12:] else "")
+        return [
+            *(f"Left out, because {why}: {names}." for why, names in shown.items()),
+            *([f"In place of what the files name, it installs {swapped}."] if swaps else []),
+            *(
+                f"The files name the index {host}, which is used only if it is in PIP_EXTRA_INDEX_URL."
+                for host in sorted(self.sources.passed_over)
+            ),
+        ]
 
     def add(self, text: str, *, constraint: bool = False, incidental: bool = False) -> None:
         """One requirement in PEP 508's form. Raises ValueError if it is none."""
@@ -113,8 +152,10 @@ class Needs:
         elif requirement.url and requirement.url.startswith(("git+", "git://")):
             self.git.append(git_line(requirement.url, name, requirement.extras))
             return None
-        elif requirement.url and not requirement.url.startswith("file:"):  # conda's freeze names its own build folders
-            reason = "they come from an address that is neither an index nor git"
+        elif requirement.url and not reason and name not in facts["tensorflow"]:
+            if not (requirement.url.startswith("file:") and _is_left_by_a_freeze(name, requirement.url)):
+                return self.sources.add_elsewhere(name, place_in_words(requirement.url))
+            self.swaps[f"{name} from a folder of the author's"] = f"PyPI's {name}"
         if reason:
             return None if constraint else self.leave_out(name, reason)
 
@@ -122,6 +163,10 @@ class Needs:
         specifiers = (
             "" if requirement.name.lower() == "sklearn" else re.sub(r"\+[\w.]+", "", str(requirement.specifier))
         )
+        if name != canonicalize_name(requirement.name) or "+" in str(requirement.specifier):
+            self.swaps[f"{requirement.name}{requirement.specifier}"] = f"{name}{specifiers}"
+        elif name in facts["tensorflow"] and (requirement.url or not re.fullmatch(r"tensorflow(-gpu|-cpu)?", name)):
+            self.swaps[f"{name} from an address" if requirement.url else name] = "the official TensorFlow"
         requirement.url, requirement.specifier = None, SpecifierSet(specifiers)
         marker = f"; {requirement.marker}" if requirement.marker else ""
         if name in facts["tensorflow"]:

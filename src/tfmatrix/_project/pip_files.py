@@ -9,7 +9,8 @@ from typing import Any
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tfmatrix._project.conda_files import add_conda_spec
-from tfmatrix._project.needs import Mention, Needs, git_line
+from tfmatrix._project.needs import Mention, Needs, git_line, local_folder
+from tfmatrix._project.sources import place_in_words
 
 _FREEZE_LINES = 15
 _HEADING = re.compile(r"Package\s+Version.*|-+(\s+-+)+|@EXPLICIT")
@@ -47,6 +48,11 @@ def _add_link(needs: Needs, line: Any, folder: Path) -> Iterator[Mention]:
     elif url.partition("#")[0].endswith(".whl") and "tensorflow" in name:
         wheel = parse_wheel_filename(url.partition("#")[0].rpartition("/")[2])
         needs.add(f"{wheel[0]}=={wheel[1]}")
+        needs.swaps[f"a wheel from {place_in_words(url)}"] = "the official TensorFlow"
+    elif url.startswith("file:") and (local := local_folder(url, folder)):
+        yield Mention(local, tuple(line.extras))
+    elif name and "://" not in url and not (folder / url).is_dir():
+        needs.sources.add_elsewhere(name, place_in_words(url))
     elif name and "://" in url:
         needs.add(f"{name} @ {url}" + (f" ; {line.marker}" if line.marker else ""), incidental=url.startswith("file:"))
     elif "://" in url or not (folder / url.removeprefix("file:")).is_dir():
@@ -73,6 +79,7 @@ def _add_all(needs: Needs, parsed: Any, path: Path, constraint: bool, numbered: 
             elif line.link:
                 yield from _add_link(needs, line, path.parent)
             else:
+                needs.sources.add_hashes(line.req.name, str(line.req.specifier), line.hash_options)
                 text = f"{line.req.name}[{','.join(sorted(line.extras))}]{line.req.specifier}"
                 needs.add(text + (f"; {line.marker}" if line.marker else ""), constraint=constraint, incidental=freeze)
         except (ValueError, InvalidWheelFilename) as error:
@@ -81,11 +88,18 @@ def _add_all(needs: Needs, parsed: Any, path: Path, constraint: bool, numbered: 
         for kind, values in line.options.items():
             if kind in ("requirements", "constraints") and not any("://" in value for value in values):
                 yield from (Mention(path.parent / value, (), constraint or kind == "constraints") for value in values)
-            else:
-                needs.leave_out(
-                    line.line.split()[0].partition("=")[0][:20],
-                    "they are pip's options (name an index in PIP_EXTRA_INDEX_URL)",
+            elif kind in ("requirements", "constraints"):
+                needs.problems.append(
+                    f"{path}: it names a file by its address. Save that file here, and name the copy."
                 )
+            elif kind in ("index_url", "extra_index_urls"):
+                for url in [values] if isinstance(values, str) else values:
+                    needs.sources.add_index(url, replaces_pypi=kind == "index_url")
+            elif kind == "find_links":
+                for place in values:
+                    needs.sources.add_links(place, path.parent)
+            else:
+                needs.leave_out(line.line.split()[0].partition("=")[0][:20], "they are pip's options")
 
 
 def read_pip_file(needs: Needs, path: Path, constraint: bool) -> list[Mention]:

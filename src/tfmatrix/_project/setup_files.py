@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.sources import place_in_words
 
 _MAX_TEXT = 100_000
 
@@ -25,6 +26,11 @@ def _add(needs: Needs, given: dict[str, Any], extras: tuple[str, ...], path: Pat
     conditional = [
         f"{line}; {key[1:]}" for key, lines in optional.items() if str(key).startswith(":") for line in _lines(lines)
     ]
+    for link in _lines(given.get("dependency_links")):
+        if egg := re.search(r"#egg=([\w.]+(?:-[A-Za-z]\w*)*)", link):
+            needs.sources.add_elsewhere(egg[1], f"{place_in_words(link)}, in `dependency_links`")
+        else:
+            needs.sources.add_links(link, path.parent)
     needs.pythons += _lines(given.get("python_requires"))
     needs.add_each([*_lines(given.get("install_requires")), *conditional], path)
     needs.add_each((line for extra in extras for line in _lines(optional.get(extra))), path)

@@ -1,18 +1,13 @@
-"""A repository's own source files: what they import, and which of them build its package."""
+"""A repository's own source files: which of them build its package, and where it is imported from."""
 
-import json
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from tfmatrix._compat.packages import package_facts
 from tfmatrix._core.errors import InputError
+from tfmatrix._project.dependency_files import PACKAGE_FILES
+from tfmatrix._project.git import ignored_paths
 
 MAX_FILES = 20_000
 MAX_BYTES = 100_000_000
@@ -23,13 +18,12 @@ _DESCRIBING = re.compile(
     r".*\.(py|pyi|cfg|toml|md|rst|in|sh|cmake)|(requirements|version|readme|licen[cs]e|cmakelists|makefile).*", re.I
 )
 _LARGEST_DATA = 5_000_000
-_IMPORT = re.compile(
-    r"^[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[\w., \t]*?)[ \t]*(?:[#;].*)?$)", re.M | re.A
+_GENERATED = re.compile(r"_?_?version_?_?\.py|.*_pb2(_grpc)?\.py")
+_LAYOUT = re.compile(
+    r"""\b(?:package.dir|where|from|sources|module-root)["']?\s*[=:\]]\s*"""
+    r"""(\{[^}]*}|\[[^]]*]|"[^"]*"|'[^']*'|.*(?:\n[ \t]+\S.*)*)"""
 )
-_STRINGS = re.compile(r"(\"\"\"|\'\'\')[\s\S]*?\1")
-_TENSORFLOW_1 = re.compile(
-    r"(?<![\w.])(?:tf|tensorflow)\.(?:contrib|Session|InteractiveSession|placeholder|get_variable|app)\b"
-)
+"""The settings by which a build finds a package in another folder."""
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -46,56 +40,56 @@ def walk(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if not path.is_symlink() and path.is_file())
 
 
-def package_files(folder: Path) -> list[Path]:
-    """What building its package may read: code, descriptions, and small files inside its Python packages."""
-    found, packages = [], set()
+def _is_kept(path: Path, ignored: set[Path]) -> bool:
+    """What git ignores is often a key or local settings. Code that a build tool generates is ignored too."""
+    return bool(_GENERATED.fullmatch(path.name)) or not ignored.intersection([path, *path.parents])
+
+
+def _candidates(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its code and descriptions, and the small files inside its Python packages."""
+    code, data, packages, ignored = [], [], set(), ignored_paths(folder)
     for path in walk(folder):
         if path.parent != folder and (path.parent.parent in packages or (path.parent / "__init__.py").exists()):
             packages.add(path.parent)
-        data = path.parent in packages and path.suffix not in (".so", ".pyc") and path.stat().st_size <= _LARGEST_DATA
-        found += [path] if data or path.suffix in _COMPILED or _DESCRIBING.fullmatch(path.name) else []
-    if len(found) > MAX_FILES or sum(path.stat().st_size for path in found) > MAX_BYTES:
-        raise InputError(f"The package in {folder} has over {MAX_FILES:,} files or {MAX_BYTES:,} bytes of source.")
-    return found
+        if not _is_kept(path, ignored):
+            continue
+        if path.suffix in _COMPILED or _DESCRIBING.fullmatch(path.name):
+            code.append(path)
+        elif path.parent in packages and path.suffix not in (".so", ".pyc") and path.stat().st_size <= _LARGEST_DATA:
+            data.append(path)
+    return code, data
 
 
-def is_compiled(files: list[Path]) -> bool:
-    """Whether a package of these files may have extension modules."""
-    builds = any(
-        re.search(rb"ext_modules|ext-modules|cmake|meson|maturin", path.read_bytes(), re.I)
-        for path in files
-        if path.name in ("setup.py", "pyproject.toml")
+def _fits(files: list[Path]) -> bool:
+    return len(files) <= MAX_FILES and sum(path.stat().st_size for path in files) <= MAX_BYTES
+
+
+def package_files(folder: Path) -> list[Path]:
+    """What building its package may read. One that is imported from its folder can do without its data."""
+    code, data = _candidates(folder)
+    if _fits(code + data):
+        return sorted(code + data)
+    if _fits(code) and import_folders(folder):
+        return code
+    raise InputError(
+        f"The package in {folder} has over {MAX_FILES:,} files or {MAX_BYTES:,} bytes."
+        " Move its data out of it, or name the data in .gitignore and take it out of git."
     )
-    return builds and any(path.suffix in _COMPILED for path in files)
 
 
-def _code(path: Path) -> str:
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.stat().st_size < MAX_BYTES else ""
-    if path.suffix == ".py":
-        return text
-    with suppress(ValueError, KeyError, TypeError):
-        return "\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code")
-    return ""
-
-
-def read_imports(folder: Path) -> tuple[list[str], bool]:
-    """The distributions that its scripts and notebooks import, and whether they use TensorFlow 1's interface.
-
-    It goes by lines, since notebooks and Python 2 are not valid Python 3.
-    """
-    paths = list(islice((path for path in walk(folder) if path.suffix in (".py", ".ipynb")), MAX_FILES))
-    own = {part for path in paths for part in path.relative_to(folder).with_suffix("").parts if path.suffix == ".py"}
-    renamed, modules, version_1 = package_facts()["modules"], set(), False
-    for code in (_STRINGS.sub("", _code(path)) for path in paths):
-        for source, listed in _IMPORT.findall(code):
-            modules |= {source} if source else {part.split()[0] for part in listed.split(",") if part.strip()}
-        version_1 |= bool(_TENSORFLOW_1.search(re.sub("#.*", "", code))) and "compat.v1" not in code
-    tops = {
-        two if (two := ".".join(module.split(".")[:2])) in renamed else module.partition(".")[0] for module in modules
-    }
-    tops -= (
-        (own - {"tensorflow", "keras"})
-        | sys.stdlib_module_names
-        | {"google", "cPickle", "Queue", "urllib2", "StringIO", "ConfigParser", "Tkinter", "imp", "distutils"}
+def import_folders(folder: Path) -> list[Path]:
+    """What goes on PYTHONPATH to import its package as it is now. None if that takes a build."""
+    files = [folder / name for name in PACKAGE_FILES]
+    settings = "\n".join(file.read_text("latin-1") for file in files if file.is_file())
+    if re.search("(?i)ext.modules|cmake|meson|maturin", settings) and any(p.suffix in _COMPILED for p in walk(folder)):
+        return []
+    source, moved = (
+        folder / "src",
+        {word for text in _LAYOUT.findall(settings) for word in re.findall(r"[\w./-]+", text)},
     )
-    return sorted({canonicalize_name(renamed.get(top, top)) for top in tops if not top.startswith("_")}), version_1
+    if moved - {"src", "src/", "./src", "."} or ("src" in moved and (source / "__init__.py").exists()):
+        return []
+    if not source.is_dir() or (source / "__init__.py").exists():
+        return [folder]
+    beside = {path.parent.name for path in folder.glob("*/__init__.py")} - {"test", "tests"}
+    return [source, folder] if beside or not any(source.rglob("*.py")) else [source]

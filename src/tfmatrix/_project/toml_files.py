@@ -4,14 +4,19 @@ import json
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfmatrix._project.needs import Mention, Needs, git_line
+from packaging.utils import canonicalize_name
+
+from tfmatrix._project.needs import MAX_BYTES, Mention, Needs, git_line, local_folder
+from tfmatrix._project.sources import place_in_words
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it is over {MAX_BYTES:,} bytes.")
     return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
@@ -27,7 +32,20 @@ def _poetry_specifiers(text: str) -> str:
     return "" if written == "*" else written if written[0] in "<>=!~" else f"=={written}"
 
 
-def _add_table(needs: Needs, table: Mapping[str, Any], path: Path, *, constraint: bool = False) -> Iterator[Mention]:
+def _set_index(needs: Needs, name: str, index: str, indexes: Mapping[str, str]) -> None:
+    if index in indexes:
+        needs.sources.set_index_of(name, indexes[index])
+    elif index.lower() != "pypi":
+        needs.sources.add_elsewhere(name, f"the index {index[:40]!r}, whose address the files do not give")
+
+
+def _by_name(indexes: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    return {one["name"]: one["url"] for one in indexes if "name" in one and "url" in one}
+
+
+def _add_table(
+    needs: Needs, table: Mapping[str, Any], path: Path, indexes: Mapping[str, str], *, constraint: bool = False
+) -> Iterator[Mention]:
     """Packages as Poetry and Pipenv write them: a version, or a table with a version, a git address or a path."""
     for name, value in table.items():
         for entry in (
@@ -50,13 +68,73 @@ def _add_table(needs: Needs, table: Mapping[str, Any], path: Path, *, constraint
                 needs.git.append(
                     git_line(f"{entry['git']}{revision}#subdirectory={entry.get('subdirectory', '')}", name, extras)
                 )
+            elif folder := local_folder(entry.get("path") or entry.get("file") or "\0", path.parent):
+                yield Mention(folder, tuple(extras))
             elif "path" in entry:
-                yield Mention(path.parent / entry["path"], tuple(extras))
+                needs.sources.add_elsewhere(name, place_in_words(entry["path"]))
             else:
+                if index := entry.get("index") or entry.get("source"):
+                    _set_index(needs, name, index, indexes)
+                needs.sources.add_hashes(name, str(entry.get("version", "")), entry.get("hashes", ()))
                 address = entry.get("url") or entry.get("file")
                 wanted = f" @ {address} " if address else _poetry_specifiers(str(entry.get("version", "*")))
                 text = f"{name}[{','.join(extras)}]{wanted}" + (f"; {marker}" if marker else "")
                 needs.add_each([text], path, constraint=constraint)
+
+
+def _indexes_of(needs: Needs, tools: Mapping[str, Any]) -> dict[str, str]:
+    """Those of Poetry, uv and PDM, by name. An explicit one is only for the packages that name it."""
+    uv = tools.get("uv", {})
+    listed = [*tools.get("poetry", {}).get("source", ()), *uv.get("index", ()), *tools.get("pdm", {}).get("source", ())]
+    for settings in (uv, uv.get("pip", {})):
+        listed += [{"url": url} for url in settings.get("extra-index-url", ())]
+        listed += [{"url": settings["index-url"], "default": True}] if "index-url" in settings else []
+    for one in listed:
+        if "url" in one and not one.get("explicit") and one.get("priority") != "explicit":
+            needs.sources.add_index(
+                one["url"], replaces_pypi=bool(one.get("default")) or one.get("priority") == "default"
+            )
+    return _by_name(listed)
+
+
+def _workspace_member(name: str, path: Path) -> Path | None:
+    """uv's workspace may have its root in any folder above."""
+    for root in (file for folder in path.resolve().parents if (file := folder / "pyproject.toml").is_file()):
+        patterns = read_toml(root).get("tool", {}).get("uv", {}).get("workspace", {}).get("members", ())
+        members = (
+            file
+            for pattern in patterns
+            if not pattern.startswith("/")
+            for file in root.parent.glob(f"{pattern}/pyproject.toml")
+        )
+        for file in (root, *members):
+            if canonicalize_name(read_toml(file).get("project", {}).get("name", "")) == name:
+                return file.parent
+    return None
+
+
+def _add_dependencies(
+    needs: Needs, texts: Iterable[str], uv_sources: Mapping[str, Any], path: Path, indexes: Mapping[str, str]
+) -> Iterator[Mention]:
+    """PEP 621's lines. uv's table may give a package another source, even one that only a dependency asks for."""
+    sources = {canonicalize_name(name): one if isinstance(one, list) else [one] for name, one in uv_sources.items()}
+    for name, entries in sources.items():
+        for index in filter(None, (entry.get("index") for entry in entries)):
+            _set_index(needs, name, index, indexes)
+    for text in texts:
+        name = canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])
+        extras = tuple(re.findall(r"[\w-]+", "".join(re.findall(r"^[\w. -]+\[(.*?)]", text))))
+        entry = next((one for one in sources.get(name, ()) if "index" not in one), None)
+        if folder := local_folder(text.partition("@")[2].partition(";")[0].strip() or "\0", path.parent):
+            yield Mention(folder, extras)
+        elif not entry:
+            needs.add_each([text], path)
+        elif not entry.get("workspace"):
+            yield from _add_table(needs, {name: {**entry, "extras": extras}}, path, indexes)
+        elif member := _workspace_member(name, path):
+            yield Mention(member, extras)
+        else:
+            needs.sources.add_elsewhere(name, "a workspace that has no such member")
 
 
 def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Mention]:
@@ -65,11 +143,11 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
     poetry, optional = tools.get("poetry", {}), project.get("optional-dependencies", {})
     needs.pythons += [project["requires-python"]] if "requires-python" in project else []
 
-    elsewhere = {
-        name: one for name, one in tools.get("uv", {}).get("sources", {}).items() if "git" in one or "path" in one
-    }
+    indexes = _indexes_of(needs, tools)
+    for place in tools.get("uv", {}).get("find-links", ()):
+        needs.sources.add_links(place, path.parent)
     wanted = [*project.get("dependencies", ()), *(text for extra in extras for text in optional.get(extra, ()))]
-    needs.add_each((text for text in wanted if re.split(r"[^\w.-]", text)[0] not in elsewhere), path)
+    mentions = list(_add_dependencies(needs, wanted, tools.get("uv", {}).get("sources", {}), path, indexes))
     in_extras = {name for extra in extras for name in poetry.get("extras", {}).get(extra, ())}
     table = poetry.get("dependencies", {})
     left = {
@@ -77,7 +155,7 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
         for name, one in table.items()
         if isinstance(one, dict) and one.get("optional") and name not in in_extras
     }
-    mentions = list(_add_table(needs, {name: one for name, one in table.items() if name not in left} | elsewhere, path))
+    mentions += _add_table(needs, {name: one for name, one in table.items() if name not in left}, path, indexes)
 
     groups = [*optional.values(), *data.get("dependency-groups", {}).values()]
     others = Needs()
@@ -86,16 +164,30 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
         poetry.get("dev-dependencies", {}),
         *(g.get("dependencies", {}) for g in poetry.get("group", {}).values()),
     ):
-        list(_add_table(others, one, path))
+        list(_add_table(others, one, path, indexes))
     needs.add_tensorflow_among([*(text for group in groups for text in group), *others.tensorflow], path)
     listed = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
     return mentions + [Mention(path.parent / name) for name in ([listed] if isinstance(listed, str) else listed)]
 
 
+def _pipenv_indexes(needs: Needs, listed: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """The first is for every package that names none. An older Pipenv searched the others too."""
+    for position, one in enumerate(listed):
+        needs.sources.add_index(one["url"], replaces_pypi=not position)
+    return _by_name(listed)
+
+
 def read_pipfile(needs: Needs, path: Path) -> list[Mention]:
     data = read_toml(path)
     needs.pythons += [f"=={version}" for key, version in data.get("requires", {}).items() if key.startswith("python")]
-    return list(_add_table(needs, {**data.get("dev-packages", {}), **data.get("packages", {})}, path))
+    return list(
+        _add_table(
+            needs,
+            {**data.get("dev-packages", {}), **data.get("packages", {})},
+            path,
+            _pipenv_indexes(needs, data.get("source", ())),
+        )
+    )
 
 
 def _with_manifest(path: Path, name: str) -> list[Mention]:
@@ -107,17 +199,34 @@ def read_pipfile_lock(needs: Needs, path: Path) -> list[Mention]:
     data, manifest = json.loads(path.read_bytes()), _with_manifest(path, "Pipfile")
     needs.pythons += [f"=={version}" for version in data.get("_meta", {}).get("requires", {}).values()]
     packages = {**data.get("develop", {}), **data["default"]}
-    return [*_add_table(needs, packages, path, constraint=bool(manifest)), *manifest]
+    indexes = _pipenv_indexes(needs, data.get("_meta", {}).get("sources", ()))
+    return [*_add_table(needs, packages, path, indexes, constraint=bool(manifest)), *manifest]
 
 
 def read_package_lock(needs: Needs, path: Path) -> list[Mention]:
     """poetry.lock or uv.lock, likewise."""
-    packages, manifest = read_toml(path)["package"], _with_manifest(path, "pyproject.toml")
-    counts = Counter(package["name"] for package in packages)
+    data, manifest = read_toml(path), _with_manifest(path, "pyproject.toml")
+    packages, files_of_old_poetry = data["package"], data.get("metadata", {}).get("files", {})
+    counts, folders = Counter(package["name"] for package in packages), []
     for package in packages:
         name, source = package["name"], package.get("source", {})
         markers = package.get("resolution-markers") or [package.get("markers")]
         marker = " or ".join(f"({one})" for one in markers if isinstance(one, str) and "extra" not in one)
+        files = [
+            *package.get("files", files_of_old_poetry.get(name, ())),
+            *package.get("wheels", ()),
+            package.get("sdist", {}),
+        ]
+        needs.sources.add_hashes(name, package.get("version", ""), (file.get("hash", "") for file in files))
+        if index := source.get("registry") or (source.get("type") == "legacy" and source["url"]):
+            needs.sources.set_index_of(name, index)
+        elif place := source.get("type") != "git" and next(
+            (source[key] for key in ("url", "path", "directory", "editable") if key in source), ""
+        ):
+            if not (folder := local_folder(place, path.parent)):
+                needs.sources.add_elsewhere(name, place_in_words(place))
+            elif folder.resolve() != path.parent.resolve():
+                folders.append(Mention(folder))
         if source.get("type") == "git":
             folder = source.get("subdirectory", "")
             needs.git.append(git_line(f"{source['url']}@{source['resolved_reference']}#subdirectory={folder}", name))
@@ -129,4 +238,4 @@ def read_package_lock(needs: Needs, path: Path) -> list[Mention]:
         elif (not source or "registry" in source or source.get("type") == "legacy") and (counts[name] == 1 or marker):
             text = f"{name}=={package['version']}" + (f"; {marker}" if marker else "")
             needs.add_each([text], path, constraint=bool(manifest), incidental=True)
-    return manifest
+    return manifest + folders * (not manifest)

@@ -7,17 +7,10 @@ from dataclasses import replace
 from tfmatrix._core.results import Result, Status
 from tfmatrix._publish.entries import Entry, Failure
 
-_FAULTS_OF_THE_MACHINE = re.compile(
-    r"check-timed-out|container-no-gpu-access|driver-.*|gpu-(busy|full|hardware-fault|unavailable)|out-of-memory"
-)
-"""They say nothing about the image on other machines with that GPU."""
-
 
 def _failures_in(result: Result) -> Iterator[Failure]:
     """A check that is named for one GPU counts for it alone. A team's test ran on them all. NCCL tests the machine."""
-    failed = [
-        one for one in result.checks if one.outcome == "failed" and not _FAULTS_OF_THE_MACHINE.fullmatch(one.code or "")
-    ]
+    failed = [one for one in result.failed_checks if not one.is_machines_fault]
     first = {"device_name": result.device_name, "compute_capability": result.compute_capability}
     for position, gpu in enumerate(result.measured.get("gpus") or ([first] if result.device_name else [])):
         pattern = rf"gpu{gpu.get('index', position)}-(.+)|(?!gpu\d|nccl$)(.+)"

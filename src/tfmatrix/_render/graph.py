@@ -58,6 +58,17 @@ class Stage:
         return [self, *self.parent.ancestry] if isinstance(self.parent, Stage) else [self]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ToolsStage(Stage):
+    """Installs the installers. Only code of ours runs in it, so it is the one stage that may see a password."""
+
+    command: str
+
+    @property
+    def install_step(self) -> Step:
+        return next(step for step in self.steps if step.text.endswith(f"RUN {self.command}"))
+
+
 @dataclass(frozen=True)
 class PinnedWheel:
     """A line of a stage's pins/wheels that the host can download for it."""

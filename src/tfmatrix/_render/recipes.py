@@ -18,7 +18,17 @@ from tfmatrix._render.files import (
     pinned_wheels,
     tool_scripts,
 )
-from tfmatrix._render.graph import MIRROR_ARGS, GatherStage, Graph, LibrariesStage, PinnedWheel, Stage, Step, copy_step
+from tfmatrix._render.graph import (
+    MIRROR_ARGS,
+    GatherStage,
+    Graph,
+    LibrariesStage,
+    PinnedWheel,
+    Stage,
+    Step,
+    ToolsStage,
+    copy_step,
+)
 
 _UNPACKED = {"tensorflow": 3.0, "headers": 0.5, "nvcc": 0.3, "toolchain": 4.0, "pip": 5.0, "sources": 5.0, "apt": 5.0}
 _UNPACKED_LIBRARIES = 1.9
@@ -50,7 +60,8 @@ def tools_stage(name: str) -> Stage:
         Step(f"ARG {' '.join(MIRROR_ARGS)}\nRUN setup"),
         Step(f"ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt LAYER_TIME={_LAYER_TIME}"),
     )
-    return Stage(name, "${DEBIAN}", steps, "The installers. They, the CA bundle and the mirrors never reach the image.")
+    comment = "The installers. They, the CA bundle and the mirrors never reach the image."
+    return ToolsStage(name, "${DEBIAN}", steps, comment, command="setup")
 
 
 def _specs(request: Request | None, first: int | None = None) -> str:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TypeVar
 
 from tfmatrix._compat.images import driver_cuda
@@ -209,12 +210,11 @@ def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], in
     template = cell.extras.template
     texts = fill_blocks(
         template,
-        cell=cell,
+        cell=SimpleNamespace(id=cell.id, flavour=cell.flavour, **cell.versions),  # a Path could write files
         repository=repository,
         base=bases["BASE"],
         base_user=lock.survey and lock.survey.user,
         driver_cuda=driver_cuda(cell),
-        inputs=inputs,
         **_account(cell),
     )
     heading, labels = texts.pop("heading"), _labels(cell, bases["BASE"], inputs, source)

@@ -1,14 +1,16 @@
 """Fill the blocks of our Dockerfile template, or of a user's that extends it."""
 
-import shlex
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from jinja2 import nodes
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import SandboxedEnvironment
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.paths import DOCKERFILES
@@ -16,19 +18,57 @@ from tfmatrix._core.paths import DOCKERFILES
 CELL_TEMPLATE = "cell.Dockerfile.j2"
 
 _ENCODING = "utf-8-sig"
+_MAX_TEXT = 1_000_000
+
+
+class _Loader(jinja2.FileSystemLoader):
+    """Follows no link out of the template's folder, and notes what it reads."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        super().__init__(folders, _ENCODING)
+        self.read: set[Path] = set()
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
+        for folder in map(Path, self.searchpath):
+            if (path := folder / template).is_file():
+                if not path.resolve().is_relative_to(folder.resolve()) or path.stat().st_size > _MAX_TEXT:
+                    raise SecurityError(f"{template} leads out of {folder}, or has over {_MAX_TEXT:,} bytes")
+                self.read.add(path)
+                break
+        return super().get_source(environment, template)
+
+
+class _Sandbox(SandboxedEnvironment):
+    """A template comes with a repository, and runs on the host."""
+
+    intercepted_binops = frozenset(["*", "**"])
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        sizes = [abs(one) if isinstance(one, int | float) else len(one) for one in (left, right)]
+        repeats = not all(isinstance(one, int | float) for one in (left, right))
+        if (repeats and sizes[0] * sizes[1] > _MAX_TEXT) or (operator == "**" and sizes[1] > 100):
+            raise SecurityError(f"the result of {operator} is too large")
+        return super().call_binop(context, operator, left, right)
 
 
 @cache
 def _environment(*more_folders: Path) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([DOCKERFILES, *more_folders], _ENCODING),
+    environment = _Sandbox(
+        loader=_Loader([DOCKERFILES, *more_folders]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"shell": shlex.join, "save_as": _save_as}
+    environment.filters |= {"save_as": _save_as}
     return environment
+
+
+def files_read_for(path: Path) -> list[Path]:
+    """A user's template, and those that it has included so far."""
+    loader = _environment(path.absolute().parent).loader
+    assert isinstance(loader, _Loader)
+    return [path, *loader.read]
 
 
 def _save_as(text: str, name: str, texts: dict[str, str]) -> str:
@@ -62,6 +102,8 @@ def _lost_text(tree: nodes.Template) -> Iterator[tuple[int, str]]:
 def _users_template(path: Path) -> jinja2.Template:
     """It is loaded by its path, so it may have the same name as the template that it extends."""
     environment = _environment(path.parent)
+    if not path.is_file() or path.stat().st_size > _MAX_TEXT:
+        raise InputError(f"{path}: a template is a file of at most {_MAX_TEXT:,} bytes.")
     tree = environment.parse(path.read_text(_ENCODING), filename=str(path))
     if problems := [f"{path}:{line}: {problem}." for line, problem in _lost_text(tree)]:
         raise InputError("\n".join(problems))

@@ -31,6 +31,8 @@ class BuildOptions:
     bake_overrides: tuple[str, ...]
     zstd: bool = False
     uploads: int = 1
+    to_run: bool = False
+    """For `run`: the image gets only the project's own tag, and a known failure is not measured again."""
 
 
 @dataclass(frozen=True)
@@ -45,24 +47,34 @@ class CellBuild:
 
     def reserve(self) -> list[Task]:
         """The tasks that `run` will carry out. Call it for every cell before any is run."""
-        if self._earlier_pass or (self.options.buildx and self.builder.existing(self.task)):
+        if self._earlier_result or (self.options.buildx and self.builder.existing(self.task)):
             return []
         if self.options.buildx:
             return list({task.key: task for task in self.task.walk()}.values())
         return self.builder.reserve(self.task)
 
     def run(self, progress: Progress) -> Result:
-        tag, result = self.project.image(self.cell), self._earlier_pass or self._build_and_validate(progress)
+        result = self._earlier_result or self._build_and_validate(progress)
         if result.reused and result.image_id and not result.removed:
-            self.builder.name_image(result.image_id, tag)
+            self._name(result.image_id)
         self._save(result)
         if result.status is not Status.FAILED and self._needs_push(result):
             progress.step(self.cell.id, "pushing")
             result = self._push(result, progress)
         if self.options.remove and result.image_id and not result.removed:
-            result = replace(result, removed=self.builder.engine.remove(tag))
+            result = replace(result, removed=all([self.builder.engine.remove(tag) for tag in self._tags]))  # noqa: C419
             self.builder.release_cache(self.task)
         return result
+
+    @cached_property
+    def _tags(self) -> list[str]:
+        """The first is the one that is reported."""
+        named = [] if self.options.to_run else [self.project.image(self.cell)]
+        return list(dict.fromkeys([*named, self.project.own_image(self.cell)]))
+
+    def _name(self, image_id: str) -> None:
+        for tag in self._tags:
+            self.builder.name_image(image_id, tag)
 
     @cached_property
     def _expected(self) -> dict[str, Any]:
@@ -70,26 +82,23 @@ class CellBuild:
 
     @cached_property
     def _conditions(self) -> str:
-        return f"{self.task.key}-{self.validator.key(self._expected)}-{tests_key(self.cell.extras)}"
+        return f"{self.task.key}-{self.validator.key(self.cell, self._expected)}-{tests_key(self.cell.extras)}"
 
     @cached_property
-    def _earlier_pass(self) -> Result | None:
-        """A pass of this very image under the same conditions or, with --remove, of one that was removed."""
+    def _earlier_result(self) -> Result | None:
+        """A result of this very image under the same conditions or, with --remove, of one that was removed."""
         saved, image_id = read_cache(self.project.workspace.result_file(self.cell.id)), self.builder.existing(self.task)
         if saved.get("inputs") == self._conditions:
             with suppress(KeyError, TypeError, ValueError):
                 result = Result.from_json(saved["result"])
                 gone = self.options.remove and not image_id and not self._needs_push(result)
-                if (
-                    (result.image_id == image_id or gone)
-                    and result.status is not Status.FAILED
-                    and not result.missed_its_gpus
-                ):
-                    return replace(result, image=self.project.image(self.cell), reused=True, removed=not image_id)
+                stands = result.is_settled and (self.options.to_run or result.status is not Status.FAILED)
+                if stands and (result.image_id == image_id or gone):
+                    return replace(result, image=self._tags[0], reused=True, removed=not image_id)
         return None
 
     def _build_and_validate(self, progress: Progress) -> Result:
-        cell, builder, tag = self.cell, self.builder, self.project.image(self.cell)
+        cell, builder, tag = self.cell, self.builder, self._tags[0]
         with self.project.workspace.log(cell.id) as log:
             try:
                 if self.options.buildx:
@@ -98,7 +107,7 @@ class CellBuild:
                     image_id = builder.build(
                         self.task, Watch(log, lambda s: progress.step(cell.id, f"building {s}"), progress.meter)
                     )
-                builder.name_image(image_id, tag)
+                self._name(image_id)
             except StepError as error:
                 log(str(error))
                 return Result.failure(cell.id, tag, None, "build", "build-failed", str(error))

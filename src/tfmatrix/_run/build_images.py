@@ -7,14 +7,12 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tfmatrix._core.bases import DEFAULT_BASE, is_plain_debian
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base, get_base
-from tfmatrix._engine.base_shell import run_in_base
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
@@ -32,6 +30,7 @@ from tfmatrix._render.disk import peak_disk_use
 from tfmatrix._render.recipes import tools_graph
 from tfmatrix._render.tasks import Task, last_task
 from tfmatrix._run.build_cell import BuildOptions, CellBuild
+from tfmatrix._run.choose_bases import in_base, installers_base
 from tfmatrix._run.lock_packages import with_survey
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock, write_contexts
@@ -45,15 +44,19 @@ def _locked(
 ) -> tuple[Lock, dict[str, Refusal]]:
     if locked and lock.base_digest not in ("", base.digest):
         raise HostError(f"--locked was given, but the lock's {lock.base_reference} cannot be pulled.")
-    in_base = partial(run_in_base, builder.engine, base, builder.settings)
-    surveyed = with_survey(lock, base, in_base, project.workspace)
+    run_script = partial(in_base, builder, base, project.workspace, note)
+    surveyed = with_survey(lock, base, run_script, project.workspace)
     if locked and surveyed != lock:
         raise InputError(f"{lock.base} no longer holds what the lock file says. Run `tfmatrix lock`.")
     lock = lock if locked else replace(surveyed, base_digest=lock.base_digest or base.digest)
-    sources = Sources(builder.settings.host, in_base)
-    lock, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, Upgrade(), sources, note)
-    write_lock(project.workspace.lock_file, lock)
-    return lock, refusals
+    sources = Sources(builder.settings.host, run_script)
+    updated, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, Upgrade(), sources, note)
+    if locked and updated.packages != lock.packages:
+        raise InputError(
+            "The lock file has packages that are not the ones that the project names. Run `tfmatrix lock`."
+        )
+    write_lock(project.workspace.lock_file, updated)
+    return updated, refusals
 
 
 def _free_bytes(engine: Engine, debian: Base) -> int:
@@ -96,11 +99,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
 
         lock = project_lock(project, locked=options.locked)
         base = get_base(engine, name, lock.base_digest, host, workspace.log_file("base"), note)
-        debian = (
-            base
-            if is_plain_debian(name)
-            else get_base(engine, DEFAULT_BASE, "", host, workspace.log_file("base"), note)
-        )
+        debian = installers_base(builder, name, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():

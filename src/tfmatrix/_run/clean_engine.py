@@ -1,10 +1,14 @@
 """`tfmatrix clean`: remove from the engine and the cache what runs in one folder made, and nothing else."""
 
+import os
+from contextlib import suppress
+
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import Engine, engine_errors
+from tfmatrix._engine.foreground import run_prefix
 from tfmatrix._engine.image_store import stage_tags
 from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.ledger import Ledger
@@ -18,6 +22,25 @@ def _unfinished_steps(engine: Engine, ledger: Ledger) -> list[str]:
     return [image for image, parent in engine.dangling().items() if parent[7:19] in ours]
 
 
+def _is_alive(process_id: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(process_id, 0)
+        return True
+    return False
+
+
+def _remove_commands(engine: Engine, note: Note) -> None:
+    """The containers of `tfmatrix run`, unless it is still waiting for them."""
+    prefix = run_prefix(engine.workspace_id)
+    for container in engine.api.containers(all=True, filters={"name": prefix}):
+        name = container["Names"][0].lstrip("/")
+        if _is_alive(int(name.removeprefix(prefix).partition("-")[0])):
+            note(f"Kept the container {name}: `tfmatrix run` is using it.")
+        else:
+            containers.remove_container(engine, container["Id"])
+            note(f"Removed the container {name}, which a killed `tfmatrix run` left.")
+
+
 def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: bool) -> None:
     with workspace.exclusive(note), engine_errors():
         LayerCache(workspace).release()
@@ -25,6 +48,7 @@ def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: b
             return
         engine, ledger = Engine(workspace.id), Ledger(workspace)
         containers.remove_leftovers(engine)
+        _remove_commands(engine, note)
         remove_kernels(engine)
         # A tag that has since been moved to another image is no longer ours.
         tags = [tag for tag, image_id in ledger.tags.items() if engine.image_id(tag) == image_id]

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from packaging.utils import canonicalize_name
 
@@ -14,7 +14,7 @@ from tfmatrix._core.progress import Note
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.base import Base, get_base, registry_digest
-from tfmatrix._engine.base_shell import run_in_base
+from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._host.settings import read_host_settings
@@ -22,11 +22,14 @@ from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.debs import InBase
 from tfmatrix._lock.lock_file import Lock, checksum_entry, write_lock
+from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.survey import files_to_survey, read_survey
 from tfmatrix._lock.update import Refusal, Sources, unsound_lists, update_lock, with_base
 from tfmatrix._render.files import base_scripts
+from tfmatrix._run.choose_bases import in_base
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
+from tfmatrix._run.workers import new_builder
 
 _TIMEOUT = 1800
 
@@ -35,7 +38,7 @@ def with_survey(lock: Lock, base: Base, in_base: InBase, workspace: Workspace) -
     """The lock, with what its base holds now: a local image can change under the same name."""
     if is_plain_debian(lock.base):
         return lock
-    cache_file, command = workspace.folder / ".state/base.json", ["survey", *files_to_survey()]
+    cache_file, command = workspace.state / "base.json", ["survey", *files_to_survey()]
     key = [base.image_id, base_scripts()["base/survey"].decode(), *command]
     if (known := read_cache(cache_file)).get("key") != key:
         try:
@@ -63,23 +66,32 @@ def check_lock(project: Project) -> None:
         raise InputError(
             f"{project.workspace.lock_file} is stale: the pins of {edited} were edited. Run `tfmatrix lock`."
         )
+    for request in requests_of(project.chosen.cells, lock).values():
+        if not keeps_to_origins(request, lock, read_host_settings()):
+            raise InputError(
+                f"{project.workspace.lock_file} is stale: the project names other files. Run `tfmatrix lock`."
+            )
 
 
 def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: str | None) -> dict[str, Refusal]:
     """By id, the cells that cannot be locked. All cells share the base, so it is upgraded only when all are."""
     workspace, host, one_at_a_time = project.workspace, read_host_settings(), threading.Lock()
 
-    def open_base(lock: Lock) -> tuple[Engine, Base]:
+    @cache
+    def open_base(name: str, digest: str) -> tuple[Builder, Base]:
         """Only when it is needed: most locks need no engine."""
         engine = Engine(workspace.id)
+        builder = stack.enter_context(
+            closing(new_builder(engine, workspace, build_settings(engine, host, network, _TIMEOUT), 1))
+        )
+        return builder, get_base(engine, name, digest, host, workspace.log_file("base"), note)
+
+    def run_script(lock: Lock, command: Sequence[str]) -> str:
         with one_at_a_time:
-            return engine, get_base(engine, lock.base, lock.base_digest, host, workspace.log_file("base"), note)
+            builder, base = open_base(lock.base, lock.base_digest)
+        return in_base(builder, base, workspace, note, command)
 
-    def in_base(lock: Lock, command: Sequence[str]) -> str:
-        engine, base = open_base(lock)
-        return run_in_base(engine, base, build_settings(engine, host, network, _TIMEOUT), command)
-
-    with workspace.exclusive(note), engine_errors():
+    with workspace.exclusive(note), engine_errors(), ExitStack() as stack:
         lock = project_lock(project)
         if not lock.base_digest or (upgrade.everything and project.chosen == project.whole):
             try:
@@ -88,8 +100,8 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
                 kept = "keeps its pinned digest" if lock.base_digest else "will be pinned when a build first pulls it"
                 note(f"The base image {kept}. {error}")
         if not is_plain_debian(lock.base):
-            lock = with_survey(lock, open_base(lock)[1], partial(in_base, lock), workspace)
-        sources = Sources(host, partial(in_base, lock))
+            lock = with_survey(lock, open_base(lock.base, lock.base_digest)[1], partial(run_script, lock), workspace)
+        sources = Sources(host, partial(run_script, lock))
         pinned = {
             canonicalize_name(pin.name)
             for key in requests_of(project.chosen.cells, lock)

@@ -13,7 +13,7 @@ from tfmatrix._run.render_contexts import project_lock
 
 def merge_reports(paths: Sequence[Path], workspace: Workspace) -> Report:
     merged = read_reports(paths or [workspace.report_file])
-    if not workspace.matrix_file.exists():
+    if not workspace.matrix_text_file.exists():
         return merged
     project = open_project(Selection(workspace.matrix_file), lambda text: None)
     return as_it_stands(merged, project.whole.cells, project_lock(project), own=not paths)

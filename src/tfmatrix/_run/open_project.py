@@ -8,7 +8,7 @@ from tfmatrix._core.cells import Cell, TensorFlow, Wheel
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.expand import Plan, make_plan
-from tfmatrix._plan.matrix import Matrix, WheelSource, read_matrix
+from tfmatrix._plan.matrix import DEFAULT_REPOSITORY, Matrix, WheelSource, read_matrix
 from tfmatrix._plan.matrix_schema import repository_name
 from tfmatrix._plan.select import select, shard
 
@@ -35,6 +35,10 @@ class Project:
     def image(self, cell: Cell) -> str:
         return f"{self.matrix.repository}:{cell.id}"
 
+    def own_image(self, cell: Cell) -> str:
+        """Every image that is built has this tag too. A copy of the project may move the other, and never this."""
+        return f"{self.workspace.own_repository}:{cell.id}"
+
 
 def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bool) -> dict[str, TensorFlow]:
     asked = {version for axes in matrix.entries for version in axes.values.get("tensorflow", ())}
@@ -60,9 +64,12 @@ def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
 
 def open_project(selection: Selection, note: Note, *, online: bool = False) -> Project:
     """With `online`, the wheels of releases that are newer than the tables are read from the package index."""
-    workspace, matrix = Workspace(selection.file), read_matrix(selection.file)
+    workspace = Workspace(selection.file)
+    matrix = read_matrix(selection.file, workspace.matrix_text_file)
     if selection.repository:
         matrix = replace(matrix, repository=repository_name(selection.repository))
+    elif matrix.repository == DEFAULT_REPOSITORY:
+        matrix = replace(matrix, repository=workspace.own_repository)
     newer = _newer_releases(matrix, workspace, note, online)
     wheels = {axes.wheel: _own_wheel(axes.wheel, workspace, note) for axes in matrix.entries if axes.wheel}
     whole = make_plan(matrix, wheels, newer)

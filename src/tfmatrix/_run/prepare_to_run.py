@@ -1,39 +1,77 @@
 """For `tfmatrix run`: write a matrix file if there is none, and build and validate the images that are needed."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import InputError
+from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
+from tfmatrix._compat.gpus import find_gpu
+from tfmatrix._core.cells import CPU_ONLY, Cell
+from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report
-from tfmatrix._core.stored import write_whole
+from tfmatrix._core.stored import read_cache, write_whole
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.kernel_cache import kernel_volume
+from tfmatrix._host.chosen_gpus import Chosen, chosen_gpus
+from tfmatrix._host.nvml import NoGpuError
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._plan.starter import SCHEMA_FILE
+from tfmatrix._project.decide import asked_of_tensorflow
 from tfmatrix._project.dependency_files import PACKAGE_FILES
-from tfmatrix._project.source_files import is_compiled, package_files
+from tfmatrix._project.source_files import package_files
+from tfmatrix._render.templates import files_read_for
 from tfmatrix._run.build_cell import BuildOptions
 from tfmatrix._run.build_images import build_images
 from tfmatrix._run.describe_machine import machine_or_cpu
+from tfmatrix._run.live_code import live_folders, live_packages
 from tfmatrix._run.open_project import Project, Selection, open_project
 from tfmatrix._run.ready_images import ReadyImage
-from tfmatrix._run.start_project import start_project
+from tfmatrix._run.start_project import WRITTEN_MATRIX, start_project
 from tfmatrix._run.workers import RunOptions
 
+NO_GPU = "No GPU is available to containers, so this runs on the CPU. `tfmatrix doctor` says why."
 
-def project_to_run(selection: Selection, running: RunOptions, every: bool, note: Note) -> Project:
-    if not selection.file.exists() and selection.file == Path("matrix.yaml"):
-        machine = (
-            Machine((), None, "linux") if running.gpu == "off" else machine_or_cpu((), None, None, running.gpus)[0]
+
+def _write_matrix(workspace: Workspace, running: RunOptions, note: Note) -> None:
+    machine = Machine((), None, "linux") if running.gpu == "off" else machine_or_cpu((), None, None, running.gpus)[0]
+    file = workspace.matrix_file
+    text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
+    write_whole(workspace.matrix_text_file, text.encode())
+    write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
+    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
+
+
+def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
+    """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
+    if not (written := read_cache(workspace.state / WRITTEN_MATRIX)):
+        return False
+    cell, *others = open_project(selection, lambda text: None, online=True).whole.cells
+    asked = asked_of_tensorflow(cell.extras.tensorflow, cell.python)
+    ours = cell.tensorflow == written["tensorflow"] and not others
+    if not ours or cell.tensorflow in asked or sorted(cell.extras.tensorflow) == written["asked"]:
+        return False
+    if workspace.matrix_text_file.read_bytes() != written["text"].encode() or selection.file != Path("matrix.yaml"):
+        raise InputError(
+            f"The dependency files now ask for tensorflow{asked}, and {workspace.matrix_text_file} still has the"
+            f" {cell.tensorflow} that was chosen for them earlier. Change it there."
         )
-        write_whole(selection.file, start_project(Path(), None, machine, selection.file, note, pytest=False).encode())
-        write_whole(Path(SCHEMA_FILE), editor_schema().encode())
-        note(f"Wrote {selection.file}. Edit it to change any of this.")
-        project = open_project(selection, lambda text: None, online=True)  # it has all just been said
-    else:
-        project = open_project(selection, note, online=True)
+    return True
+
+
+def settle_matrix(selection: Selection, running: RunOptions, note: Note) -> bool:
+    """True if it was written now."""
+    workspace = Workspace(selection.file)
+    missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == Path("matrix.yaml")
+    if written := missing or _is_outdated(selection, workspace):
+        _write_matrix(workspace, running, note)
+    return written
+
+
+def project_to_run(selection: Selection, every: bool, note: Note) -> Project:
+    project = open_project(selection, note, online=True)
     if len(cells := project.chosen.cells) > 1 and not every:
         raise InputError(
             f"Choose one cell with --cell, or all with --all: {', '.join(cell.id for cell in cells[:10])}."
@@ -41,49 +79,69 @@ def project_to_run(selection: Selection, running: RunOptions, every: bool, note:
     return project
 
 
-def _pure_folders(cell: Cell) -> list[Path]:
-    return [folder for folder in cell.extras.folders if not is_compiled(package_files(folder))]
-
-
 def made_from(project: Project) -> Iterator[Path]:
-    """The files whose change calls for a new build. The code of a package that compiles nothing is not among them."""
+    """The files whose change calls for a new build, and the folders in which a new file does."""
     yield from project.matrix.dependency_files
     for cell in project.chosen.cells:
-        extras, pure = cell.extras, _pure_folders(cell)
-        yield from (
-            *(path for _, path in extras.files),
-            *filter(None, [extras.template, cell.wheel.file if cell.wheel else None]),
-        )
-        for folder in extras.folders:
-            yield from [folder / name for name in PACKAGE_FILES] if folder in pure else package_files(folder)
+        extras, live = cell.extras, live_packages(cell, Path.cwd().resolve())
+        yield from files_read_for(extras.template) if extras.template else ()
+        yield from [cell.wheel.file] if cell.wheel else ()
+        yield from (folder / name for folder in live for name in PACKAGE_FILES)
+        built = (path for folder in extras.folders if folder not in live for path in package_files(folder))
+        for path in (*(path for _, path in extras.files), *built):
+            yield from (path, path.parent)
+
+
+@dataclass(frozen=True)
+class _Placed:
+    cell: Cell
+    running: RunOptions
+    gpu_note: str = ""
+
+
+def _place(cell: Cell, running: RunOptions, chosen: Chosen | None) -> _Placed:
+    """A cell gets only the GPUs that it can use. It is this machine that decides, and not the matrix's `gpus`."""
+    if running.gpu == "off" or not chosen:
+        return _Placed(cell, running)
+    if not (usable := usable_gpus(cell, chosen.machine)):
+        if running.gpu == "require":
+            raise HostError(
+                f"A GPU is required. {why_on_cpu(cell, chosen.machine).replace(', so it runs on the CPU', '')}"
+            )
+        return _Placed(cell, replace(running, gpu="off"), why_on_cpu(cell, chosen.machine))
+    cell = replace(cell, reasons=tuple(reason for reason in cell.reasons if reason.code != CPU_ONLY))
+    if not (others := [gpu.name for gpu in chosen.machine.gpus if gpu not in usable]):
+        return _Placed(cell, running)
+    names = ",".join(device.name for device in chosen.usable if device.gpu in usable)
+    left_out = f"TensorFlow {cell.tensorflow} cannot use the {' or the '.join(others)}, so it gets only the other GPUs."
+    return _Placed(cell, replace(running, gpus=names), left_out)
 
 
 def build_to_run(
     project: Project, running: RunOptions, check_disk: bool, progress: Progress
-) -> tuple[Report, list[ReadyImage]]:
-    """An image that was built is ready even if it failed a check: the user is told, and may still want to run it."""
-    options = BuildOptions(
-        locked=False, remove=False, check_disk=check_disk, push=False, buildx=False, bake_overrides=()
-    )
-    built, cells = build_images(project, running, options, progress), {cell.id: cell for cell in project.chosen.cells}
-    report, engine = built.report, built.engine
-    engine_options = [f"--security-opt={option}" for option in engine.security_options]
-    if built.gpus:
-        engine_options += [*built.gpus.options, f"--volume={kernel_volume(engine)}"]
-    images = []
-    for result in report.cells:
-        live = [
-            str(f / "src" if (f / "src").is_dir() and not (f / "src/__init__.py").exists() else f)
-            for f in _pure_folders(cells[result.id])
-        ]
-        images.append(
-            ReadyImage(
-                result.to_json(),
-                cells[result.id].flavour,
-                live,
-                engine_options,
-                bool(built.gpus),
-                engine.is_rootless,
+) -> Iterator[tuple[Report, list[ReadyImage]]]:
+    """For each set of cells that get the same GPUs. An image that was built is ready even if it failed a check."""
+    options = BuildOptions(False, False, check_disk, push=False, buildx=False, bake_overrides=(), to_run=True)
+    try:
+        chosen = None if running.gpu == "off" else chosen_gpus(running.gpus, find_gpu)
+    except NoGpuError:
+        chosen = None
+    placed = [_place(cell, running, chosen) for cell in project.chosen.cells]
+    for how in dict.fromkeys(one.running for one in placed):
+        these = {one.cell.id: one for one in placed if one.running == how}
+        plan = replace(project.chosen, cells=tuple(one.cell for one in these.values()))
+        built = build_images(replace(project, chosen=plan), how, options, progress)
+        engine, images = built.engine, []
+        for result in built.report.cells:
+            cell, gpus = these[result.id].cell, None if these[result.id].cell.cpu_only else built.gpus
+            engine_options = [f"--security-opt={option}" for option in engine.security_options]
+            engine_options += [*gpus.options, f"--volume={kernel_volume(engine)}"] if gpus else []
+            why_none = cell.cpu_only.message if cell.cpu_only else NO_GPU
+            gpu_note = these[result.id].gpu_note or ("" if gpus or how.gpu == "off" else why_none)
+            live = live_folders(cell, Path.cwd().resolve())
+            images.append(
+                ReadyImage(
+                    result.to_json(), cell.flavour, live, engine_options, bool(gpus), engine.is_rootless, gpu_note
+                )
             )
-        )
-    return report, images
+        yield built.report, images

@@ -1,6 +1,6 @@
 """For `tfmatrix run`: the images that were made ready last time, if nothing that they were made from has changed.
 
-It compares only the sizes and times of files, and imports little, so that a second run starts at once.
+It compares only what the file system says of files, and imports little, so that a second run starts at once.
 """
 
 import os
@@ -18,6 +18,7 @@ from tfmatrix._engine.foreground import has_images
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
 _GPU_LISTS = ("proc/driver/nvidia/gpus/*", "proc/driver/nvidia/capabilities/*/mig/*", "dev/nvidia[0-9]*")
+_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,36 @@ class ReadyImage:
     """Of its validation, as JSON."""
     flavour: str
     live_folders: Sequence[str]
-    """The project's own Python code, which is imported from the folder and not from the image."""
+    """From the mounted folder: the project's own Python code, which is imported there and not from the image."""
     engine_options: Sequence[str]
     has_gpus: bool
     rootless: bool
+    gpu_note: str = ""
+    """Why it runs on the CPU, or on only some of the GPUs."""
 
 
 def has_driver() -> bool:
     return any(Path(device).exists() for device in _DRIVER_FILES)
 
 
+def _status(path: str) -> tuple[int, ...]:
+    """The time of the last change to a file cannot be set back, as its other times can."""
+    with suppress(OSError):
+        status = Path(path).stat()
+        return status.st_ctime_ns, status.st_size, status.st_ino
+    return (0,)
+
+
 def _stamp(question: object, watched: Iterable[str]) -> str:
-    statuses = [
-        (path, (s := Path(path).stat()).st_size, s.st_mtime_ns) if Path(path).exists() else path for path in watched
-    ]
-    engine = [
-        os.environ.get(name) for name in ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-    ]
     driver = Path("/proc/driver/nvidia/version")
     gpus = sorted(str(path) for pattern in _GPU_LISTS for path in Path("/").glob(pattern))
     gpus += [str(has_driver()), driver.read_text(errors="replace") if driver.exists() else ""]
-    return repr([__version__, question, statuses, engine, gpus])
+    variables = [os.environ.get(name) for name in _VARIABLES]
+    return ascii([__version__, question, Path.cwd(), [*map(_status, watched)], variables, gpus])
 
 
 def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
-    saved = read_cache(workspace.folder / ".state/run.json")
+    saved = read_cache(workspace.state / "run.json")
     with suppress(KeyError, TypeError):
         if saved["stamp"] == _stamp(question, saved["watched"]):
             images = [ReadyImage(**image) for image in saved["images"]]
@@ -58,8 +64,27 @@ def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
     return None
 
 
-def remember(workspace: Workspace, question: object, made_from: Iterable[Path], images: Sequence[ReadyImage]) -> None:
-    files = (workspace.matrix_file, workspace.lock_file, PACKAGE / "__init__.py", *made_from)
-    watched = sorted({str(path.resolve()) for path in files})
+def file_system_time(workspace: Workspace) -> int:
+    """Now, by the clock that files get their times from."""
+    write_json(marker := workspace.state / "started.json", os.urandom(8).hex())
+    return _status(str(marker))[0]
+
+
+def remember(
+    workspace: Workspace, question: object, made_from: Iterable[Path], read_at: int, images: Sequence[ReadyImage]
+) -> None:
+    """Not if a file has changed since it was read, during the build."""
+    read = sorted({str(path.absolute()) for path in (workspace.matrix_text_file, *made_from)})
+    if any(_status(path)[0] > read_at for path in read if not Path(path).is_dir()):
+        return
+    results = (workspace.result_file(image.result["id"]) for image in images)
+    ours = (
+        workspace.matrix_file,
+        workspace.committed_lock_file,
+        workspace.lock_file,
+        PACKAGE / "__init__.py",
+        *results,
+    )
+    watched = [*read, *(str(path.absolute()) for path in ours)]
     saved = {"stamp": _stamp(question, watched), "watched": watched, "images": [asdict(image) for image in images]}
-    write_json(workspace.folder / ".state/run.json", saved)
+    write_json(workspace.state / "run.json", saved)

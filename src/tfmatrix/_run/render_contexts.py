@@ -22,7 +22,8 @@ from tfmatrix._run.open_project import Project
 
 
 def project_lock(project: Project, *, locked: bool = False) -> Lock:
-    return lock_for(project.workspace.lock_file, project.matrix.base, project.whole.cells, locked=locked)
+    file = project.workspace.committed_lock_file if locked else project.workspace.lock_file
+    return lock_for(file, project.matrix.base, project.whole.cells, locked=locked)
 
 
 def write_contexts(

@@ -2,75 +2,82 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.results import Check, Result, Status
-from tfmatrix._engine.foreground import Ended, calling_user, run_attached
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._engine.foreground import MOUNTED, Ended, calling_user, python_path, run_attached
+from tfmatrix._run.container_options import Mount, published
 from tfmatrix._run.ready_images import ReadyImage
 from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks
 from tfmatrix.probe._findings import Finding
 
-_FOLDER, _HOME = "/workspace", "/home/tfmatrix"
+_HOME = "/home/tfmatrix"
+_WRONG = ("wrong-result", "tag-mismatch", "cpu-fallback", "gpu-not-listed")
 
 
 @dataclass(frozen=True)
 class Invocation:
+    workspace: Workspace
     command: Sequence[str]
-    volumes: Sequence[str]
+    mounts: Sequence[Mount]
     ports: Sequence[str]
+    """As options of `docker run`."""
     variables: Sequence[str]
 
 
-def _mount(source: Path, target: str) -> str:
-    """The option is read as a line of CSV, so a path with a comma or a colon is quoted."""
-    quoted = f"source={source}".replace('"', '""')
-    return f'--mount=type=bind,"{quoted}",target={target}'
+def _mounts(invocation: Invocation) -> list[Mount]:
+    """What is written under .git would run on the host, at the user's next git command."""
+    here, home = Path.cwd().resolve(), invocation.workspace.state / "home"
+    home.mkdir(parents=True, exist_ok=True)
+    git = (
+        [Mount(here / ".git", f"{MOUNTED}/.git", read_only=True)]
+        if (here / ".git").exists() and not (here / ".git").is_symlink()
+        else []
+    )
+    mounts = (Mount(here, MOUNTED), Mount(home, _HOME), *git, *invocation.mounts)
+    return list({mount.target.rstrip("/"): mount for mount in mounts}.values())
 
 
-def _volume(text: str) -> str:
-    """As docker takes it, but a path may be relative, and one alone is mounted where it is."""
-    source, _, rest = text.partition(":")
-    path = Path(source).expanduser()
-    if not path.exists() and ("/" in source or not rest):  # docker would make it, and as root
-        raise InputError(f"There is no {source} to mount.")
-    return f"--volume={path.resolve() if path.exists() else source}:{rest or path.resolve()}"
+def _variables(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
+    """The user's own PYTHONPATH comes before the project's code, and does not take its place."""
+    variables = {"HOME": _HOME, "USER": os.environ.get("USER", "user"), "PYTHONUNBUFFERED": "1", **more}
+    variables |= {} if image.has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
+    yield from (f"{name}={value}" for name, value in variables.items())
+    yield from invocation.variables
+    given = [text for text in invocation.variables if text.partition("=")[0] == "PYTHONPATH"][-1:]
+    theirs = [text.partition("=")[2] if "=" in text else os.environ.get(text, "") for text in given]
+    if image.live_folders:
+        yield "PYTHONPATH=" + ":".join(filter(None, [*theirs, python_path(image.live_folders)]))
 
 
 def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
-    here, home = Path.cwd().resolve(), cache_folder() / "home"
-    home.mkdir(parents=True, exist_ok=True)
-    live = [f"{_FOLDER}/{Path(one).relative_to(here)}" for one in image.live_folders if Path(one).is_relative_to(here)]
-    variables = {
-        "HOME": _HOME,
-        "USER": os.environ.get("USER", "user"),
-        "PYTHONUNBUFFERED": "1",
-        **({"PYTHONPATH": ":".join(live)} if live else {}),
-        **({} if image.has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}),
-    }
-    yield from (
-        f"--user={calling_user(image.rootless)}",
-        _mount(here, _FOLDER),
-        _mount(home, _HOME),
-        f"--workdir={_FOLDER}",
-    )
+    yield from (f"--user={calling_user(image.rootless)}", f"--workdir={MOUNTED}", *image.engine_options)
     yield from [] if image.rootless else (f"--group-add={group}" for group in os.getgroups())
-    yield from image.engine_options
-    yield from (f"--env={name}={value}" for name, value in (variables | more).items())
-    yield from (f"--env={variable}" for variable in invocation.variables)
-    yield from map(_volume, invocation.volumes)
-    server = ["8888"] if image.flavour == "jupyter" and not (invocation.command or invocation.ports) else []
-    yield from (
-        f"--publish=127.0.0.1:{p}:{p}" if p.isdecimal() else f"--publish={p}" for p in (*invocation.ports, *server)
+    yield from (mount.option for mount in _mounts(invocation))
+    yield from (f"--env={variable}" for variable in _variables(image, invocation, more))
+    yield from invocation.ports or (
+        [published("8888")] if image.flavour == "jupyter" and not invocation.command else []
     )
 
 
-def run_once(image: ReadyImage, invocation: Invocation) -> Ended:
-    return run_attached(image.result["image_id"], list(_options(image, invocation, {})), invocation.command)
+def run_once(image: ReadyImage, invocation: Invocation, more: dict[str, str], result_file: str = "") -> Ended:
+    options = list(_options(image, invocation, more))
+    return run_attached(invocation.workspace.id, image.result["image_id"], options, invocation.command, result_file)
+
+
+def reasons_to_stop(result: Result) -> list[Check]:
+    """The failures which show that the numbers would be wrong, or that a GPU which should work is not used."""
+
+    def gpu_is_unused(check: Check) -> bool:
+        return bool(re.fullmatch(r"gpu\d*(-listed)?", check.name)) and check.code != "check-timed-out"
+
+    return [check for check in result.failed_checks if check.code in _WRONG or gpu_is_unused(check)]
 
 
 def causes(ended: Ended, image: ReadyImage) -> list[Finding]:
@@ -92,8 +99,7 @@ def causes(ended: Ended, image: ReadyImage) -> list[Finding]:
 
 def run_for_report(image: ReadyImage, invocation: Invocation) -> tuple[Result, Ended]:
     """The image's result, with a check for the command and one for each test if it is pytest."""
-    result, options = Result.from_json(image.result), list(_options(image, invocation, ASK_FOR_RESULTS))
-    ended = run_attached(image.result["image_id"], options, invocation.command, RESULTS_FILE)
+    result, ended = Result.from_json(image.result), run_once(image, invocation, ASK_FOR_RESULTS, RESULTS_FILE)
     last_lines = "\n".join(ended.output.splitlines()[-20:])[-2000:]
     failed = Check("run", "failed", f"user-test-failed: exit status {ended.status}\n{last_lines}", "user-test-failed")
     checks = (

@@ -1,7 +1,7 @@
 """`tfmatrix init --from`: read a repository, decide on an image for it, and say why."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -9,23 +9,27 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from tfmatrix._compat.choose import choose, neighbours
-from tfmatrix._compat.images import driver_floor
+from tfmatrix._compat.choose import choose
+from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.index import IndexFile, files_by_package
 from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.toolchains import nvcc_for
-from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import HostError
-from tfmatrix._core.machines import Machine
+from tfmatrix._core.errors import HostError, InputError
+from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.progress import Note
-from tfmatrix._core.verdicts import Verdict
+from tfmatrix._core.stored import write_json
 from tfmatrix._core.versions import Version
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._plan.starter import project_matrix
-from tfmatrix._project.decide import Decision, choose_python, choose_tensorflow, end_of_its_time, release_days
-from tfmatrix._project.repository import git_date, read_repository
-from tfmatrix._project.source_files import package_files
+from tfmatrix._project.decide import choose_python, choose_tensorflow, end_of_its_time, release_days
+from tfmatrix._project.git import git_date
+from tfmatrix._project.repository import Repository, read_repository
+from tfmatrix._project.source_files import MAX_BYTES, walk
+
+WRITTEN_MATRIX = "written.json"
+"""What was written for the project, and what its files asked for then."""
 
 
 def _index_files(specs: Sequence[str], note: Note) -> dict[str, list[IndexFile]]:
@@ -36,26 +40,17 @@ def _index_files(specs: Sequence[str], note: Note) -> dict[str, list[IndexFile]]
         return {}
 
 
-def _runs_on(cell: Cell, machine: Machine) -> bool:
-    return cell.verdict is not Verdict.FAILS and driver_floor(cell).admits(machine)
+def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
+    """All of its GPUs if one image can serve them all, or else as many as one can."""
+    tries = (machine.gpus, *((gpu,) for gpu in machine.gpus))
+    return max((usable_gpus(choose(TABLES.tensorflows[tensorflow], gpus), machine) for gpus in tries), key=len)
 
 
-def _for_these_gpus(wanted: Decision, machine: Machine, note: Note) -> Decision:
-    cell = choose(TABLES.tensorflows[wanted.version], machine.gpus)
-    if _runs_on(cell, machine):
-        return wanted
-    failures = [reason.message for reason in cell.reasons if reason.verdict is Verdict.FAILS]
-    why = failures[0] if failures else f"Its image needs driver {driver_floor(cell).on(machine)} or later."
-    newest_patches = {version.minor: version for version in TABLES.known["tensorflow"]}.values()
-    others = neighbours({"tensorflow": wanted.version}, machine.gpus, newest_patches)
-    if not (nearest := next((other for other in others if _runs_on(other, machine)), None)):
-        raise HostError(f"No image runs on this GPU and driver. {why} `tfmatrix run --gpu off` uses the CPU.")
-    note(
-        f"warning: TensorFlow {wanted.version} cannot run on this GPU. {why}\n"
-        f"  The nearest that can is {nearest.tensorflow}, and the code may need changes. To keep the project's"
-        " and use the CPU, write its version in the matrix file, remove `gpus`, and run with --gpu off."
-    )
-    return Decision(nearest.tensorflow, f"it is the nearest to the project's {wanted.version} that runs on this GPU")
+def _notes_on_code(repository: Repository, file: Path) -> Iterator[str]:
+    for path in repository.code.too_large:
+        yield f"{path} is not read, as it has over {MAX_BYTES:,} bytes. Clear its outputs, or add its packages by hand."
+    for why, names in () if repository.files else repository.code.doubts.items():
+        yield f"Not installed, because {why}: {', '.join(names)}. If you need one, add it under `pip` in {file}."
 
 
 def _choose_day(given: date | None, from_git: date | None, tensorflow: Version) -> tuple[date, str]:
@@ -66,7 +61,9 @@ def _choose_day(given: date | None, from_git: date | None, tensorflow: Version) 
     return end_of_its_time(tensorflow), "the project has no date, and this TensorFlow was the newest until then"
 
 
-def start_project(folder: Path, as_of: date | None, machine: Machine, file: Path, note: Note, *, pytest: bool) -> str:
+def start_project(
+    folder: Path, as_of: date | None, machine: Machine, file: Path, note: Note, *, pytest: bool, say_cpu: bool = True
+) -> str:
     """The text of the matrix file `file`."""
     repository = read_repository(folder)
     needs, from_git = repository.needs, git_date(folder, repository.files)
@@ -79,9 +76,9 @@ def start_project(folder: Path, as_of: date | None, machine: Machine, file: Path
         if repository.files
         else "There is no dependency file, so the imports decide."
     )
-    wanted = choose_tensorflow(needs, as_of or from_git, repository.uses_version_1)
-    day, why_that_day = _choose_day(as_of, from_git, wanted.version)
-    tensorflow = _for_these_gpus(wanted, machine, note)
+    tensorflow = choose_tensorflow(needs, as_of or from_git, repository.code, lambda one: len(_usable(one, machine)))
+    day, why_that_day = _choose_day(as_of, from_git, tensorflow.version)
+    usable = _usable(tensorflow.version, machine)
 
     pins = [Requirement(spec) for spec in (*needs.requirements, *needs.constraints) if "==" in spec.partition(";")[0]]
     files = _index_files([*map(str, pins), *repository.imports], note)
@@ -98,9 +95,9 @@ def start_project(folder: Path, as_of: date | None, machine: Machine, file: Path
     first = min(out for version, out in release_days().items() if version.minor == tensorflow.version.minor)
     if day < first:
         day, why_that_day = first, f"the project is from {day}, but its packages must work with this later TensorFlow"
-    cell = choose(TABLES.tensorflows[tensorflow.version], machine.gpus, python.version)
+    cell = choose(TABLES.tensorflows[tensorflow.version], usable, python.version)
     note(f"TensorFlow {tensorflow.version}: {tensorflow.reason}.\nPython {python.version}: {python.reason}.")
-    note(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if machine.gpus else ''}.")
+    note(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if usable else ''}.")
     note(f"Unpinned packages as of {day}: {why_that_day}.")
     pip = [spec for spec in repository.imports if files.get(name_of(spec)) != []]
     if pip:
@@ -110,16 +107,19 @@ def start_project(folder: Path, as_of: date | None, machine: Machine, file: Path
     contradicted = (
         f"warning: {text} is not made for this TensorFlow." for text, _ in misfits(cell.tensorflow, needs.requirements)
     )
-    for text in (*(reason.message for reason in cell.reasons), *needs.notes, *contradicted):
+    for text in (
+        *(reason.message for reason in cell.reasons),
+        *needs.notes,
+        *_notes_on_code(repository, file),
+        *contradicted,
+    ):
         note(text)
 
     own = relative(folder)
     pip += [f"-e {own if own.startswith('.') else f'./{own}'}"] if repository.installs_itself else []
     pip += ["pytest"] if pytest and "pytest" not in map(name_of, needs.requirements) else []
     own_kernels = (
-        any(path.name.endswith((".cu", ".cu.cc")) for path in package_files(folder))
-        if repository.installs_itself
-        else False
+        any(path.name.endswith((".cu", ".cu.cc")) for path in walk(folder)) if repository.installs_itself else False
     )
     kernels = own_kernels and bool(nvcc_for(replace(cell, flavour="devel")))
     if own_kernels:
@@ -127,4 +127,23 @@ def start_project(folder: Path, as_of: date | None, machine: Machine, file: Path
             "It has CUDA kernels of its own, "
             + ("so the image gets nvcc." if kernels else f"and no nvcc can be had for CUDA {cell.cuda}.")
         )
-    return project_matrix(tensorflow, python, day, [*map(relative, repository.files)], pip, machine, kernels=kernels)
+    if machine.gpus and not usable and say_cpu:
+        note(why_on_cpu(cell, machine))
+    files_named = [*map(relative, repository.files)]
+    if odd := next((name for name in (*files_named, *pip) if not name.isprintable()), None):
+        raise InputError(
+            f"The name {odd!a} is not UTF-8 text, so a matrix file cannot hold it. Rename it, or work inside it."
+        )
+    text = project_matrix(
+        tensorflow,
+        python,
+        day,
+        files_named,
+        pip,
+        usable or machine.gpus,
+        kernels=kernels,
+        allow_cpu=bool(machine.gpus and not usable),
+    )
+    written = {"text": text, "tensorflow": tensorflow.version, "asked": sorted(set(needs.tensorflow))}
+    write_json(Workspace(file).state / WRITTEN_MATRIX, written)
+    return text

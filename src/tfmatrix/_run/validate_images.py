@@ -14,8 +14,8 @@ from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result, Status
+from tfmatrix._core.stored import read_cache
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._engine.base import get_base
 from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.client import label
 from tfmatrix._engine.transfer import pull
@@ -23,6 +23,7 @@ from tfmatrix._host.chosen_gpus import chosen_gpus
 from tfmatrix._publish.merge import keep_results, read_reports
 from tfmatrix._publish.standing import pushed_digests
 from tfmatrix._render.stages import CELL_LABEL
+from tfmatrix._run.choose_bases import installers_base
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
 from tfmatrix._run.use_gpus import gpus_to_use
@@ -44,6 +45,8 @@ class _Target:
     maybe_derived: bool = False
     """Its labels may be inherited from our image, so its result must not count as that image's."""
     python: str | None = None
+    own_image: str | None = None
+    """The project's own tag for it, which is the only one that `run` gives."""
 
     @property
     def name(self) -> str:
@@ -53,7 +56,8 @@ class _Target:
 def _validate_one(
     target: _Target, builder: Builder, validator: Validator, workspace: Workspace, progress: Progress
 ) -> Result:
-    cell, image, engine = target.cell, target.image, builder.engine
+    cell, engine = target.cell, builder.engine
+    image = next((tag for tag in (target.image, target.own_image) if tag and engine.image_id(tag)), target.image)
     image_id, cause = engine.image_id(image), f"there is no {image}; build it first"
     if not image_id and target.pull:
         progress.step(target.name, "pulling")
@@ -68,9 +72,12 @@ def _validate_one(
         if not cell:
             return validator.validate_foreign(image, image_id, target.python, log)
         result = validator.validate(cell, image, image_id, expectation(cell, target.gpus), log)
-    if result.status is Status.FAILED:  # `build` must not reuse an earlier pass
+    saved = read_cache(workspace.result_file(cell.id)).get("result", {})
+    if Status.FAILED in (result.status, saved.get("status")):  # `build` and `run` must not go by the earlier result
         workspace.result_file(cell.id).unlink(missing_ok=True)
     result = replace(result, inputs=None) if target.maybe_derived else result
+    if target.remove and target.own_image not in (None, image) and engine.image_id(target.own_image) == image_id:
+        engine.remove(str(target.own_image))
     return replace(result, digest=image.partition("@")[2] or None, removed=target.remove and engine.remove(image))
 
 
@@ -94,7 +101,7 @@ def _validate(
     progress: Progress,
 ) -> Report:
     engine, (name, _, digest) = builder.engine, debian_reference.partition("@")
-    debian = get_base(engine, name, digest, builder.settings.host, workspace.log_file("base"), progress.note)
+    debian = installers_base(builder, name, digest, workspace, progress.note)
     gpus = gpus_to_use(engine, debian.image_id, running, progress.note)
     with closing(Validator(builder, debian, gpus, running.jobs)) as validator:
         work = {one.name: partial(_validate_one, one, builder, validator, workspace, progress) for one in targets}
@@ -114,7 +121,8 @@ def validate_cells(
         )
     images = (f"{matrix.repository}@{digests[cell.id]}" if pushed else project.image(cell) for cell in cells)
     targets = [
-        _Target(image, cell, matrix.gpus, bool(pushed), remove) for image, cell in zip(images, cells, strict=True)
+        _Target(image, cell, matrix.gpus, bool(pushed), remove, own_image=None if pushed else project.own_image(cell))
+        for image, cell in zip(images, cells, strict=True)
     ]
     with open_builder(project.workspace, running, progress.note) as builder:
         debian = installer_base(project_lock(project).base_reference)

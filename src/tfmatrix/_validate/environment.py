@@ -67,7 +67,7 @@ def probe_environment(workspace: Workspace, given: str, gpu: str, visible: str |
         except subprocess.TimeoutExpired:
             result = Result.failure(name, str(python), None, "validate", "probe-failed", f"not done in {timeout:g} s")
         else:
-            write_whole(workspace.folder / f"logs/{name}.validate.log", (done.stderr + done.stdout).encode())
+            write_whole(workspace.log_file(f"{name}.validate"), (done.stderr + done.stdout).encode())
             result = read_result(name, str(python), None, Finished(done.returncode, done.stdout, done.stderr))
             if done.returncode == HostError.exit_code:
                 raise HostError(f"--gpu require, but {result.checks[-1].detail}.")

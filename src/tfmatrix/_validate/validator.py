@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfmatrix._compat.tables import TABLES
-from tfmatrix._core.cells import Cell, Extras, UserTest
+from tfmatrix._core.cells import Cell, UserTest
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Log
@@ -44,6 +44,7 @@ def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
     known = cell.wheel or (cell.tensorflow in TABLES.tensorflows and not cell.wheel_name)
     if known and cell.cuda in TABLES.cudas:
         claimed = claims(cell)
+        gpus = [gpu for gpu in gpus if gpu.capability in claimed["capabilities"] or not cell.may_lack_gpus]
         expected["cudnn_built"] = claimed["cudnn_built"]
         if capabilities := {*claimed["capabilities"], *(gpu.capability for gpu in gpus)}:
             expected["capabilities"] = sorted(capabilities)
@@ -69,42 +70,54 @@ class Validator:
         with self._lock:
             if not self._stand_in:
                 image_id = self._builder.build(self._stand_in_task, Watch(log))
-                if not self._builder.settings.host.secrets:  # else its history holds them, so it goes with the run
-                    self._builder.name_image(image_id, f"{TOOLS_REPOSITORY}:{self._stand_in_task.key}")
+                self._builder.name_image(image_id, f"{TOOLS_REPOSITORY}:{self._stand_in_task.key}")
                 self._stand_in = containers.read_folder(self._engine, image_id, f"/{STAND_IN_FOLDER}")
         return self._stand_in
 
-    def key(self, expected: dict[str, Any]) -> str:
+    def _gpus_for(self, cell: Cell | None) -> GpuAccess | None:
+        return None if cell and cell.cpu_only else self._gpus
+
+    def key(self, cell: Cell, expected: dict[str, Any]) -> str:
         """A hash of all that a result depends on, other than the image, which holds the probe."""
-        conditions = [self._stand_in_task.key, expected, self._gpus and self._gpus.identity]
+        conditions = [self._stand_in_task.key, expected, (gpus := self._gpus_for(cell)) and gpus.identity]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:20]
 
-    def _run(self, image_id: str, job: containers.Job, timeout: float, *, foreign: bool = False) -> containers.Finished:
-        """With the GPUs, if there are any."""
-        if not self._gpus:
+    def _run(self, cell: Cell | None, image_id: str, job: containers.Job, timeout: float) -> containers.Finished:
+        """With the GPUs, if there are any. `cell` is None for an image that tfmatrix did not build."""
+        if not self._gpus_for(cell):
             return containers.run(self._engine, image_id, job, timeout)
-        volume = kernel_volume(self._engine, foreign=foreign)
+        volume = kernel_volume(self._engine, foreign=not cell)
         job = replace(job, gpus=self._gpus, volumes=[volume], environment={**job.environment, **KERNEL_SETTINGS})
         with self._gpu_turn, shared_kernels(self._engine, self._debian.image_id, volume):
             return containers.run(self._engine, image_id, job, timeout)
 
-    def _probe(self, name: str, image: str, image_id: str, job: containers.Job, log: Log, *, foreign: bool) -> Result:
-        options = ["--json", "--gpu", "require" if self._gpus else "off", "--stand-in", f"/tmp/{STAND_IN_FOLDER}"]
+    def _probe(self, cell: Cell | None, image: str, image_id: str, job: containers.Job, log: Log) -> Result:
+        name = cell.id if cell else foreign_id(image)
+        options = [
+            "--json",
+            "--gpu",
+            "require" if self._gpus_for(cell) else "off",
+            "--stand-in",
+            f"/tmp/{STAND_IN_FOLDER}",
+        ]
         try:
             files = [archive(portable_probe("tfmatrix-probe")), self._stand_in_archive(log)]
             job = replace(job, command=[*job.command, *options, *time_limits(self._timeout)], archives=files)
-            probe = self._run(image_id, job, self._timeout + TIME_TO_REPORT, foreign=foreign)
+            probe = self._run(cell, image_id, job, self._timeout + TIME_TO_REPORT)
         except StepError as error:
             return Result.failure(name, image, image_id, "validate", "probe-failed", str(error))
         log(probe.stderr + probe.stdout)
         result = read_result(name, image, image_id, probe)
+        if cell and (reason := cell.cpu_only):
+            unused = Check("gpu", "skipped", f"{reason.code}: {reason.message}", reason.code)
+            result = replace(result, checks=tuple(unused if check.name == "gpu" else check for check in result.checks))
         return replace(result, size=(self._engine.inspect(image_id) or {}).get("Size"))
 
-    def _test(self, test: UserTest, extras: Extras, image_id: str, log: Log) -> list[Check]:
-        if test.needs_gpu and not self._gpus:
+    def _test(self, test: UserTest, cell: Cell, image_id: str, log: Log) -> list[Check]:
+        if test.needs_gpu and not self._gpus_for(cell):
             return [check_of(test, "skipped", "it needs a GPU")]
         try:
-            done = self._run(image_id, job_of(test, extras), self._timeout)
+            done = self._run(cell, image_id, job_of(test, cell.extras), self._timeout)
         except StepError as error:
             return [check_of(test, "failed", str(error))]
         log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
@@ -123,8 +136,8 @@ class Validator:
         """With the probe, and then with the team's own tests."""
         job = containers.Job(["sh", "-c", _START_OUR_PROBE, "sh", "--expect", json.dumps(expected)])
         with self._slots:
-            key, result = tests_key(cell.extras), self._probe(cell.id, image, image_id, job, log, foreign=False)
-            checks = tuple(one for test in cell.extras.tests for one in self._test(test, cell.extras, image_id, log))
+            key, result = tests_key(cell.extras), self._probe(cell, image, image_id, job, log)
+            checks = tuple(one for test in cell.extras.tests for one in self._test(test, cell, image_id, log))
         return replace(
             result,
             status=Status.FAILED if any(check.outcome == "failed" for check in checks) else result.status,
@@ -138,4 +151,4 @@ class Validator:
         """With the probe copied in, as the image's own user."""
         start = 'cd /tmp/tfmatrix-probe && exec "${0:-$(command -v python || echo python3)}" -B -m probe "$@"'
         job = containers.Job(["sh", "-c", start, python or ""], user=None)
-        return self._probe(foreign_id(image), image, image_id, job, log, foreign=True)
+        return self._probe(None, image, image_id, job, log)

@@ -1,0 +1,51 @@
+"""The folder build/. A repository may have one of its own, or a link there that leads to the user's other files."""
+
+import os
+from pathlib import Path
+
+from tfmatrix._core.stored import write_whole
+
+_HEADING = b"# Written by tfmatrix, to hide its own files.\n"
+_NAMED_FOR_CELLS = ("tf[0-9]*-py*-cuda*", "logs/tf[0-9]*-py*-cuda*.log", "logs/*.validate.log")
+_PLAIN_NAMES = (
+    *("report.json", "report.unreadable.json", "report.md", "report.xml", "report.html", "run/report.json"),
+    *("docker-bake.json", "published.sha256", "matrix.schema.json", "logs/base.log", "logs/tools.log"),
+)
+
+
+def _start_of(file: Path) -> bytes:
+    if not file.is_file():
+        return b""
+    with file.open("rb") as content:
+        return content.read(1000)
+
+
+def _has_link(path: Path) -> bool:
+    inside = (Path(parent, name) for parent, folders, files in os.walk(path) for name in (*folders, *files))
+    return path.is_symlink() or any(one.is_symlink() for one in inside)
+
+
+def may_write_to(folder: Path) -> bool:
+    """Whether our files there would replace none of the user's, stay inside it, and be hidden from git."""
+    if not os.path.lexists(folder):
+        return os.access(folder.parent, os.W_OK) or not folder.parent.exists()
+    if folder.is_symlink() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        return False
+    parents = [path for name in ("logs", "run") if os.path.lexists(path := folder / name)]
+    plain = [path for name in _PLAIN_NAMES if os.path.lexists(path := folder / name)]
+    of_cells = [path for pattern in _NAMED_FOR_CELLS for path in folder.glob(pattern)]
+    ignore_file = folder / ".gitignore"
+    if any(path.is_symlink() or not path.is_dir() for path in parents) or any(
+        map(_has_link, [ignore_file, *plain, *of_cells])
+    ):
+        return False
+    if (ignored := _start_of(ignore_file)).startswith(_HEADING):
+        return True
+    are_ours = not plain or any(b"tfmatrix" in _start_of(path) for path in plain) or bool(of_cells)
+    return are_ours and (not ignore_file.exists() or b"*" in ignored.split())
+
+
+def make_output_folder(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        names = (".gitignore", *_NAMED_FOR_CELLS, *_PLAIN_NAMES, "**/.*.partial")
+        write_whole(folder / ".gitignore", _HEADING + "".join(f"/{name}\n" for name in names).encode())

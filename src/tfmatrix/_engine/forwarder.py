@@ -1,0 +1,99 @@
+"""Keep the mirrors' passwords from a build's containers, which run the project's code and its packages'.
+
+They get addresses on loopback instead, where dockerfiles/forward.py adds the password.
+"""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from docker.types import LogConfig
+from docker.utils.socket import frames_iter
+
+from tfmatrix._core.errors import StepError
+from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.paths import DOCKERFILES
+from tfmatrix._core.progress import Log
+from tfmatrix._core.streams import as_file
+from tfmatrix._engine.classic import BuildSettings, failure
+from tfmatrix._engine.client import Engine
+from tfmatrix._engine.containers import new_name, remove_container
+from tfmatrix._engine.gather import log_for_errors
+
+
+def _is_proxy(name: str) -> bool:
+    return name.lower().endswith("_proxy")
+
+
+def forwarder_settings(host: HostSettings) -> dict[str, object]:
+    pairs = ((url, _is_proxy(name)) for name, value in host.build_args.items() for url in value.split())
+    return {
+        "urls": list(dict.fromkeys(pair for pair in pairs if host.holds_secret(pair[0]))),
+        "tokens": {f"hidden-{number}-token": token for number, token in enumerate(host.path_tokens)},
+        "login": f"build:{secrets.token_hex(16)}",
+        "trusted": host.trusted_hosts,
+        "proxies": {name: value for name, value in host.build_args.items() if _is_proxy(name)},
+    }
+
+
+def through_forwarder(host: HostSettings, given: Mapping[str, Any], ports: list[int]) -> HostSettings:
+    local = {}
+    for (url, _), port in zip(given["urls"], ports, strict=True):
+        path = urlsplit(url).path
+        for placeholder, token in given["tokens"].items():
+            path = path.replace(token, placeholder)
+        local[url] = f"http://{given['login']}@127.0.0.1:{port}{path}"
+    args = {name: " ".join(local.get(url, url) for url in value.split()) for name, value in host.build_args.items()}
+    direct = ",".join(filter(None, [args.get("no_proxy"), "127.0.0.1"]))
+    return replace(host, build_args=args | {"no_proxy": direct, "NO_PROXY": direct})
+
+
+@contextmanager
+def without_passwords(engine: Engine, tools_image: str, settings: BuildSettings) -> Iterator[BuildSettings]:
+    api, name, given = engine.api, new_name(engine), forwarder_settings(settings.host)
+    config = api.create_host_config(network_mode=settings.network, log_config=LogConfig(type="none"), auto_remove=True)
+    script = (DOCKERFILES / "forward.py").read_text(encoding="utf-8")
+    try:
+        api.create_container(
+            tools_image, name=name, entrypoint=["python3", "-c", script], stdin_open=True, host_config=config
+        )
+        with closing(api.attach_socket(name, dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))) as pipe:
+            api.start(name)
+            getattr(pipe, "_sock", pipe).sendall(json.dumps(given).encode() + b"\n")
+            said = b""
+            for _, chunk in frames_iter(pipe, tty=False):  # type: ignore[no-untyped-call]
+                if (said := said + chunk).startswith(b"[") and said.endswith(b"\n"):
+                    break
+            else:
+                raise failure(settings.host, "the forwarder did not start", said.decode(errors="replace").splitlines())
+            yield replace(
+                settings, host=through_forwarder(settings.host, given, json.loads(said)), network=f"container:{name}"
+            )
+    finally:
+        remove_container(engine, name)
+
+
+def run_and_commit(engine: Engine, image_id: str, command: str, settings: BuildSettings, log: Log) -> str:
+    """As a RUN step, but its variables are in no image's history and no container's settings. Gives the image's ID."""
+    api, name = engine.api, new_name(engine)
+    remove = partial(remove_container, engine, name)
+    config = api.create_host_config(network_mode=settings.network)
+    try:
+        with log_for_errors(settings, log) as each_line, engine.step(command, settings.timeout, remove):
+            api.create_container(
+                image_id, ["sleep", str(settings.timeout)], name=name, host_config=config, use_config_proxy=False
+            )
+            api.start(name)
+            process = api.exec_create(name, [command], environment=settings.host.build_args)["Id"]
+            for line in as_file(api.exec_start(process, stream=True)):
+                each_line(line.decode(errors="replace"))
+            if status := api.exec_inspect(process)["ExitCode"]:
+                raise StepError(f"the step returned a non-zero code: {status}")
+            return str(api.commit(name)["Id"])
+    finally:
+        remove()

@@ -1,0 +1,134 @@
+"""Hold pins to what the project says of them: the index that each is from, and its hashes.
+
+A project's index is never asked unless the user has set it. A repository could name any address.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_version
+
+from tfmatrix._compat.packages import package_facts
+from tfmatrix._core.errors import HostError, StepError
+from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.public_indexes import PYPI, without_login
+from tfmatrix._lock.keys import Request
+from tfmatrix._lock.lock_file import Lock, Pin
+
+_MIRRORED = "TFMATRIX_MIRRORED_INDEXES"
+
+
+def _same(url: str) -> str:
+    return re.sub(r"^https?://|/\+?simple$", "", without_login(url))
+
+
+def _shown(url: str) -> str:
+    return HostSettings(None, {"index": url}).redact(url) if urlsplit(url).hostname else repr(url[:80])
+
+
+def _as_the_host_has_it(url: str, host: HostSettings) -> str:
+    main = host.build_args.get("PIP_INDEX_URL", PYPI)
+    if _same(url) in map(_same, os.environ.get(_MIRRORED, "").split()):
+        return main
+    pattern = ".*".join(map(re.escape, re.split(r"\$\{?\w+}?", _same(url))))  # a token is often left to a variable
+    is_plain = urlsplit(url).hostname and "$" not in urlsplit(url).netloc
+    if is_plain and (found := [one for one in (*host.extra_indexes, main) if re.fullmatch(pattern, _same(one))]):
+        return found[0]
+    raise StepError(
+        f"The project takes packages from the index {_shown(url)}, and on another index those names may be a"
+        " stranger's. Set PIP_EXTRA_INDEX_URL to its address, with your login. If your main index has the same"
+        f" packages, set {_MIRRORED} to that address instead."
+    )
+
+
+def refuse_unknown_places(request: Request, host: HostSettings) -> None:
+    origins, left_out = request.origins, request.terms.excluded
+    for name, place in (one for one in origins.elsewhere if one[0] not in left_out):
+        raise StepError(
+            f"The project takes {name} from {place}, which cannot be locked. Put it on an index, in git or in a folder"
+            " of the project, or name it under `skip`."
+        )
+    for url in (*origins.indexes, *(url for name, url in origins.only_from if name not in left_out)):
+        _as_the_host_has_it(url, host)
+
+
+def _with_given_hashes(request: Request, pin: Pin) -> Pin:
+    given = [(version, one) for name, version, one in request.origins.hashes if name == pin.name]
+    allowed = {one for version, one in given if canonicalize_version(version) == canonicalize_version(pin.version)}
+    if not given or (not allowed and pin.name in package_facts()["tensorflow"]):  # the matrix chooses TensorFlow
+        return pin
+    if not (common := tuple(one for one in pin.sha256 if one in allowed)):
+        fault = (
+            f"none of them is of a file of {pin.version} that suits this image"
+            if allowed
+            else f"this cell needs {pin.version}"
+        )
+        raise StepError(
+            f"The project gives hashes for {pin.name} {given[0][0]}, and {fault}. Choose the `python` and `tensorflow`"
+            " that they were made for, or mend the hashes."
+        )
+    return replace(pin, sha256=common)
+
+
+def _required_indexes(request: Request, beneath: Iterable[Pin], needed_by: Mapping[str, list[str]]) -> dict[str, str]:
+    """TensorFlow's own dependencies are public, so they may come from the main index unless the project names them."""
+    required, public = dict(request.origins.with_dependencies), {pin.name for pin in beneath}
+    while found := {
+        name: required[parent]
+        for name, parents in needed_by.items()
+        for parent in parents
+        if parent in required and name not in required and name not in public
+    }:
+        required |= found
+    return {name: url for name, url in required.items() if name not in public} | dict(request.origins.only_from)
+
+
+def held_to_origins(
+    request: Request,
+    pins: Sequence[Pin],
+    beneath: Iterable[Pin],
+    needed_by: Mapping[str, list[str]],
+    host: HostSettings,
+) -> tuple[Pin, ...]:
+    """The pins, with only those files that the project allows. Raises StepError if one has none."""
+    from tfmatrix._compat.index import connect, package_files  # a plan does not wait for this
+
+    required, held = _required_indexes(request, beneath, needed_by), []
+    for pin in (_with_given_hashes(request, pin) for pin in pins):
+        if (url := required.get(pin.name)) and pin.name not in package_facts()["tensorflow"]:
+            alone = replace(
+                host,
+                build_args={
+                    **host.build_args,
+                    "PIP_INDEX_URL": _as_the_host_has_it(url, host),
+                    "PIP_EXTRA_INDEX_URL": "",
+                },
+            )
+            with connect(host) as session:
+                there = {file.sha256 for file in package_files(session, alone, pin.name)}
+            if not (common := tuple(one for one in pin.sha256 if one in there)):
+                raise StepError(
+                    f"The project takes {pin.name} from {_shown(url)}, which does not have the {pin.version} that"
+                    " another index has. Check your login for it, and its place in PIP_EXTRA_INDEX_URL."
+                )
+            pin = replace(pin, sha256=common)
+        held.append(pin)
+    return tuple(held)
+
+
+def keeps_to_origins(request: Request, lock: Lock, host: HostSettings) -> bool:
+    """Of pins that are in the lock already. If an index cannot be asked, their hashes still hold."""
+    if not request.origins:
+        return True
+    pins, beneath = lock.packages[request.key], lock.packages.get(request.over.key, ()) if request.over else ()
+    try:
+        refuse_unknown_places(request, host)
+        with suppress(HostError):
+            return held_to_origins(request, pins, beneath, {}, host) == pins
+    except StepError:
+        return False
+    return True

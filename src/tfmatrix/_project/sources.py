@@ -1,0 +1,72 @@
+"""Collect what dependency files say about where packages come from: indexes, hashes, and other places."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from tfmatrix._core.origins import Origins
+from tfmatrix._core.public_indexes import is_public, is_pypi, without_login
+
+
+def place_in_words(address: str) -> str:
+    """Never all of an address, whose login, path or query may hold a token."""
+    parts = urlsplit(address)
+    return f"an address on {parts.hostname}" if parts.hostname else f"the path {parts.path[-80:]}"
+
+
+@dataclass
+class Sources:
+    indexes: set[str] = field(default_factory=set)
+    replacing_pypi: str = ""
+    named: dict[str, str] = field(default_factory=dict)
+    """By package, its index. It is empty for one that is said to be from PyPI."""
+    hashes: set[tuple[str, str, str]] = field(default_factory=set)
+    elsewhere: dict[str, str] = field(default_factory=dict)
+    passed_over: set[str] = field(default_factory=set)
+    """The hosts of vendors' public indexes. What a project takes from those, PyPI has under the same names."""
+
+    def _private(self, url: str) -> str:
+        url = without_login(url)
+        if is_public(url) and not is_pypi(url):
+            self.passed_over.add(str(urlsplit(url).hostname))
+        return "" if is_public(url) else url
+
+    def add_index(self, url: str, *, replaces_pypi: bool = False) -> None:
+        if private := self._private(url):
+            self.indexes.add(private)
+            self.replacing_pypi = private if replaces_pypi else self.replacing_pypi
+
+    def add_links(self, place: str, folder: Path) -> None:
+        """pip's --find-links: a page, or a folder of wheels and archives."""
+        if re.match(r"https?://", place):
+            return self.add_index(place)
+        for file in (folder / place.removeprefix("file://")).glob("*-[0-9]*"):
+            self.add_elsewhere(re.split(r"-(?=\d)", file.name)[0], place_in_words(place))
+        return None
+
+    def set_index_of(self, name: str, url: str) -> None:
+        self.named[canonicalize_name(name)] = self._private(url)
+
+    def add_hashes(self, name: str, version: str, hashes: Iterable[str]) -> None:
+        """Each as sha256:HEX. A file that has a local version, such as +cu111, is not on PyPI."""
+        digests = [found[1].lower() for text in hashes if (found := re.fullmatch(r"sha256[:=](\w+)", text))]
+        if "+" not in version:
+            self.hashes |= {(canonicalize_name(name), version.lstrip("= "), digest) for digest in digests}
+
+    def add_elsewhere(self, name: str, place: str) -> None:
+        self.elsewhere[canonicalize_name(name)] = place
+
+    def origins(self, wanted: Iterable[str]) -> Origins:
+        """`wanted` has the names that the files ask for."""
+        by_default = sorted({*wanted} - self.named.keys()) if self.replacing_pypi else []
+        return Origins(
+            tuple(sorted(self.indexes)),
+            tuple(sorted((name, url) for name, url in self.named.items() if url)),
+            tuple((name, self.replacing_pypi) for name in by_default),
+            tuple(sorted(self.hashes)),
+            tuple(sorted(self.elsewhere.items())),
+        )
