@@ -1,5 +1,4 @@
 # Each value of each axis is combined with each of the others. docs/matrix.md has the whole format.
-repository: tfmatrix
 base: debian:12-slim
 matrix:
   tensorflow: [1.15, 2.8.0, 2.13, 2.15, 2.19, latest]

@@ -46,13 +46,13 @@ def test_a_well_known_public_index_hides_nothing(publish, monkeypatch):
     assert versions("alpha") == ["alpha==2.0"]
 
 
-def test_a_yanked_release_is_taken_only_if_something_pins_it(publish):
+def test_a_yanked_release_is_taken_only_if_a_package_can_use_no_other(publish):
     publish("main", "pulled", "1.0", yanked=True)
     publish("main", "exact", "1.0", requires="pulled==1.0")
-    publish("main", "loose", "1.0", requires="pulled>=1.0")
+    publish("main", "loose", "1.0", requires="pulled")
+    publish("main", "pulled", "0.9")
     assert versions("exact") == ["exact==1.0", "pulled==1.0"]
-    with pytest.raises(StepError, match="was yanked"):
-        versions("loose")
+    assert versions("loose") == ["loose==1.0", "pulled==0.9"]
 
 
 def test_uvs_own_variables_do_not_change_a_lock(publish, monkeypatch):

@@ -47,7 +47,7 @@ def _refuse_strangers(resolver: Resolver, solution: Solution, pinned: set[str]) 
 
 
 def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: Iterable[str]) -> Solution:
-    """As pip does, it takes a yanked release that a package pins. uv does so only for one that it is told to keep."""
+    """It takes a yanked release if a package can use no other. uv does so only for one that it is told to keep."""
     preferred = list(preferred)
     while True:
         try:

@@ -24,7 +24,7 @@ def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, no
     for tag, fault in catalog.unreadable.items():
         if not catalog.entries:
             raise HostError(f"The catalog of {repository} is damaged: {fault}.")
-        note(f"warning: the catalog's version {tag} is damaged ({fault}), so newer images may be missing from it.")
+        note(f"warning: the catalog's version {tag} is damaged ({fault}), so newer images and failures may be missing.")
     entries = list(catalog.entries)
     if not entries:
         raise InputError(f"{repository} has no catalog: nothing was published there with `tfmatrix publish`.")
