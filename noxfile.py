@@ -1,5 +1,6 @@
 """Thin sessions over the command line. Arguments after `--` are passed on."""
 
+import hashlib
 import sys
 from pathlib import Path
 
@@ -61,6 +62,25 @@ def update_data(session: nox.Session) -> None:
     session.run("python", "-m", "tfmatrix._run.update_tables")
     session.run("python", "-m", "tfmatrix._run.update_tables", "grid")  # a new process, which reads the new rows
     session.run("tfmatrix", "lock")
+
+
+@nox.session(name="stand-in", python=False)
+def stand_in(session: nox.Session) -> None:
+    """Compile the stand-in driver after a change to its source. It ships compiled, as users may have no compiler."""
+    source = Path("dockerfiles/stand-in.c")
+    known_by = f'-DSOURCE_HASH="{hashlib.sha256(source.read_bytes()).hexdigest()}"'
+    options = [
+        "-shared",
+        "-fPIC",
+        "-nostdlib",
+        "-fno-builtin",
+        "-fno-stack-protector",
+        "-s",
+        "-Wl,-soname,libcuda.so.1",
+    ]
+    session.run(
+        "cc", *options, "-Wl,--hash-style=both", known_by, "-o", source.with_suffix(".so"), source, external=True
+    )
 
 
 @nox.session

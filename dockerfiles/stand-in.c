@@ -24,6 +24,11 @@ enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101 };
 /* How the probe tells this from a real driver. */
 int tfmatrix_stand_in = 1;
 
+/* stand-in.so is this file, compiled by `./run-nox -s stand-in`. A test finds the source's hash in it. */
+#ifdef SOURCE_HASH
+const char stand_in_source[] = SOURCE_HASH;
+#endif
+
 /* What TensorFlow has handed over: modules of machine code, and PTX that it could not compile itself. */
 int stand_in_machine_code, stand_in_ptx;
 

@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 
 from tfmatrix._compat.tables import release_of
+from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.versions import numbers
-from tfmatrix._render.files import STAND_IN_SOURCE, portable_probe
+from tfmatrix._render.files import portable_probe
 
 _CALL = r"\b(?:cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvml|nvrtc)[A-Z]\w+"
 _LINKED_CALL = r"(?m)^(\w+) (\w+) [tT] ((?:cuda|nccl|__cudaP)\w+)$"
@@ -55,7 +56,7 @@ def build_driver(folder, answers, libraries=()):
     for path, content in portable_probe(".").items():
         write_whole(folder / path, content)
     (folder / "others.c").write_text(answers)
-    sources = [Path(__file__).with_name("says-yes.c"), folder / "others.c", f"-I{STAND_IN_SOURCE.parent}"]
+    sources = [Path(__file__).with_name("says-yes.c"), folder / "others.c", f"-I{DOCKERFILES}"]
     subprocess.run(
         ["cc", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / "libcuda.so.1", *sources], check=True
     )

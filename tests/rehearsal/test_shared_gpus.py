@@ -10,7 +10,7 @@ from tests.rehearsal.driver import answers_for, build_driver, gpu_level, on_the_
 from tests.support import cell_of
 from tfmatrix._core.results import Status
 from tfmatrix._engine.containers import Finished
-from tfmatrix._render.driver_alias import driver_alias
+from tfmatrix._install.driver_alias import driver_alias
 from tfmatrix._validate.probe_report import read_result
 
 CELL = cell_of("2.19.1", "3.12", "12.5", "9.3")

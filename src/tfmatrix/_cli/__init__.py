@@ -5,7 +5,7 @@ import click
 from tfmatrix import __version__
 from tfmatrix._cli.group import Commands, CommandsByName
 
-_NAMES = "run init export plan lock render build validate clean publish pull report check doctor"
+_NAMES = "run env add init export plan lock render build validate clean publish pull report check doctor"
 
 
 @click.group(

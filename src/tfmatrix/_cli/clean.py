@@ -14,7 +14,7 @@ from tfmatrix._run.clean_engine import clean_engine
 @click.option("--base", is_flag=True, help="Also remove the bootstrapped base, which other folders may share.")
 @click.option("--keep-images", is_flag=True, help="Only free the cache. The images still run, and can be published.")
 def clean(file: Path, base: bool, keep_images: bool) -> None:
-    """Remove the images and containers that tfmatrix made for this folder, and the cached wheels that no other uses."""
+    """Remove this project's folders, images and containers, and the cached packages that no other project uses."""
 
     if base and keep_images:
         raise click.UsageError("--base removes an image, so it cannot go with --keep-images.")

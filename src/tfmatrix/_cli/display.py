@@ -2,10 +2,11 @@
 
 import json
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -40,6 +41,7 @@ _STYLES = {
     "unknown": "yellow",
     "gpu-validated": "bold green",
     "preflight-passed": "cyan",
+    "cpu-passed": "cyan",
     "failed": "bold red",
 }
 _PIPE_WIDTH = 200
@@ -147,16 +149,25 @@ class _Progress:
     def __init__(self, console: Console, rows: Progress, bars: Progress) -> None:
         self._console, self._rows, self._bars = console, rows, bars
         self._tasks: dict[str, TaskID] = {}
-        self._started = time.monotonic()
+        self._started = self._last_said = time.monotonic()
+        self._steps: dict[str, str] = {}
 
     def note(self, text: str | Text) -> None:
+        self._last_said = time.monotonic()
         self._console.print(text, soft_wrap=True)
+
+    def say_if_quiet(self) -> None:
+        for cell_id, text in (
+            list(self._steps.items())[-1:] if time.monotonic() > self._last_said + 2 * _QUIET_SECONDS else ()
+        ):
+            self._event(cell_id, Text(f"still {text}"))
 
     def _event(self, cell_id: str, text: Text) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         self.note(Text(f"{minutes:3}:{seconds:02} {cell_id} ") + text)
 
     def step(self, cell_id: str, text: str) -> None:
+        self._steps[cell_id] = text
         if self._rows.disable:
             self._event(cell_id, Text(text))
         elif cell_id in self._tasks:
@@ -185,9 +196,26 @@ class _Progress:
             self._bars.remove_task(task)
 
     def finished(self, result: Result) -> None:
+        self._steps.pop(result.id, None)
         if result.id in self._tasks:
             self._rows.remove_task(self._tasks.pop(result.id))
         self._event(result.id, _styled(result.status) + (" (unchanged)" if result.reused else ""))
+
+
+@contextmanager
+def _heartbeat(progress: _Progress) -> Iterator[None]:
+    """A log has no spinner, and some steps take minutes."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(1):
+            progress.say_if_quiet()
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 @contextmanager
@@ -196,8 +224,8 @@ def live_progress(plan: Plan | None = None) -> Iterator[_Progress]:
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description} {task.fields[step]}", markup=False))
     rows = Progress(*columns, console=console, disable=not console.is_interactive)
     bars = Progress(TextColumn("  {task.description}", markup=False), BarColumn(20), *_BYTE_COLUMNS, console=console)
-    with nullcontext() if rows.disable else Live(Group(rows, bars), console=console, transient=True):
-        progress = _Progress(console, rows, bars)
+    progress = _Progress(console, rows, bars)
+    with _heartbeat(progress) if rows.disable else Live(Group(rows, bars), console=console, transient=True):
         for cell, word in _with_words(plan) if plan else ():
             for reason in cell.reasons:
                 progress.note(f"{cell.id} {word}: {reason.message} [{reason.code}]")

@@ -1,6 +1,7 @@
 """`tfmatrix export`"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,17 +11,20 @@ from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.folders import Folder
+from tfmatrix._core.stored import read_cache
 from tfmatrix._engine.ledger import Ledger
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.layers import python_packages
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._publish.merge import read_reports
-from tfmatrix._publish.run_files import Runnable, compose_file, devcontainer_file, slurm_file
+from tfmatrix._publish.run_files import Runnable, apptainer_job, compose_file, devcontainer_file, folder_job
 from tfmatrix._publish.sbom import sbom_of
 from tfmatrix._render.stages import inputs_key
 from tfmatrix._run.live_code import live_folders
 from tfmatrix._run.open_project import Project, Selection, open_project
+from tfmatrix._run.ready_folders import needs_an_image
 from tfmatrix._run.render_contexts import project_lock
 
 
@@ -75,21 +79,55 @@ def _image_to_name(project: Project, cell: Cell) -> str:
     return own if only_own_was_built or ("/" not in named and own in built) else named
 
 
+def _runnable(project: Project, cell: Cell, *, may_mount: bool) -> Runnable:
+    """Where `run` has used a folder and no image is built, the file mounts that folder as `run` does."""
+    workspace, inputs = project.workspace, inputs_key(cell, project_lock(project))
+    what = Runnable(
+        cell, _image_to_name(project, cell), live_folders(cell, Path.cwd().resolve()), inputs, workspace.lock_file
+    )
+    used = read_cache(workspace.state / "containers" / f"{cell.id}.json")
+    is_built = read_cache(workspace.result_file(cell.id)).get("result", {}).get("inputs") == inputs
+    if not (may_mount and used and Folder(Path(used["folder"])).facts) or is_built:
+        return what
+    return replace(
+        what,
+        image=used["image"],
+        mounts=[(used["folder"], True), (used["caches"], False)],
+        folder_variables=used["variables"],
+    )
+
+
+_no_gpu = click.option("--no-gpu", is_flag=True, help="Ask for no GPU.")
+
+
 def _add_run_file(name: str, write: Callable[[Runnable, bool], str], description: str) -> None:
     @export.command(name, help=description)
     @selects
-    @click.option("--no-gpu", is_flag=True, help="Ask for no GPU.")
+    @_no_gpu
     def command(selection: Selection, no_gpu: bool) -> None:
         project, cell = _one_cell(selection)
-        live, inputs = live_folders(cell, Path.cwd().resolve()), inputs_key(cell, project_lock(project))
-        what = Runnable(cell, _image_to_name(project, cell), live, inputs, project.workspace.lock_file)
+        what = _runnable(project, cell, may_mount=write is not apptainer_job)
         click.echo(write(what, not no_gpu and not cell.cpu_only), nl=False)
 
 
 _add_run_file("compose", compose_file, "A Compose file for one cell.")
 _add_run_file("devcontainer", devcontainer_file, "A devcontainer.json for one cell.")
-_add_run_file("slurm", slurm_file, "A Slurm job that runs one cell under Apptainer.")
-_add_run_file("apptainer", slurm_file, "The same as slurm; it also runs as a plain script.")
+_add_run_file("apptainer", apptainer_job, "A Slurm job that runs one cell's image under Apptainer.")
+
+
+@export.command()
+@selects
+@_no_gpu
+@click.option("--no-docker", is_flag=True, help="Use the cell's folder, even if it has an image.")
+def slurm(selection: Selection, no_gpu: bool, no_docker: bool) -> None:
+    """A Slurm job for one cell. It uses the image if that is built or has a registry, and otherwise the folder."""
+    project, cell = _one_cell(selection)
+    gpus = not no_gpu and not cell.cpu_only
+    has_image = "/" in project.matrix.repository or project.own_image(cell) in Ledger(project.workspace).tags
+    if not no_docker and (has_image or needs_an_image(cell, project.matrix.base)):
+        click.echo(apptainer_job(_runnable(project, cell, may_mount=False), gpus), nl=False)
+    else:
+        click.echo(folder_job(cell, project.workspace.real_path, gpus), nl=False)
 
 
 @export.command()

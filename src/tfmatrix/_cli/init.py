@@ -11,6 +11,7 @@ from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
+from tfmatrix._core.project_root import MATRIX_NAME
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.matrix_schema import editor_schema
@@ -33,7 +34,9 @@ def _starter(machine: Machine) -> str:
 @click.command(
     epilog=options.examples("init", "init --from . --as-of 2021-11-01", "init --gpu 'RTX 3090' --driver 535 --workflow")
 )
-@options.matrix_file
+@click.option(
+    "-f", "--file", type=click.Path(path_type=Path), default=MATRIX_NAME, show_default=True, help="The matrix file."
+)
 @click.option("--from", "project", type=click.Path(path_type=Path), metavar="DIR", help="Suit the repository in DIR.")
 @click.option(
     "--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="With --from: its date.  [default: git's]"

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tfmatrix._core.cells import NAMES
+from tfmatrix._core.project_root import find_matrix
 
 Command = Callable[..., None]
 
@@ -30,7 +31,11 @@ def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 matrix_file = click.option(
-    "-f", "--file", type=click.Path(path_type=Path), default="matrix.yaml", show_default=True, help="The matrix file."
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path),
+    default=find_matrix,
+    help="The matrix file.  [default: matrix.yaml, here or in the project's top folder]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
 locked = click.option("--locked", is_flag=True, help="Fail if the lock file is missing or stale; never change it.")

@@ -9,45 +9,30 @@ import click
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._core.errors import CancelledError, InputError
+from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._run.container_options import published, volume
-from tfmatrix._run.ready_images import ReadyImage, file_system_time, has_driver, recall, remember
-from tfmatrix._run.run_command import Invocation, causes, reasons_to_stop, run_for_report, run_once
+from tfmatrix._run.ready_images import ReadyImage, recall
+from tfmatrix._run.run_command import Invocation, causes, how_to_add, reasons_to_stop, run_for_report, run_once
 
 
 def _ready(
-    workspace: Workspace, globs: tuple[str, ...], every: bool, check_disk: bool, how: dict[str, Any]
+    workspace: Workspace, globs: tuple[str, ...], every: bool, way: dict[str, Any], how: dict[str, Any]
 ) -> list[ReadyImage]:
-    """`how` has the values of --gpu, --gpus, --timeout and --network."""
-    question = [globs, every, how["gpu"], how["gpus"]]
+    """`way` has the fields of a Way, and `how` the values of --gpu, --gpus, --timeout and --network."""
+    question = [globs, every, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
     if images := recall(workspace, question):
         return images
-    from tfmatrix._cli.display import live_progress, print_report, require_gpus  # only when there is work to do
-    from tfmatrix._host.chosen_gpus import asked_names
+    from tfmatrix._cli.get_ready import get_ready  # all this is loaded only when there is work to do
     from tfmatrix._run.open_project import Selection
-    from tfmatrix._run.prepare_to_run import NO_GPU, build_to_run, made_from, project_to_run, settle_matrix
+    from tfmatrix._run.prepare_to_run import Way
     from tfmatrix._run.workers import RunOptions
 
-    running, selection = RunOptions(jobs=options.JOBS, say_gpus=False, **how), Selection(workspace.matrix_file, globs)
-    just_said = settle_matrix(selection, running, note)
-    read_at = file_system_time(workspace)
-    project = project_to_run(selection, every, (lambda text: None) if just_said else note)
-    with live_progress() as progress:
-        built = list(build_to_run(project, running, check_disk, progress))
-    images = [image for _, some in built for image in some]
-    report = Report(tuple(cell for one, _ in built for cell in one.cells), (), {})
-    if report.failed or any(cell.missed_its_gpus for cell in report.cells):
-        print_report(report, workspace, to_stderr=True)
-    require_gpus(report, running.gpu)
-    # Restarting Docker can mend this, and leaves no trace in any file.
-    engine_lacks_gpus = (
-        has_driver() and asked_names(running.gpus) != [] and any(one.gpu_note == NO_GPU for one in images)
+    return get_ready(
+        Selection(workspace.matrix_file, globs), every, RunOptions(jobs=options.JOBS, **how), Way(**way), question
     )
-    if all(cell.is_settled for cell in report.cells) and not engine_lacks_gpus:
-        remember(workspace, question, made_from(project), read_at, images)
-    return images
 
 
 def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
@@ -88,7 +73,10 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.command(
     context_settings={"allow_interspersed_args": False},
     epilog=options.examples(
-        "run python train.py", "run -v ~/data:/data -p 6006 -e SEED=1 bash", "run --all python -m pytest"
+        "run python train.py",
+        "run -v ~/data:/data -p 6006 -e SEED=1 bash",
+        "run --all python -m pytest",
+        "run --no-docker python train.py",
     ),
 )
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -109,6 +97,8 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.option(
     "-e", "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on."
 )
+@click.option("--no-docker", is_flag=True, help="Run on this machine, in the cell's folder, with no isolation.")
+@click.option("--image", is_flag=True, help="Build and use the cell's full image, in place of its folder.")
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
 @options.gpu_use
 @options.gpus
@@ -123,25 +113,36 @@ def run(
     volumes: tuple[str, ...],
     ports: tuple[str, ...],
     variables: tuple[str, ...],
+    no_docker: bool,
+    image: bool,
     ignore_checks: bool,
     no_disk_check: bool,
     **how: Any,
 ) -> None:
-    """Run COMMAND in this folder, in an image that suits the project, on the GPUs. It exits as the command does.
+    """Run COMMAND in this folder, in an environment that suits the project, on the GPUs. It exits as the command does.
 
-    With no matrix file it first does `init --from .`, and it builds the image if it must.
+    With no matrix file it first does `init --from .`, and it installs what is missing.
     With no COMMAND it starts a shell, or the jupyter flavour's server.
     """
     if every and not command:
         raise InputError("--all needs a command to run in each cell.")
-    workspace = Workspace(file)
+    if no_docker and (volumes or ports or image):
+        raise InputError(
+            "-v, -p and --image are for a container. With --no-docker, all your files and ports are there."
+        )
+    workspace, way = Workspace(file), {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check}
     invocation = Invocation(workspace, command, [*map(volume, volumes)], [*map(published, ports)], variables)
-    images = _ready(workspace, globs, every, not no_disk_check, how)
+    images = _ready(workspace, globs, every, way, how)
     if every:
         sys.exit(_run_in_each(images, invocation, ignore_checks).failed)
     if not _may_start(images[0], ignore_checks):
         sys.exit(1)
     ended = run_once(images[0], invocation, {})
-    for finding in causes(ended, images[0]):
-        note(f"\ncause: {finding.message} [{finding.code}]\nfix: {finding.fix}")
+    if not ended.started:
+        note(f"error: {ended.output}.")
+    elif ended.status and (line := how_to_add(ended)):
+        note(f"\n{line}")
+    else:
+        for finding in causes(ended, images[0]):
+            note(f"\ncause: {finding.message} [{finding.code}]\nfix: {finding.fix}")
     sys.exit(ended.status)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import click
 
 from tfmatrix._cli import options
 from tfmatrix._core.errors import TfmatrixError
+from tfmatrix._core.project_root import find_matrix
 from tfmatrix._run.open_project import Selection, open_project
 
 
@@ -24,7 +24,7 @@ def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | Non
 
 def _complete_id(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        plan = open_project(Selection(ctx.params.get("file") or Path("matrix.yaml")), lambda text: None).whole
+        plan = open_project(Selection(ctx.params.get("file") or find_matrix()), lambda text: None).whole
     except TfmatrixError:
         return []
     return [cell.id for cell in plan.cells if cell.id.startswith(start)]

@@ -23,6 +23,8 @@ _BY_CHANCE = ("probe-failed", "push-failed")
 class Status(StrEnum):
     GPU_VALIDATED = "gpu-validated"
     PREFLIGHT_PASSED = "preflight-passed"
+    CPU_PASSED = "cpu-passed"
+    """For a folder that has no CUDA."""
     FAILED = "failed"
 
 

@@ -50,6 +50,10 @@ class Watch:
     meter: Meter = no_meter
 
 
+def tools_tag(task: Task) -> str:
+    return f"tfmatrix-tools:{task.key}"
+
+
 def _on_top(parent: ImageConfig, task: Task, cache: LayerCache) -> ImageConfig:
     """The image of a stage that only sets variables or copies a few files."""
     stage, instruction = task.stage, task.stage.steps[0].text
@@ -125,7 +129,7 @@ class Builder:
         if task.makes_layer:
             splice = store.cache.noted("stages", task.key).get("splice")
             return splice if splice and store.cache.entry("stages", task.key) and store.cache.splice(splice) else None
-        if image_id := self.engine.image_id(self.ledger.stages.get(task.key)):
+        if image_id := self.engine.image_id(self.ledger.stages.get(task.key)) or self._shared_tools(task):
             self.engine.tag(image_id, self._tag(task))
             return image_id
         if image_id := self.engine.image_id(self._tag(task)):  # the run was killed before it could note it
@@ -137,6 +141,9 @@ class Builder:
                 with suppress(StepError):
                     return self._record(task, store.load(config, self._tag(task), task.stage.name))
         return None
+
+    def _shared_tools(self, task: Task) -> str | None:
+        return self.engine.image_id(tools_tag(task)) if isinstance(task.stage, ToolsStage) else None
 
     def _needed(self, task: Task) -> dict[str, Task]:
         """The missing stages under this one, and the existing ones that those start from."""
@@ -272,6 +279,8 @@ class Builder:
                     return self._record(task, store.load(config, tag, stage.name, parent))
             image_id = self._run_steps(task, inputs, settings, log)
             self.engine.tag(image_id, tag)
+            if isinstance(stage, ToolsStage):  # every later build needs it, in any project
+                self.name_image(image_id, tools_tag(task))
             return self._record(task, image_id)
 
     def _run_steps(self, task: Task, inputs: Mapping[str, str], settings: BuildSettings, log: Log) -> str:

@@ -56,7 +56,7 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
         log_config=LogConfig(type="json-file"),
         device_requests=[DeviceRequest(**job.gpus.request)] if job.gpus else None,
         group_add=list(job.gpus.groups) if job.gpus else None,
-        security_opt=engine.security_options if job.gpus else None,
+        security_opt=engine.security_options if job.gpus or job.volumes else None,
         binds=list(job.volumes),
         shm_size=SHARED_MEMORY,
     )

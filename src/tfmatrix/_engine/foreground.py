@@ -13,14 +13,16 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfmatrix._core.errors import HostError
+from tfmatrix._core.errors import NoEngineError
 
 SHARED_MEMORY = "8g"
 """A limit, not a reservation. Docker's own 64 MB is too little for NCCL and for data loaders."""
 
 MOUNTED = "/workspace"
+JUPYTER = ["jupyter", "lab", "--no-browser", "--allow-root"]
+JUPYTER_IN_A_CONTAINER = [*JUPYTER, "--ip=0.0.0.0"]
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _LAST_LINES = 2000
 
 
@@ -31,6 +33,7 @@ class Ended:
     """Its last lines, if it failed."""
     result_file: bytes
     interrupted: bool
+    started: bool = True
 
 
 def first_file(archive: bytes) -> bytes:
@@ -50,7 +53,7 @@ def _docker(*arguments: str, errors: int = subprocess.DEVNULL) -> subprocess.Com
             start_new_session=True,
         )
     except FileNotFoundError:
-        raise HostError("`tfmatrix run` needs the `docker` command; install Docker's command line.") from None
+        raise NoEngineError("`tfmatrix run` needs the `docker` command; install Docker's command line.") from None
 
 
 def has_images(image_ids: Sequence[str]) -> bool:
@@ -105,7 +108,7 @@ def run_attached(
         if _docker("kill", f"--signal={number}", name).returncode:  # it has not started yet, or has ended
             client.terminate()
 
-    before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
+    before = {number: signal.signal(number, pass_on) for number in PASSED_ON}
     try:
         status = client.wait()
         output = _docker("logs", f"--tail={_LAST_LINES}", name, errors=subprocess.STDOUT).stdout if status else b""

@@ -33,7 +33,13 @@ _PACKAGE_TIMEOUT = 3600
 """CUDA's are about a gigabyte."""
 
 
-def _client(timeout: int) -> Client:
+def channel_of(host: HostSettings) -> str:
+    if host.ca_bundle:
+        os.environ["SSL_CERT_FILE"] = str(host.ca_bundle)  # rattler takes it no other way
+    return host.build_args.get("CONDA_CHANNEL", "conda-forge")
+
+
+def patient_client(timeout: int) -> Client:
     """Without a timeout, rattler waits for ever on a server that has stalled."""
     return Client([RetryMiddleware(3)], timeout=timeout)
 
@@ -55,7 +61,7 @@ async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
 
 
 async def _records(request: Request, channel: str, glibc: str) -> list[RepoDataRecord]:
-    gateway = Gateway(client=_client(_REQUEST_TIMEOUT))
+    gateway = Gateway(client=patient_client(_REQUEST_TIMEOUT))
     records = [await _newest(gateway, channel, spec) for spec in request.specs]
     if not request.owner:
         return records
@@ -65,10 +71,8 @@ async def _records(request: Request, channel: str, glibc: str) -> list[RepoDataR
 
 
 def _find(request: Request, host: HostSettings, glibc: str) -> list[RepoDataRecord]:
-    if host.ca_bundle:
-        os.environ["SSL_CERT_FILE"] = str(host.ca_bundle)  # rattler takes it no other way
     try:
-        channel = host.build_args.get("CONDA_CHANNEL", "conda-forge")
+        channel = channel_of(host)
         return asyncio.run(asyncio.wait_for(_records(request, channel, glibc), _TIMEOUT))
     except SolverError as error:
         raise StepError(host.redact(" ".join(str(error).split()))) from None
@@ -81,7 +85,7 @@ def _find(request: Request, host: HostSettings, glibc: str) -> list[RepoDataReco
 
 def unpack_conda(spec: str, folder: Path, host: HostSettings) -> None:
     records = _find(Request("conda", (spec,)), host, USUAL_GLIBC)
-    files, cache, client = folder / "files", folder / "cache", _client(_PACKAGE_TIMEOUT)
+    files, cache, client = folder / "files", folder / "cache", patient_client(_PACKAGE_TIMEOUT)
     asyncio.run(
         install(records, files, cache_dir=cache, client=client, execute_link_scripts=False, show_progress=False)
     )

@@ -28,7 +28,8 @@ _RESOLVERS = 4
 @dataclass(frozen=True)
 class Sources:
     host: HostSettings
-    in_base: InBase
+    in_base: InBase | None
+    """With none, Debian's packages are left for a later lock."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _resolve(
     glibc = lock.glibc if request.wheel else _glibc_to_lock_for(lock)  # a user's own build seldom suits an old glibc
     resolver = Resolver(sources.host, _python_of(request, lock), glibc)
     try:
-        if request.source == "debs":
+        if request.source == "debs" and sources.in_base:
             return resolve_debs(request, sources.in_base)
         if request.source == "git":
             return resolve_git(request, kept)
@@ -168,7 +169,7 @@ def update_lock(
     before = lock
     lock, pool, resolved = replace(lock, packages=packages), ThreadPoolExecutor(_RESOLVERS), list[Request]()
     try:
-        for number in range(4):
+        for number in range(4 if sources.in_base else 3):
             wanted = (request for request in requests_of(chosen, lock).values() if _round_of(request) == number)
             missing = (request for request in wanted if _must_resolve(request, before, lock, upgrade, sources.host))
             ready = [one for one in missing if not any(need and need.key in errors for need in (one.over, one.git))]
@@ -191,7 +192,7 @@ def update_lock(
                     _say_changes(request, before, outcome, note)
     finally:
         pool.shutdown(cancel_futures=True)
-    for cell in chosen:
+    for cell in chosen if sources.in_base else ():
         _name_system_packages(cell, lock, (one for one in requests_of([cell], lock).values() if one in resolved), note)
     failures = {cell.id: [errors[key] for key in requests_of([cell], lock) if key in errors] for cell in chosen}
     needed = requests_of(every, lock)

@@ -29,7 +29,7 @@ from tfmatrix._lock.source_archives import source_requirements
 from tfmatrix._lock.survey import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC
 from tfmatrix._project.needs import applies
 
-_UV = find_uv_bin()
+UV = find_uv_bin()
 """Found once: the search is not safe in several threads at a time."""
 
 _PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35", DEBIAN_GLIBC)
@@ -44,6 +44,22 @@ _CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SY
 _NO_PYTHON_CAN_START = {"PYTHONHASHSEED": "tfmatrix runs no build on the host"}
 """uv has no switch to consider source archives without running their setup.py. Python refuses to start with this value,
 so every such build fails at once. uv's own look at the interpreter ignores the environment, and still works."""
+
+
+def uv_platform(glibc: Version) -> str:
+    return "x86_64-manylinux_" + [known for known in _PLATFORMS if glibc >= known][-1].replace(".", "_")
+
+
+def uv_environment(host: HostSettings) -> dict[str, str]:
+    """With the host's indexes, and without those of its settings that would change what uv does."""
+    settings = {
+        "UV_DEFAULT_INDEX": host.build_args.get("PIP_INDEX_URL"),
+        "UV_INDEX": " ".join(host.extra_indexes),
+        "UV_INSECURE_HOST": " ".join(host.trusted_hosts),
+        "SSL_CERT_FILE": host.ca_bundle,
+    }
+    kept = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
+    return kept | {name: str(value) for name, value in settings.items() if value}
 
 
 def specs_on_host(request: Request) -> list[str]:
@@ -76,16 +92,8 @@ class Resolver:
         return {name: self._listed[name] for name in wanted}
 
     def _try(self, specs: Sequence[str], options: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        platform = [known for known in _PLATFORMS if self.glibc >= known][-1].replace(".", "_")
-        settings = {
-            "UV_DEFAULT_INDEX": self.host.build_args.get("PIP_INDEX_URL"),
-            "UV_INDEX": " ".join(self.host.extra_indexes),
-            "UV_INDEX_STRATEGY": "unsafe-first-match" if self.has_private_index else "unsafe-best-match",
-            "UV_INSECURE_HOST": " ".join(self.host.trusted_hosts),
-            "SSL_CERT_FILE": self.host.ca_bundle,
-        }
-        env = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
-        env |= {name: str(value) for name, value in settings.items() if value} | _NO_PYTHON_CAN_START
+        env = uv_environment(self.host) | _NO_PYTHON_CAN_START
+        env["UV_INDEX_STRATEGY"] = "unsafe-first-match" if self.has_private_index else "unsafe-best-match"
         known = (
             f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(requires)}\n'
             for (name, version), requires in self.source_metadata.items()
@@ -93,9 +101,9 @@ class Resolver:
         with TemporaryDirectory(prefix="tfmatrix-") as folder:
             Path(folder, "uv.toml").write_text("\n".join([_SETTINGS, *known]), encoding="utf-8")
             command = [
-                *(_UV, "pip", "compile", "-", "--quiet", "--color", "never", "--no-build-isolation"),
+                *(UV, "pip", "compile", "-", "--quiet", "--color", "never", "--no-build-isolation"),
                 *("--config-file", f"{folder}/uv.toml", "--python", sys.executable),
-                *("--python-platform", f"x86_64-manylinux_{platform}", "--python-version", self.python),
+                *("--python-platform", uv_platform(self.glibc), "--python-version", self.python),
                 *options,
             ]
             try:

@@ -24,7 +24,7 @@ class Record:
     @property
     def status(self) -> Status:
         statuses = {result.status for result in self.results}
-        return next(s for s in (Status.FAILED, Status.GPU_VALIDATED, Status.PREFLIGHT_PASSED) if s in statuses)
+        return next(s for s in (Status.FAILED, *Status) if s in statuses)
 
     @property
     def cell(self) -> Cell | None:

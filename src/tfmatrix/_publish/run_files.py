@@ -2,23 +2,33 @@
 
 import hashlib
 import json
+import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
 from tfmatrix._core.cells import Cell
-from tfmatrix._engine.foreground import MOUNTED, SHARED_MEMORY, calling_user, python_path
+from tfmatrix._engine.foreground import JUPYTER_IN_A_CONTAINER, MOUNTED, SHARED_MEMORY, calling_user, python_path
 
-_SLURM = """\
+_SBATCH = """\
 #!/bin/sh
 #SBATCH --job-name={id}
 {gpus}#SBATCH --cpus-per-task=4
 #SBATCH --mem=16G
 #SBATCH --time=01:00:00
 # sbatch THIS_FILE python train.py; or with no Slurm, sh THIS_FILE python train.py. With no command, it validates.
+"""
+_IN_A_FOLDER = """\
+# If the nodes have no network, first run this on a login node: tfmatrix env {id}{for_gpu}
+set -eu
+{settings}[ $# -gt 0 ] || exec {tfmatrix} env -f {matrix} {id}
+exec {tfmatrix} run --no-docker -f {matrix} --cell {id} --gpu {use} -- "$@"
+"""
+_IN_APPTAINER = """\
 # If the nodes have no network, run it once on a login node, which makes the .sif file.
 set -eu
 if [ -e {lock} ] && [ "$(sha256sum < {lock})" != '{lock_hash}  -' ]; then
@@ -48,11 +58,17 @@ class Runnable:
     """From the mounted folder: the project's own code, of which the image has only an older copy."""
     inputs: str
     lock_file: Path
+    mounts: Sequence[tuple[str, bool]] = ()
+    """Where the cell is a folder: what is mounted where it is, and whether it is read-only."""
+    folder_variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def variables(self) -> dict[str, str]:
         """The calling user has no home in the image, but for Jupyter's."""
-        home = {} if self.cell.flavour == "jupyter" else {"HOME": "/tmp"}
+        home = {
+            **self.folder_variables,
+            **({} if self.cell.flavour == "jupyter" and not self.mounts else {"HOME": "/tmp"}),
+        }
         return home | ({"PYTHONPATH": python_path(self.live_folders)} if self.live_folders else {})
 
 
@@ -63,7 +79,11 @@ def compose_file(what: Runnable, gpus: bool) -> str:
         "image": what.image,
         "user": f"${{TFMATRIX_USER:-{calling_user(rootless=False)}}}",
         "environment": variables | {"NVIDIA_VISIBLE_DEVICES": "void"},
-        "volumes": [f".:{MOUNTED}"],
+        "volumes": [
+            f".:{MOUNTED}",
+            *(f"{path}:{path}{':ro' * read_only}".replace("$", "$$") for path, read_only in what.mounts),
+        ],
+        **({"command": JUPYTER_IN_A_CONTAINER} if cell.flavour == "jupyter" and what.mounts else {}),
         "working_dir": MOUNTED,
         "shm_size": f"{SHARED_MEMORY}b",
         **({"ports": ["127.0.0.1:8888:8888"]} if cell.flavour == "jupyter" else {"stdin_open": True, "tty": True}),
@@ -77,7 +97,9 @@ def compose_file(what: Runnable, gpus: bool) -> str:
 def devcontainer_file(what: Runnable, gpus: bool) -> str:
     editor = {
         "extensions": ["ms-python.python"],
-        "settings": {"python.defaultInterpreterPath": "/opt/python/bin/python"},
+        "settings": {
+            "python.defaultInterpreterPath": f"{what.mounts[0][0] if what.mounts else '/opt/python'}/bin/python"
+        },
     }
     container = {
         "name": what.cell.id,
@@ -86,16 +108,33 @@ def devcontainer_file(what: Runnable, gpus: bool) -> str:
         "workspaceFolder": MOUNTED,
         "containerUser": calling_user(rootless=False),
         "containerEnv": what.variables,
-        "runArgs": [f"--shm-size={SHARED_MEMORY}"],
+        "runArgs": [
+            f"--shm-size={SHARED_MEMORY}",
+            *(f"--volume={path}:{path}{':ro' * read_only}" for path, read_only in what.mounts),
+        ],
         "hostRequirements": {"gpu": gpus and "optional"},  # the editor then adds --gpus if the engine has any
         "customizations": {"vscode": editor},
     }
     return json.dumps(container, indent=2) + "\n"
 
 
-def slurm_file(what: Runnable, gpus: bool) -> str:
+def folder_job(cell: Cell, matrix_file: Path, gpus: bool) -> str:
+    """It starts this tfmatrix, which checks the folder on the node's own GPU."""
+    settings = (name for name in ("TFMATRIX_FOLDERS", "XDG_CACHE_HOME") if name in os.environ)
+    return (_SBATCH + _IN_A_FOLDER).format(
+        id=cell.id,
+        gpus="#SBATCH --gres=gpu:1\n" * gpus,
+        for_gpu=" --gpu NAME" * gpus,
+        settings="".join(f"export {name}={shlex.quote(str(Path(os.environ[name]).resolve()))}\n" for name in settings),
+        tfmatrix=shlex.join([sys.executable, "-P", "-m", "tfmatrix"]),
+        matrix=shlex.quote(str(matrix_file)),
+        use="auto" if gpus else "off",
+    )
+
+
+def apptainer_job(what: Runnable, gpus: bool) -> str:
     path = what.variables.get("PYTHONPATH")
-    return _SLURM.format(
+    return (_SBATCH + _IN_APPTAINER).format(
         id=what.cell.id,
         source=shlex.quote(f"docker://{what.image}" if "/" in what.image else f"docker-daemon:{what.image}"),
         inputs=what.inputs,

@@ -19,6 +19,7 @@ _UNPRINTABLE = re.compile("\x1b\\[[0-9;]*m|[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\uff
 _MARKS = {
     "gpu-validated": "✔ GPU validated",
     "preflight-passed": "○ Preflight only",
+    "cpu-passed": "○ CPU only",
     "failed": "✖ Failed",
     "unfinished": "… Unfinished",
     "stale": "… Stale",

@@ -18,6 +18,8 @@ from tfmatrix._publish.standing import why_not_passed
 
 
 def reason_to_withhold(record: Record, cell: Cell, lock: Lock, allow_preflight: bool) -> str | None:
+    if record.status is Status.CPU_PASSED:
+        return "that result is of a folder, and not of an image; run `tfmatrix build`"
     if record.status is Status.PREFLIGHT_PASSED and not allow_preflight and not why_not_passed(record, cell, lock):
         return "it passed the preflight only; validate it on a GPU, or give --allow-preflight"
     return why_not_passed(record, cell, lock)

@@ -17,6 +17,7 @@ from tfmatrix._compat.toolchains import toolchain_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
+from tfmatrix._install.driver_alias import driver_alias
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage, archive_of
 from tfmatrix._lock.layers import Layer, python_packages
@@ -24,17 +25,15 @@ from tfmatrix._lock.lock_file import Lock, Pin
 from tfmatrix._project.needs import applies
 from tfmatrix._project.source_files import package_files
 from tfmatrix._render.context import CA_FILE, Context, OnDisk
-from tfmatrix._render.driver_alias import driver_alias
 from tfmatrix._render.graph import PinnedWheel
 
-STAND_IN_SOURCE = DOCKERFILES / "stand-in.c"
 STAND_IN_FOLDER = "tfmatrix-stand-in"
-STAND_IN_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
-"""The stand-in driver's one source file is compiled under each of these names."""
 
 
-def linker_options(library: str) -> list[str]:
-    return ["-shared", "-fPIC", "-nostdlib", f"-Wl,-soname,{library}"]
+def stand_in_driver() -> Context:
+    """One library, under the names of the driver and of its management library."""
+    library = (DOCKERFILES / "stand-in.so").read_bytes()
+    return {f"{STAND_IN_FOLDER}/{name}": library for name in ("libcuda.so.1", "libnvidia-ml.so.1")}
 
 
 @cache
@@ -149,13 +148,16 @@ def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
     }
 
 
-def installed_probe(cell: Cell, lock: Lock) -> Context:
-    locked, asked = (
-        python_packages(cell, lock),
-        (name_of(s) for s in cell.extras.pip if applies(Requirement(s), cell.python)),
-    )
+def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
+    """The packages that must import, if the cell adds any."""
+    locked = python_packages(cell, lock)
+    asked = (name_of(spec) for spec in cell.extras.pip if applies(Requirement(spec), cell.python))
     packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
-    expected = claims(cell) | (packages if cell.extras.pip or cell.extras.git or cell.extras.folders else {})
+    return packages if cell.extras.pip or cell.extras.git or cell.extras.folders else {}
+
+
+def installed_probe(cell: Cell, lock: Lock) -> Context:
+    expected = claims(cell) | package_claims(cell, lock)
     programs = ["tfmatrix-validate"]
     if image_nvcc(cell, lock):
         expected["builds_for"] = cell.builds_for or expected["compile_for"]

@@ -11,10 +11,6 @@ from tfmatrix._lock.components import NVCCS_OWN_WHEELS, Component
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.layers import Layer
 from tfmatrix._render.files import (
-    STAND_IN_FOLDER,
-    STAND_IN_LIBRARIES,
-    STAND_IN_SOURCE,
-    linker_options,
     pinned_wheels,
     tool_scripts,
 )
@@ -148,13 +144,3 @@ def system_stage(name: str, image: Stage | str, comment: str, command: str) -> G
 
 def tools_graph() -> Graph:
     return Graph((tools_stage("tools"),), tool_scripts(), {"DEBIAN": DEFAULT_BASE})
-
-
-def stand_in_graph() -> Graph:
-    """Compiles the stand-in driver, into /tfmatrix-stand-in."""
-    graph = tools_graph()
-    (tools,) = graph.stages
-    commands = (f"tcc {' '.join(linker_options(name))} -o {name} /stand-in.c" for name in STAND_IN_LIBRARIES)
-    run = Step(" && ".join([f"RUN mkdir /{STAND_IN_FOLDER}", f"cd /{STAND_IN_FOLDER}", *commands]))
-    stand_in = Stage("stand-in", tools, (copy_step("stand-in.c", "/"), run))
-    return Graph((tools, stand_in), {"stand-in.c": STAND_IN_SOURCE.read_bytes(), **graph.files}, graph.bases)

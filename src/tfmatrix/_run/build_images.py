@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,7 @@ from tfmatrix._run.workers import RunOptions, open_builder, run_cells
 from tfmatrix._validate.validator import Validator
 
 
-def _locked(
+def lock_with_engine(
     project: Project, lock: Lock, builder: Builder, base: Base, locked: bool, note: Note
 ) -> tuple[Lock, dict[str, Refusal]]:
     if locked and lock.base_digest not in ("", base.digest):
@@ -105,7 +105,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():
             log = stack.enter_context(workspace.log("tools"))  # locking mostly waits, and every new cell needs these
             stack.enter_context(builder.ahead(last_task(tools_graph(), image_ids), Watch(log)))
-        lock, refusals = _locked(project, lock, builder, base, options.locked, note)
+        lock, refusals = lock_with_engine(project, lock, builder, base, options.locked, note)
 
         cells = by_stack([cell for cell in project.chosen.cells if cell.id not in refusals])
         graphs = write_contexts(project, cells, lock, {"BASE": base.reference, "DEBIAN": debian.reference}, host)
@@ -113,24 +113,22 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             write_whole(workspace.bake_file, bake_file(graphs, builder.settings.network))
         tasks = {cell_id: last_task(graph, image_ids) for cell_id, graph in graphs.items()}
 
-        with closing(Validator(builder, debian, gpus, running.jobs)) as validator:
-            builds = [CellBuild(project, cell, tasks[cell.id], builder, validator, uploader, options) for cell in cells]
-            missing = {build.task: build.reserve() for build in builds}
-            builder.drop_unreserved()
-            if options.check_disk:
-                _check_disk(engine, debian, missing, running.jobs, options.remove)
+        validator = Validator(engine, debian, gpus, running.jobs, running.timeout)
+        builds = [CellBuild(project, cell, tasks[cell.id], builder, validator, uploader, options) for cell in cells]
+        missing = {build.task: build.reserve() for build in builds}
+        builder.drop_unreserved()
+        if options.check_disk:
+            _check_disk(engine, debian, missing, running.jobs, options.remove)
 
-            work: dict[str, Callable[[], Result]] = {
-                cell.id: partial(
-                    Result.failure, cell.id, project.image(cell), None, "lock", *astuple(refusals[cell.id])
-                )
-                for cell in project.chosen.cells
-                if cell.id in refusals
-            }
-            work |= {build.cell.id: partial(build.run, progress) for build in builds}
-            about = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
-            empty = Report((), tuple(cell.id for cell in project.chosen.cells), about)
-            # More cells are under way than can work, so that a stage is always ready. Each takes disk space.
-            at_once = running.jobs if options.remove or options.buildx else 3 * running.jobs
-            keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
-            return Built(run_cells(work, empty, keep, engine, at_once, progress), engine, gpus)
+        work: dict[str, Callable[[], Result]] = {
+            cell.id: partial(Result.failure, cell.id, project.image(cell), None, "lock", *astuple(refusals[cell.id]))
+            for cell in project.chosen.cells
+            if cell.id in refusals
+        }
+        work |= {build.cell.id: partial(build.run, progress) for build in builds}
+        about = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
+        empty = Report((), tuple(cell.id for cell in project.chosen.cells), about)
+        # More cells are under way than can work, so that a stage is always ready. Each takes disk space.
+        at_once = running.jobs if options.remove or options.buildx else 3 * running.jobs
+        keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
+        return Built(run_cells(work, empty, keep, engine, at_once, progress), engine, gpus)

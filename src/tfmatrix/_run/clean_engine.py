@@ -1,8 +1,11 @@
 """`tfmatrix clean`: remove from the engine and the cache what runs in one folder made, and nothing else."""
 
 import os
+import shutil
 from contextlib import suppress
 
+from tfmatrix._core.errors import NoEngineError
+from tfmatrix._core.folders import Folder, project_folders
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine import containers
@@ -12,6 +15,7 @@ from tfmatrix._engine.foreground import run_prefix
 from tfmatrix._engine.image_store import stage_tags
 from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.ledger import Ledger
+from tfmatrix._install.installer import free_store
 from tfmatrix._oci.layer_cache import LayerCache
 
 
@@ -41,12 +45,33 @@ def _remove_commands(engine: Engine, note: Note) -> None:
             note(f"Removed the container {name}, which a killed `tfmatrix run` left.")
 
 
+def _remove_folders(workspace: Workspace, note: Note) -> bool:
+    """True if it had any."""
+    folders = [Folder(path) for path in sorted(project_folders(workspace).glob("tf*")) if path.is_dir()]
+    used = [folder for folder in folders if folder.is_in_use]
+    for folder in folders:
+        if folder not in used:
+            folder.marker.unlink(missing_ok=True)
+            shutil.rmtree(folder.path)
+        note(f"Kept {folder.path}: a command is using it." if folder in used else f"Removed {folder.path}.")
+    for path in () if used else (project_folders(workspace), workspace.state / "compiled"):
+        shutil.rmtree(path, ignore_errors=True)
+    free_store()
+    return bool(folders)
+
+
 def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: bool) -> None:
     with workspace.exclusive(note), engine_errors():
         LayerCache(workspace).release()
         if keep_images:
             return
-        engine, ledger = Engine(workspace.id), Ledger(workspace)
+        had_folders = _remove_folders(workspace, note)
+        try:
+            engine, ledger = Engine(workspace.id), Ledger(workspace)
+        except NoEngineError:
+            if had_folders and not Ledger(workspace).tags:
+                return
+            raise
         containers.remove_leftovers(engine)
         _remove_commands(engine, note)
         remove_kernels(engine)

@@ -1,7 +1,6 @@
-"""For `tfmatrix run`: write a matrix file if there is none, and build and validate the images that are needed."""
+"""For `tfmatrix run`: decide which GPUs each cell gets and whether it is a folder or an image, and make it ready."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,65 +8,42 @@ from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import find_gpu
 from tfmatrix._core.cells import CPU_ONLY, Cell
 from tfmatrix._core.errors import HostError, InputError
-from tfmatrix._core.machines import Machine
+from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.progress import Note, Progress
-from tfmatrix._core.results import Report
-from tfmatrix._core.stored import read_cache, write_whole
-from tfmatrix._core.workspace import Workspace
+from tfmatrix._core.project_root import mounted_folder
+from tfmatrix._core.results import Result
+from tfmatrix._core.stored import read_cache
+from tfmatrix._engine.client import Engine
+from tfmatrix._engine.foreground import has_images
+from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import kernel_volume
 from tfmatrix._host.chosen_gpus import Chosen, chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
-from tfmatrix._plan.matrix_schema import editor_schema
-from tfmatrix._plan.starter import SCHEMA_FILE
-from tfmatrix._project.decide import asked_of_tensorflow
+from tfmatrix._lock.survey import DEBIAN_GLIBC
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
+from tfmatrix._render.stages import inputs_key
 from tfmatrix._render.templates import files_read_for
 from tfmatrix._run.build_cell import BuildOptions
 from tfmatrix._run.build_images import build_images
 from tfmatrix._run.describe_machine import machine_or_cpu
 from tfmatrix._run.live_code import live_folders, live_packages
+from tfmatrix._run.make_folder import Wanted
 from tfmatrix._run.open_project import Project, Selection, open_project
+from tfmatrix._run.ready_folders import (
+    can_mount_a_folder,
+    folders_for_containers,
+    folders_on_host,
+    left_out_on_host,
+    needs_an_image,
+)
 from tfmatrix._run.ready_images import ReadyImage
-from tfmatrix._run.start_project import WRITTEN_MATRIX, start_project
+from tfmatrix._run.render_contexts import project_lock
 from tfmatrix._run.workers import RunOptions
+from tfmatrix._validate.places import OnHost
 
+_NO_GPU_HERE = "No GPU can be used here, so this runs on the CPU. `tfmatrix doctor` says why."
 NO_GPU = "No GPU is available to containers, so this runs on the CPU. `tfmatrix doctor` says why."
-
-
-def _write_matrix(workspace: Workspace, running: RunOptions, note: Note) -> None:
-    machine = Machine((), None, "linux") if running.gpu == "off" else machine_or_cpu((), None, None, running.gpus)[0]
-    file = workspace.matrix_file
-    text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
-    write_whole(workspace.matrix_text_file, text.encode())
-    write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
-    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
-
-
-def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
-    """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
-    if not (written := read_cache(workspace.state / WRITTEN_MATRIX)):
-        return False
-    cell, *others = open_project(selection, lambda text: None, online=True).whole.cells
-    asked = asked_of_tensorflow(cell.extras.tensorflow, cell.python)
-    ours = cell.tensorflow == written["tensorflow"] and not others
-    if not ours or cell.tensorflow in asked or sorted(cell.extras.tensorflow) == written["asked"]:
-        return False
-    if workspace.matrix_text_file.read_bytes() != written["text"].encode() or selection.file != Path("matrix.yaml"):
-        raise InputError(
-            f"The dependency files now ask for tensorflow{asked}, and {workspace.matrix_text_file} still has the"
-            f" {cell.tensorflow} that was chosen for them earlier. Change it there."
-        )
-    return True
-
-
-def settle_matrix(selection: Selection, running: RunOptions, note: Note) -> bool:
-    """True if it was written now."""
-    workspace = Workspace(selection.file)
-    missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == Path("matrix.yaml")
-    if written := missing or _is_outdated(selection, workspace):
-        _write_matrix(workspace, running, note)
-    return written
 
 
 def project_to_run(selection: Selection, every: bool, note: Note) -> Project:
@@ -83,7 +59,7 @@ def made_from(project: Project) -> Iterator[Path]:
     """The files whose change calls for a new build, and the folders in which a new file does."""
     yield from project.matrix.dependency_files
     for cell in project.chosen.cells:
-        extras, live = cell.extras, live_packages(cell, Path.cwd().resolve())
+        extras, live = cell.extras, live_packages(cell, mounted_folder(project.workspace.matrix_file))
         yield from files_read_for(extras.template) if extras.template else ()
         yield from [cell.wheel.file] if cell.wheel else ()
         yield from (folder / name for folder in live for name in PACKAGE_FILES)
@@ -117,31 +93,130 @@ def _place(cell: Cell, running: RunOptions, chosen: Chosen | None) -> _Placed:
     return _Placed(cell, replace(running, gpus=names), left_out)
 
 
-def build_to_run(
-    project: Project, running: RunOptions, check_disk: bool, progress: Progress
-) -> Iterator[tuple[Report, list[ReadyImage]]]:
-    """For each set of cells that get the same GPUs. An image that was built is ready even if it failed a check."""
-    options = BuildOptions(False, False, check_disk, push=False, buildx=False, bake_overrides=(), to_run=True)
+@dataclass(frozen=True)
+class Way:
+    no_docker: bool = False
+    image: bool = False
+    check_disk: bool = True
+    cuda_for: tuple[Gpu, ...] = ()
+    """GPUs that this machine lacks, as a login node does."""
+    again: bool = False
+
+
+def this_machine(running: RunOptions) -> Machine:
+    return Machine((), None, "linux") if running.gpu == "off" else machine_or_cpu((), None, None, running.gpus)[0]
+
+
+def _has_current_image(project: Project, cell: Cell) -> bool:
+    saved = read_cache(project.workspace.result_file(cell.id)).get("result", {})
+    return (
+        bool(saved.get("image_id"))
+        and saved["inputs"] == inputs_key(cell, project_lock(project))
+        and has_images([saved["image_id"]])
+    )
+
+
+def _takes_an_image(project: Project, cell: Cell, way: Way) -> bool:
+    if way.no_docker:
+        return False
+    return (
+        way.image
+        or bool(needs_an_image(cell, project.matrix.base))
+        or not can_mount_a_folder()
+        or _has_current_image(project, cell)
+    )
+
+
+def _ready(project: Project, placed: _Placed, result: Result, gpus: object, no_gpu: str) -> ReadyImage:
+    cell, why_none = placed.cell, placed.cell.cpu_only.message if placed.cell.cpu_only else no_gpu
+    gpu_note = placed.gpu_note or ("" if gpus or placed.running.gpu == "off" else why_none)
+    live = live_folders(cell, mounted_folder(project.workspace.matrix_file))
+    return ReadyImage(result.to_json(), cell.flavour, live, bool(gpus), gpu_note)
+
+
+def _in_container(
+    ready: ReadyImage, engine: Engine, image_id: str | None, gpus: GpuAccess | None, *more: str
+) -> ReadyImage:
+    options = [
+        *(f"--security-opt={option}" for option in engine.security_options),
+        *(gpus.options if gpus else ()),
+        *more,
+    ]
+    return replace(ready, image_id=image_id, engine_options=options, rootless=engine.is_rootless)
+
+
+def _as_images(
+    project: Project, these: Mapping[str, _Placed], running: RunOptions, way: Way, progress: Progress
+) -> Iterator[ReadyImage]:
+    options = BuildOptions(False, False, way.check_disk, push=False, buildx=False, bake_overrides=(), to_run=True)
+    built = build_images(project, running, options, progress)
+    for result in built.report.cells:
+        gpus = None if these[result.id].cell.cpu_only else built.gpus
+        kernels = [f"--volume={kernel_volume(built.engine)}"] if gpus else []
+        yield _in_container(
+            _ready(project, these[result.id], result, gpus, NO_GPU), built.engine, result.image_id, gpus, *kernels
+        )
+
+
+def _on_host(running: RunOptions, chosen: Chosen | None) -> OnHost:
+    if running.gpu == "off" or not chosen:
+        return OnHost("-1" if running.gpu == "off" else None, "")
+    chosen = chosen if running.gpus is None else chosen_gpus(running.gpus, find_gpu)
+    visible = None if chosen.is_all and running.gpus is None else ",".join(device.name for device in chosen.usable)
+    return OnHost(visible, "; ".join(f"{device.gpu}, {chosen.driver}" for device in chosen.usable))
+
+
+def _as_folders(
+    project: Project,
+    these: Mapping[str, _Placed],
+    running: RunOptions,
+    way: Way,
+    chosen: Chosen | None,
+    progress: Progress,
+) -> Iterator[ReadyImage]:
+    mounted, gpus = mounted_folder(project.workspace.matrix_file), way.cuda_for or project.matrix.gpus
+    wanted = Wanted(bool(way.cuda_for), gpus, DEBIAN_GLIBC, mounted, running.timeout, way.again)
+    if way.no_docker:
+        host = _on_host(running, chosen)
+        outcomes = folders_on_host(project, host, replace(wanted, cuda=wanted.cuda or bool(host.gpus)), progress)
+    else:
+        outcomes = folders_for_containers(project, running, wanted, progress)
+    for cell, place, made in outcomes:
+        if isinstance(made, Result) or not place:
+            yield _ready(project, these[cell.id], made if isinstance(made, Result) else made.result, None, "")
+            continue
+        ready = _ready(project, these[cell.id], made.result, place.gpus, _NO_GPU_HERE if way.no_docker else NO_GPU)
+        variables = place.variables(made.folder, made.caches)
+        ready = replace(ready, folder=str(made.folder.path), caches=str(made.caches), variables=variables)
+        yield ready if isinstance(place, OnHost) else _in_container(ready, place.engine, place.image_id, place.access)
+
+
+def make_ready(project: Project, running: RunOptions, way: Way, progress: Progress) -> list[ReadyImage]:
+    """One for each cell. What was built is ready even if it failed a check."""
     try:
         chosen = None if running.gpu == "off" else chosen_gpus(running.gpus, find_gpu)
     except NoGpuError:
+        if way.no_docker and running.gpu == "require":
+            raise
         chosen = None
-    placed = [_place(cell, running, chosen) for cell in project.chosen.cells]
-    for how in dict.fromkeys(one.running for one in placed):
-        these = {one.cell.id: one for one in placed if one.running == how}
-        plan = replace(project.chosen, cells=tuple(one.cell for one in these.values()))
-        built = build_images(replace(project, chosen=plan), how, options, progress)
-        engine, images = built.engine, []
-        for result in built.report.cells:
-            cell, gpus = these[result.id].cell, None if these[result.id].cell.cpu_only else built.gpus
-            engine_options = [f"--security-opt={option}" for option in engine.security_options]
-            engine_options += [*gpus.options, f"--volume={kernel_volume(engine)}"] if gpus else []
-            why_none = cell.cpu_only.message if cell.cpu_only else NO_GPU
-            gpu_note = these[result.id].gpu_note or ("" if gpus or how.gpu == "off" else why_none)
-            live = live_folders(cell, Path.cwd().resolve())
-            images.append(
-                ReadyImage(
-                    result.to_json(), cell.flavour, live, engine_options, bool(gpus), engine.is_rootless, gpu_note
-                )
-            )
-        yield built.report, images
+    groups: dict[tuple[RunOptions, bool], dict[str, _Placed]] = {}
+    for cell in project.chosen.cells:
+        placed = _place(cell, running, chosen)
+        groups.setdefault((placed.running, _takes_an_image(project, cell, way)), {})[cell.id] = placed
+    ready = list[ReadyImage]()
+    for (how, as_images), these in groups.items():
+        some = replace(project, chosen=replace(project.chosen, cells=tuple(one.cell for one in these.values())))
+        ready += (
+            _as_images(some, these, how, way, progress)
+            if as_images
+            else _as_folders(some, these, how, way, chosen, progress)
+        )
+    return ready
+
+
+def host_notes(project: Project) -> list[str]:
+    """For a run with no container."""
+    left_out = dict.fromkeys(
+        text for cell in project.chosen.cells for text in left_out_on_host(cell, project.matrix.base)
+    )
+    return [f"A folder cannot have {text}, so that is left out." for text in left_out]

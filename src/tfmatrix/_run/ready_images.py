@@ -6,11 +6,12 @@ It compares only what the file system says of files, and imports little, so that
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tfmatrix import __version__
+from tfmatrix._core.folders import Folder
 from tfmatrix._core.paths import PACKAGE
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
@@ -18,21 +19,28 @@ from tfmatrix._engine.foreground import has_images
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
 _GPU_LISTS = ("proc/driver/nvidia/gpus/*", "proc/driver/nvidia/capabilities/*/mig/*", "dev/nvidia[0-9]*")
-_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TFMATRIX_FOLDERS")
 
 
 @dataclass(frozen=True)
 class ReadyImage:
+    """A full image, a small one with a folder mounted in it, or a folder alone."""
+
     result: dict[str, Any]
     """Of its validation, as JSON."""
     flavour: str
     live_folders: Sequence[str]
     """From the mounted folder: the project's own Python code, which is imported there and not from the image."""
-    engine_options: Sequence[str]
     has_gpus: bool
-    rootless: bool
     gpu_note: str = ""
     """Why it runs on the CPU, or on only some of the GPUs."""
+    image_id: str | None = None
+    engine_options: Sequence[str] = ()
+    rootless: bool = False
+    folder: str | None = None
+    caches: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the folder needs."""
 
 
 def has_driver() -> bool:
@@ -52,7 +60,7 @@ def _stamp(question: object, watched: Iterable[str]) -> str:
     gpus = sorted(str(path) for pattern in _GPU_LISTS for path in Path("/").glob(pattern))
     gpus += [str(has_driver()), driver.read_text(errors="replace") if driver.exists() else ""]
     variables = [os.environ.get(name) for name in _VARIABLES]
-    return ascii([__version__, question, Path.cwd(), [*map(_status, watched)], variables, gpus])
+    return ascii([__version__, question, [*map(_status, watched)], variables, gpus])
 
 
 def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
@@ -60,8 +68,13 @@ def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
     with suppress(KeyError, TypeError):
         if saved["stamp"] == _stamp(question, saved["watched"]):
             images = [ReadyImage(**image) for image in saved["images"]]
-            return images if has_images([image.result["image_id"] for image in images]) else None
+            ids = [image.image_id for image in images if image.image_id]
+            return images if not ids or has_images(ids) else None
     return None
+
+
+def forget(workspace: Workspace) -> None:
+    (workspace.state / "run.json").unlink(missing_ok=True)
 
 
 def file_system_time(workspace: Workspace) -> int:
@@ -77,7 +90,9 @@ def remember(
     read = sorted({str(path.absolute()) for path in (workspace.matrix_text_file, *made_from)})
     if any(_status(path)[0] > read_at for path in read if not Path(path).is_dir()):
         return
-    results = (workspace.result_file(image.result["id"]) for image in images)
+    folders = [Folder(Path(image.folder)) for image in images if image.folder]
+    results = [workspace.result_file(image.result["id"]) for image in images]
+    results += [path for folder in folders for path in (folder.marker, folder.python)]
     ours = (
         workspace.matrix_file,
         workspace.committed_lock_file,

@@ -1,18 +1,29 @@
-"""`tfmatrix run`: run a command in a ready image, in this folder, as this user."""
+"""`tfmatrix run`: run a command in a ready image or folder, in this folder, as this user."""
 
 import io
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.folders import Folder, host_environment
+from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.results import Check, Result, Status
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._engine.foreground import MOUNTED, Ended, calling_user, python_path, run_attached
+from tfmatrix._engine.foreground import (
+    JUPYTER,
+    JUPYTER_IN_A_CONTAINER,
+    MOUNTED,
+    Ended,
+    calling_user,
+    python_path,
+    run_attached,
+)
 from tfmatrix._run.container_options import Mount, published
+from tfmatrix._run.host_command import run_on_host
 from tfmatrix._run.ready_images import ReadyImage
 from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks
 from tfmatrix.probe._findings import Finding
@@ -31,22 +42,30 @@ class Invocation:
     variables: Sequence[str]
 
 
-def _mounts(invocation: Invocation) -> list[Mount]:
+def _mounts(image: ReadyImage, invocation: Invocation) -> list[Mount]:
     """What is written under .git would run on the host, at the user's next git command."""
-    here, home = Path.cwd().resolve(), invocation.workspace.state / "home"
+    here, home = mounted_folder(invocation.workspace.matrix_file), invocation.workspace.state / "home"
     home.mkdir(parents=True, exist_ok=True)
     git = (
         [Mount(here / ".git", f"{MOUNTED}/.git", read_only=True)]
         if (here / ".git").exists() and not (here / ".git").is_symlink()
         else []
     )
-    mounts = (Mount(here, MOUNTED), Mount(home, _HOME), *git, *invocation.mounts)
+    folder = [Mount(Path(image.folder), image.folder, read_only=True)] if image.folder else []
+    folder += [Mount(Path(image.caches), image.caches)] if image.caches else []
+    mounts = (Mount(here, MOUNTED), Mount(home, _HOME), *git, *folder, *invocation.mounts)
     return list({mount.target.rstrip("/"): mount for mount in mounts}.values())
 
 
 def _variables(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
     """The user's own PYTHONPATH comes before the project's code, and does not take its place."""
-    variables = {"HOME": _HOME, "USER": os.environ.get("USER", "user"), "PYTHONUNBUFFERED": "1", **more}
+    variables = {
+        "HOME": _HOME,
+        "USER": os.environ.get("USER", "user"),
+        "PYTHONUNBUFFERED": "1",
+        **image.variables,
+        **more,
+    }
     variables |= {} if image.has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
     yield from (f"{name}={value}" for name, value in variables.items())
     yield from invocation.variables
@@ -57,18 +76,49 @@ def _variables(image: ReadyImage, invocation: Invocation, more: dict[str, str]) 
 
 
 def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
-    yield from (f"--user={calling_user(image.rootless)}", f"--workdir={MOUNTED}", *image.engine_options)
+    inside = Path(MOUNTED, Path.cwd().resolve().relative_to(mounted_folder(invocation.workspace.matrix_file)))
+    yield from (f"--user={calling_user(image.rootless)}", f"--workdir={inside}", *image.engine_options)
     yield from [] if image.rootless else (f"--group-add={group}" for group in os.getgroups())
-    yield from (mount.option for mount in _mounts(invocation))
+    yield from (mount.option for mount in _mounts(image, invocation))
     yield from (f"--env={variable}" for variable in _variables(image, invocation, more))
     yield from invocation.ports or (
         [published("8888")] if image.flavour == "jupyter" and not invocation.command else []
     )
 
 
+def _default_command(image: ReadyImage) -> list[str]:
+    """An image has its own."""
+    if image.flavour == "jupyter":
+        return JUPYTER_IN_A_CONTAINER if image.image_id else JUPYTER
+    return ["/bin/bash"] if image.image_id else [os.environ.get("SHELL", "sh")]
+
+
 def run_once(image: ReadyImage, invocation: Invocation, more: dict[str, str], result_file: str = "") -> Ended:
-    options = list(_options(image, invocation, more))
-    return run_attached(invocation.workspace.id, image.result["image_id"], options, invocation.command, result_file)
+    folder = Folder(Path(image.folder)) if image.folder else None
+    if image.caches:
+        Path(image.caches).mkdir(parents=True, exist_ok=True)
+    with folder.in_use() if folder else nullcontext():
+        command = invocation.command or (_default_command(image) if folder else ())
+        if image.image_id:
+            options = list(_options(image, invocation, more))
+            return run_attached(invocation.workspace.id, image.image_id, options, command, result_file)
+        assert folder
+        given = dict(text.split("=", 1) for text in invocation.variables if "=" in text)
+        return run_on_host(command, host_environment(folder, {**image.variables, **more, **given}), result_file)
+
+
+def how_to_add(ended: Ended) -> str | None:
+    """After a ModuleNotFoundError. A missing part of a package that is there calls for another version instead."""
+    if not (missing := re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", ended.output, re.ASCII)):
+        return None
+    from tfmatrix._compat.packages import is_well_known, package_facts  # a command that succeeds does not wait for this
+
+    name = package_facts()["modules"].get(missing[-1], missing[-1]).replace("_", "-").lower()
+    if "." in name:
+        return None
+    if is_well_known(name):
+        return f"To add it: tfmatrix add {name}"
+    return f"If it is the package of that name on your index, and not the project's own module: tfmatrix add {name}"
 
 
 def reasons_to_stop(result: Result) -> list[Check]:

@@ -1,7 +1,7 @@
 """`tfmatrix validate`: run the probe in images or an environment that exist, whatever was measured in them before."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -103,10 +103,10 @@ def _validate(
     engine, (name, _, digest) = builder.engine, debian_reference.partition("@")
     debian = installers_base(builder, name, digest, workspace, progress.note)
     gpus = gpus_to_use(engine, debian.image_id, running, progress.note)
-    with closing(Validator(builder, debian, gpus, running.jobs)) as validator:
-        work = {one.name: partial(_validate_one, one, builder, validator, workspace, progress) for one in targets}
-        keep = partial(keep_results if all(one.of_matrix for one in targets) else _keep_apart, workspace.report_file)
-        return run_cells(work, Report((), tuple(work), {}), keep, engine, running.jobs, progress)
+    validator = Validator(engine, debian, gpus, running.jobs, running.timeout)
+    work = {one.name: partial(_validate_one, one, builder, validator, workspace, progress) for one in targets}
+    keep = partial(keep_results if all(one.of_matrix for one in targets) else _keep_apart, workspace.report_file)
+    return run_cells(work, Report((), tuple(work), {}), keep, engine, running.jobs, progress)
 
 
 def validate_cells(

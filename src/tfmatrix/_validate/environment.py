@@ -1,5 +1,6 @@
 """Run the probe in a virtual or conda environment on this host. No engine is needed."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,11 +8,12 @@ import tempfile
 from pathlib import Path
 
 from tfmatrix._core.errors import HostError, InputError
+from tfmatrix._core.folders import Folder
 from tfmatrix._core.results import Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.containers import Finished
-from tfmatrix._render.files import STAND_IN_LIBRARIES, STAND_IN_SOURCE, linker_options, portable_probe
+from tfmatrix._render.files import STAND_IN_FOLDER, portable_probe, stand_in_driver
 from tfmatrix._validate.probe_report import TIME_TO_REPORT, foreign_id, read_result, time_limits
 
 
@@ -23,38 +25,17 @@ def _interpreter(given: str) -> Path:
     return Path(found).absolute()
 
 
-def _compile_stand_in(folder: Path) -> None:
-    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
-    if not compiler:
-        raise HostError("--python needs a C compiler, for the stand-in driver; install gcc.")
-    for name in STAND_IN_LIBRARIES:
-        options = [*linker_options(name), "-o", str(folder / name)]
-        done = subprocess.run([compiler, *options, STAND_IN_SOURCE], capture_output=True, text=True)
-        if done.returncode:
-            raise HostError(f"{compiler} cannot compile the stand-in driver: {done.stderr[-500:]}")
-
-
 def probe_environment(workspace: Workspace, given: str, gpu: str, visible: str | None, timeout: float) -> Result:
     """`visible` replaces CUDA_VISIBLE_DEVICES."""
     variables = os.environ | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
     python = _interpreter(given)
     name = foreign_id(str(python))
     with tempfile.TemporaryDirectory(prefix="tfmatrix-") as folder:
-        for path, content in portable_probe(".").items():
+        for path, content in (portable_probe(".") | stand_in_driver()).items():
             write_whole(Path(folder, path), content)
-        _compile_stand_in(Path(folder))
-        command = [
-            str(python),
-            "-B",
-            "-m",
-            "probe",
-            "--json",
-            "--gpu",
-            gpu,
-            "--stand-in",
-            folder,
-            *time_limits(timeout),
-        ]
+        claims = Folder(python.parents[1].resolve()).facts.get("claims", {})  # if tfmatrix made it
+        command = [str(python), "-B", "-m", "probe", "--json", "--gpu", gpu, "--expect", json.dumps(claims)]
+        command += ["--stand-in", f"{folder}/{STAND_IN_FOLDER}", *time_limits(timeout)]
         try:
             done = subprocess.run(
                 command,

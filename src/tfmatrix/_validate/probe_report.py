@@ -29,12 +29,15 @@ def read_result(name: str, image: str, image_id: str | None, probe: containers.F
         measured = json.loads(probe.stdout)
         checks = tuple(Check(c["name"], c["outcome"], c["detail"], c["code"]) for c in measured.pop("checks"))
         headline = {fact: measured.pop(fact) for fact in _HEADLINE_FACTS}
-        del measured["schema"], measured["status"]
+        del measured["schema"]
+        on_cpu = measured.pop("status") == Status.CPU_PASSED
     except (ValueError, KeyError, TypeError, AttributeError):
         detail = f"the probe gave no report, and exit status {probe.status}. {probe.stderr[-500:].strip()}"
         return Result.failure(name, image, image_id, "validate", "probe-failed", detail)
 
-    claimed = Status.GPU_VALIDATED if headline["device_name"] else Status.PREFLIGHT_PASSED
+    claimed = (
+        Status.GPU_VALIDATED if headline["device_name"] else Status.CPU_PASSED if on_cpu else Status.PREFLIGHT_PASSED
+    )
     ran = probe.status in (0, HostError.exit_code) and any(check.outcome == "passed" for check in checks)
     status = allowed_status(claimed, checks) if ran else Status.FAILED
     return Result(name, image, image_id, status, checks, **headline, measured=measured, output=probe.stderr)

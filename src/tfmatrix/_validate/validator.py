@@ -16,20 +16,15 @@ from tfmatrix._core.progress import Log
 from tfmatrix._core.results import Check, Result, Status
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base
-from tfmatrix._engine.builder import Builder, Watch
-from tfmatrix._engine.client import label
+from tfmatrix._engine.client import Engine, label
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import KERNEL_SETTINGS, kernel_volume, shared_kernels
 from tfmatrix._render.context import archive
-from tfmatrix._render.files import STAND_IN_FOLDER, claims, portable_probe
-from tfmatrix._render.recipes import stand_in_graph
+from tfmatrix._render.files import STAND_IN_FOLDER, claims, portable_probe, stand_in_driver
 from tfmatrix._render.stages import INPUTS_LABEL
-from tfmatrix._render.tasks import last_task
 from tfmatrix._validate.probe_report import TIME_TO_REPORT, foreign_id, read_result, time_limits
 from tfmatrix._validate.pytest_results import pytest_checks
 from tfmatrix._validate.user_tests import check_from_output, check_of, job_of, tests_key
-
-TOOLS_REPOSITORY = "tfmatrix-tools"
 
 _START_OUR_PROBE = """
 diff -r /tmp/tfmatrix-probe/probe /opt/tfmatrix/probe > /dev/null 2>&1 && exec tfmatrix-validate "$@"
@@ -53,33 +48,21 @@ def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
 
 
 class Validator:
-    """Call `close` when the run ends. The stand-in driver is compiled when it is first needed."""
-
-    def __init__(self, builder: Builder, debian: Base, gpus: GpuAccess | None, jobs: int) -> None:
-        self._builder, self._engine, self._timeout = builder, builder.engine, builder.settings.timeout
-        self._gpus, self._lock, self._stand_in = gpus, threading.Lock(), b""
-        self._slots, self._debian = threading.Semaphore(jobs), debian
+    def __init__(self, engine: Engine, debian: Base, gpus: GpuAccess | None, jobs: int, timeout: float) -> None:
+        self._engine, self._debian, self._gpus, self._timeout = engine, debian, gpus, timeout
+        self._slots = threading.Semaphore(jobs)
         self._gpu_turn = threading.Lock()  # two validations at once would find each other's GPU full or busy
-        self._stand_in_task = last_task(stand_in_graph(), {"DEBIAN": debian.image_id})
-        builder.reserve(self._stand_in_task)
-
-    def close(self) -> None:
-        self._builder.release(self._stand_in_task)
-
-    def _stand_in_archive(self, log: Log) -> bytes:
-        with self._lock:
-            if not self._stand_in:
-                image_id = self._builder.build(self._stand_in_task, Watch(log))
-                self._builder.name_image(image_id, f"{TOOLS_REPOSITORY}:{self._stand_in_task.key}")
-                self._stand_in = containers.read_folder(self._engine, image_id, f"/{STAND_IN_FOLDER}")
-        return self._stand_in
 
     def _gpus_for(self, cell: Cell | None) -> GpuAccess | None:
         return None if cell and cell.cpu_only else self._gpus
 
     def key(self, cell: Cell, expected: dict[str, Any]) -> str:
         """A hash of all that a result depends on, other than the image, which holds the probe."""
-        conditions = [self._stand_in_task.key, expected, (gpus := self._gpus_for(cell)) and gpus.identity]
+        conditions = [
+            hashlib.sha256(repr(stand_in_driver()).encode()).hexdigest(),
+            expected,
+            (gpus := self._gpus_for(cell)) and gpus.identity,
+        ]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:20]
 
     def _run(self, cell: Cell | None, image_id: str, job: containers.Job, timeout: float) -> containers.Finished:
@@ -101,7 +84,7 @@ class Validator:
             f"/tmp/{STAND_IN_FOLDER}",
         ]
         try:
-            files = [archive(portable_probe("tfmatrix-probe")), self._stand_in_archive(log)]
+            files = [archive(portable_probe("tfmatrix-probe") | stand_in_driver())]
             job = replace(job, command=[*job.command, *options, *time_limits(self._timeout)], archives=files)
             probe = self._run(cell, image_id, job, self._timeout + TIME_TO_REPORT)
         except StepError as error:

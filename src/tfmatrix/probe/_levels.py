@@ -52,10 +52,12 @@ def _preflight(expected: Json, stand_in: Optional[str], limit: Limit, facts: Jso
             environments[ON_CPU] = {**environments[ON_STAND_IN], **_NO_GPU_VISIBLE, STAND_IN_CAPABILITY: "0"}
             before_them = dict(environments[ON_STAND_IN], LD_PRELOAD=str(Path(stand_in, "libcuda.so.1")))
             environments.update({ON_STAND_IN: before_them, ON_STAND_IN_LIBRARIES: before_them})
+        if expected.get("no_cuda"):
+            environments = {ON_CPU: _NO_GPU_VISIBLE}
         jobs = [Job(checks_for(place, expected), expected, variables) for place, variables in environments.items()]
         checks = {one["name"]: one for some in pool.map(lambda job: run(job, limit, facts), jobs) for one in some}
 
-    if "import" not in checks:  # a builder has no TensorFlow
+    if "discovery" not in checks:  # a builder has no TensorFlow, and a folder may have no CUDA
         return list(checks.values())
     if checks["import"]["outcome"] != "passed":
         checks.update(
@@ -81,5 +83,5 @@ def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, 
     if any(check["outcome"] == "failed" for check in checks):
         status = "failed"
     else:
-        status = "gpu-validated" if facts["gpus"] else "preflight-passed"
+        status = "gpu-validated" if facts["gpus"] else "cpu-passed" if expected.get("no_cuda") else "preflight-passed"
     return {"schema": 1, "status": status, **facts, "seconds": round(time.monotonic() - started, 1), "checks": checks}

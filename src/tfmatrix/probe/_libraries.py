@@ -100,6 +100,10 @@ def libraries(context: Context) -> str:
             load(str(home / name) if (home / name).exists() else name)
     if errors:
         raise _not_found(errors)
+    paths = filter(None, (_mapped(name.partition(".so")[0]) for name in names + context.expected["libraries"]))
+    foreign = [path for path in paths if not path.startswith(os.path.realpath(sys.prefix) + "/")]
+    if context.expected.get("is_folder") and foreign:
+        raise CheckFailedError("foreign-library", "from outside the folder: " + ", ".join(foreign))
     return "loaded " + ", ".join(names + context.expected["libraries"])
 
 

@@ -44,7 +44,8 @@ def checks_for(place: str, expected: Json) -> List[str]:
     """A builder has no TensorFlow, so it has only the checks that are written for it."""
     is_builder = expected.get("flavour") == "builder"
     named = ((name, one) for name, one in CHECKS.items() if one.for_builder == is_builder)
-    return [name for name, one in named if place in one.places and one.when(expected, place)]
+    wanted = expected.get("only") or CHECKS
+    return [name for name, one in named if name in wanted and place in one.places and one.when(expected, place)]
 
 
 class Job(NamedTuple):

@@ -1,0 +1,55 @@
+"""What `run`, `env` and `validate` do when there is work to do before a folder or an image can be used."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfmatrix._cli.display import live_progress, print_report, require_gpus
+from tfmatrix._cli.options import note
+from tfmatrix._core.errors import NoEngineError
+from tfmatrix._core.machines import Machine
+from tfmatrix._core.results import Report, Result
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.chosen_gpus import asked_names
+from tfmatrix._run.open_project import Selection
+from tfmatrix._run.prepare_to_run import NO_GPU, Way, host_notes, made_from, make_ready, project_to_run, this_machine
+from tfmatrix._run.ready_images import ReadyImage, file_system_time, forget, has_driver, remember
+from tfmatrix._run.settle_matrix import settle_matrix
+from tfmatrix._run.workers import RunOptions
+
+_NO_ISOLATION = "There is no container: the project's packages and its code run on this machine, with all your rights."
+
+
+def report_of(images: Sequence[ReadyImage]) -> Report:
+    return Report(tuple(Result.from_json(image.result) for image in images), (), {})
+
+
+def get_ready(
+    selection: Selection, every: bool, running: RunOptions, way: Way, question: object = None
+) -> list[ReadyImage]:
+    """With a `question`, the answer is kept for the next run that asks the same."""
+    workspace, running = Workspace(selection.file), replace(running, say_gpus=False)
+    described = Machine(way.cuda_for, None, "linux")
+    just_said = settle_matrix(selection, lambda: described if described.gpus else this_machine(running), note)
+    read_at = file_system_time(workspace)
+    project = project_to_run(selection, every, (lambda text: None) if just_said else note)
+    for text in [_NO_ISOLATION, *host_notes(project)] if way.no_docker else ():
+        note(text)
+    forget(workspace)
+    try:
+        with live_progress() as progress:
+            images = make_ready(project, running, way, progress)
+    except NoEngineError as error:
+        raise NoEngineError(
+            f"{error} `tfmatrix run --no-docker` runs on this machine instead, with no isolation."
+        ) from None
+    report = report_of(images)
+    if not way.again and (report.failed or any(cell.missed_its_gpus for cell in report.cells)):
+        print_report(report, workspace, to_stderr=True)
+    require_gpus(report, running.gpu)
+    # Restarting Docker can mend this, and leaves no trace in any file.
+    engine_lacks_gpus = (
+        has_driver() and asked_names(running.gpus) != [] and any(one.gpu_note == NO_GPU for one in images)
+    )
+    if question and all(cell.is_settled for cell in report.cells) and not engine_lacks_gpus:
+        remember(workspace, question, made_from(project), read_at, images)
+    return images

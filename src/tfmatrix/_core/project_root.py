@@ -1,0 +1,44 @@
+"""Find a project from one of its subfolders, as git does."""
+
+import os
+from pathlib import Path
+
+MATRIX_NAME = "matrix.yaml"
+
+_DEPENDENCY_FILES = ("requirements.txt", "environment.yml", "pyproject.toml", "setup.py", "Pipfile")
+
+
+def _names_tensorflow(folder: Path) -> bool:
+    """Some repositories hold many projects, each with its own dependency file."""
+    for file in (folder / name for name in _DEPENDENCY_FILES):
+        if file.is_file():
+            with file.open("rb") as content:
+                if b"tensorflow" in content.read(100_000).lower():
+                    return True
+    return False
+
+
+def _upwards(start: Path) -> list[Path]:
+    """Up to the repository's top. Never into the home folder, or into one that another user owns."""
+    found = [start]
+    for parent in start.parents:
+        is_anothers = parent.stat().st_uid != start.stat().st_uid or parent.stat().st_mode & 0o002
+        if os.path.lexists(found[-1] / ".git") or is_anothers or parent in (Path.home(), parent.parent):
+            break
+        found.append(parent)
+    return found
+
+
+def find_matrix() -> Path:
+    """The nearest matrix file or, if there is none, where one belongs. The path is from the current folder."""
+    folders = _upwards(here := Path.cwd())
+    in_repository = folders if os.path.lexists(folders[-1] / ".git") else [here]
+    existing = (one for one in folders if os.path.lexists(one / MATRIX_NAME))
+    projects = (one for one in in_repository if _names_tensorflow(one) and one.name not in ("docs", "doc", "tests"))
+    return Path(os.path.relpath(next(existing, None) or next(projects, in_repository[-1]), here), MATRIX_NAME)
+
+
+def mounted_folder(matrix_file: Path) -> Path:
+    """The matrix file's folder if this one is inside it, and otherwise this one."""
+    here, top = Path.cwd().resolve(), matrix_file.parent.resolve()
+    return top if here.is_relative_to(top) else here

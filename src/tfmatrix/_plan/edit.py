@@ -1,0 +1,67 @@
+"""Add requirements to `pip` in a matrix file's text, and leave the rest as it was written."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import yaml
+
+from tfmatrix._compat.packages import name_of
+from tfmatrix._core.errors import InputError
+
+
+def _name(text: str) -> str:
+    """A folder or a git address goes by its text."""
+    with suppress(ValueError):
+        return name_of(text)
+    return text
+
+
+def _quoted(requirement: str) -> str:
+    return (
+        requirement
+        if re.fullmatch(r"[A-Za-z][\w.-]*([=~]=[\w.]+)?", requirement) and yaml.safe_load(requirement) == requirement
+        else json.dumps(requirement)
+    )
+
+
+def _with_one(text: str, requirement: str) -> str:
+    top, word, newline = yaml.compose(text, yaml.SafeLoader), _quoted(requirement), "\r\n" if "\r\n" in text else "\n"
+    assert isinstance(top, yaml.MappingNode)
+    key, value = next((pair for pair in top.value if str(pair[0].value).lower() == "pip"), (None, None))
+
+    def put(start: int, end: int, new: str) -> str:
+        return text[:start] + new + text[end:]
+
+    if not key or not value:
+        if top.flow_style:
+            return put(top.start_mark.index + 1, top.start_mark.index + 1, f'"pip": [{json.dumps(requirement)}], ')
+        end, indent = top.end_mark.index, " " * top.start_mark.column
+        return put(end, end, f"{'' if text[:end].endswith(chr(10)) else newline}{indent}pip: [{word}]{newline}")
+    if re.match(r"\s*:\s*[&*]", text[key.end_mark.index :]) or isinstance(value, yaml.MappingNode):
+        raise InputError(f"`pip` is an alias or has one, so a change would reach further. Add {requirement} by hand.")
+    items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+    if same := next((item for item in items if _name(str(item.value)) == _name(requirement)), None):
+        return put(same.start_mark.index, same.end_mark.index, word)
+    if isinstance(value, yaml.ScalarNode):
+        kept = [] if value.tag.endswith(":null") else [_quoted(value.value.strip())]
+        return put(
+            value.start_mark.index, value.end_mark.index, " " * (not value.value) + f"[{', '.join([*kept, word])}]"
+        )
+    if value.flow_style:
+        at = items[-1].end_mark.index if items else value.start_mark.index + 1
+        return put(at, at, f", {word}" if items else word)
+    at = items[-1].end_mark.index + len(re.split(r"\r?\n", text[items[-1].end_mark.index :])[0])
+    return put(at, at, f"{newline}{' ' * value.start_mark.column}- {word}")
+
+
+def with_requirements(content: bytes, requirements: Sequence[str]) -> bytes:
+    """One that names a package of the list takes its place."""
+    encoding = yaml.reader.Reader(content).encoding or "utf-8"
+    mark, text = (
+        ("\ufeff", decoded[1:]) if (decoded := content.decode(encoding)).startswith("\ufeff") else ("", decoded)
+    )
+    for requirement in requirements:
+        text = _with_one(text, requirement)
+    return (mark + text).encode(encoding)

@@ -1,0 +1,175 @@
+"""Lock a project, and make its cells' folders ready: for a container, or for this host with no engine."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from tfmatrix._advice.diagnosis import with_findings
+from tfmatrix._compat.packages import package_facts
+from tfmatrix._core.bases import is_plain_debian
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import HostError, StepError
+from tfmatrix._core.folders import folders_root
+from tfmatrix._core.progress import Log, Progress
+from tfmatrix._core.results import Report, Result
+from tfmatrix._core.stored import write_json
+from tfmatrix._core.versions import Version
+from tfmatrix._engine.base import get_base
+from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._host.settings import read_host_settings
+from tfmatrix._install.installer import Installer
+from tfmatrix._lock.changes import Upgrade
+from tfmatrix._lock.layers import layers
+from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
+from tfmatrix._lock.survey import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Survey
+from tfmatrix._lock.update import Refusal, Sources, update_lock
+from tfmatrix._publish.merge import keep_results
+from tfmatrix._render.folder_graphs import debs_task
+from tfmatrix._run.build_images import lock_with_engine
+from tfmatrix._run.build_packages import BuildInContainer, BuildOnHost
+from tfmatrix._run.choose_bases import installers_base
+from tfmatrix._run.make_folder import FolderMaker, Made, Wanted
+from tfmatrix._run.open_project import Project
+from tfmatrix._run.render_contexts import project_lock
+from tfmatrix._run.use_gpus import gpus_to_use
+from tfmatrix._run.workers import RunOptions, open_builder
+from tfmatrix._validate.places import InContainer, OnHost, Place
+
+Outcome = tuple[Cell, Place | None, Made | Result]
+"""A result alone says why there is no folder."""
+
+
+def host_glibc() -> Version | None:
+    """None where the wheels cannot run."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64") or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+        return None
+    with suppress(OSError):
+        version = Version((os.confstr("CS_GNU_LIBC_VERSION") or "0").split()[-1])
+        return min(version, DEBIAN_GLIBC) if version >= OLDEST_GLIBC else None
+    return None
+
+
+def needs_an_image(cell: Cell, base: str) -> list[str]:
+    """What it has that no folder can have."""
+    reasons = {
+        "the template": cell.extras.template,
+        f"the base {base}": not is_plain_debian(base),
+        f"the {cell.flavour} flavour's compilers and headers": cell.flavour in ("devel", "builder"),
+    }
+    return [text for text, applies in reasons.items() if applies]
+
+
+def can_mount_a_folder() -> bool:
+    return platform.system() == "Linux" and platform.machine() == "x86_64" and ":" not in str(folders_root())
+
+
+def left_out_on_host(cell: Cell, base: str) -> list[str]:
+    debs = [deb for deb in cell.extras.apt if deb.partition("=")[0] not in package_facts()["conda_libraries"]]
+    return [*needs_an_image(cell, base), *([f"apt's {', '.join(debs)}"] if debs else [])]
+
+
+def _outcome(
+    project: Project, cell: Cell, refusal: Refusal | None, make: Callable[[Log], tuple[Place, Made]], progress: Progress
+) -> Outcome:
+    place: Place | None = None
+    with project.workspace.log(cell.id) as log:
+        try:
+            if refusal:
+                made: Made | Result = Result.failure(cell.id, "", None, "lock", refusal.code, refusal.why)
+            else:
+                place, made = make(log)
+        except StepError as error:
+            made = Result.failure(cell.id, "", None, "build", "build-failed", str(error))
+    result = with_findings(made.result if isinstance(made, Made) else made)
+    keep_results(project.workspace.report_file, Report((replace(result, id=f"folder-{cell.id}"),), (), {}))
+    progress.finished(result)
+    return cell, place, replace(made, result=result) if isinstance(made, Made) else result
+
+
+def lock_on_host(project: Project, glibc: Version, progress: Progress) -> tuple[Lock, dict[str, Refusal]]:
+    """The project's lock is for a newer glibc than an old system has. Such a system gets a lock of its own."""
+    file, lock = project.workspace.lock_file, project_lock(project)
+    if glibc < USUAL_GLIBC <= lock.glibc:
+        file = project.workspace.state / "old-glibc.lock"
+        lock = (
+            read_lock(file) if file.exists() else Lock(lock.base, survey=Survey(OLDEST_GLIBC), releases=lock.releases)
+        )
+        progress.note(f"This system's glibc is {glibc}, so its packages are locked apart, in {file}.")
+    sources = Sources(read_host_settings(), None)
+    lock, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, Upgrade(), sources, progress.note)
+    write_lock(file, lock)
+    return lock, refusals
+
+
+def folders_on_host(project: Project, place: OnHost, wanted: Wanted, progress: Progress) -> Iterator[Outcome]:
+    if not (glibc := host_glibc()):
+        raise HostError(f"A folder needs Linux on x86-64, with glibc {OLDEST_GLIBC} or later. Use Docker here.")
+    wanted = replace(wanted, glibc=glibc)
+
+    def make(cell: Cell, log: Log) -> tuple[Place, Made]:
+        if cell.flavour == "builder":
+            raise StepError("a builder has no TensorFlow, and needs Docker")
+        installer = Installer(read_host_settings(), wanted.timeout, log, progress.meter)
+        plain = replace(cell, flavour="runtime") if cell.flavour == "devel" else cell
+        return place, FolderMaker(
+            project.workspace, plain, lock, wanted, place, installer, BuildOnHost(installer.uv), progress, log
+        ).make()
+
+    with project.workspace.exclusive(progress.note):
+        lock, refusals = lock_on_host(project, glibc, progress)
+        for cell in project.chosen.cells:
+            yield _outcome(project, cell, refusals.get(cell.id), partial(make, cell), progress)
+
+
+def _base_tag(project: Project, cell: Cell) -> str:
+    return f"{project.workspace.own_repository}:base-of-{cell.id}"
+
+
+def _image_for(cell: Cell, lock: Lock, builder: Builder, bases: dict[str, str], project: Project, watch: Watch) -> str:
+    """The base, and on it the cell's Debian packages if it has any."""
+    if not (layer := next((one for one in layers(cell, lock) if one.component.debs), None)):
+        builder.name_image(bases["BASE"], _base_tag(project, cell))
+        return bases["BASE"]
+    task = debs_task(cell, layer, bases)
+    builder.reserve(task)
+    try:
+        builder.name_image(image_id := builder.build(task, watch), _base_tag(project, cell))
+    finally:
+        builder.release(task)
+    return image_id
+
+
+def folders_for_containers(
+    project: Project, running: RunOptions, wanted: Wanted, progress: Progress
+) -> Iterator[Outcome]:
+    workspace, note = project.workspace, progress.note
+
+    def make(cell: Cell, log: Log) -> tuple[Place, Made]:
+        watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
+        access = None if cell.cpu_only else gpus
+        place = InContainer(engine, _image_for(cell, lock, builder, bases, project, watch), access)
+        installer, building = (
+            Installer(host, wanted.timeout, log, progress.meter),
+            BuildInContainer(builder, bases, watch),
+        )
+        these = replace(wanted, cuda=wanted.cuda or bool(access))
+        made = FolderMaker(workspace, cell, lock, these, place, installer, building, progress, log).make()
+        paths = {"image": _base_tag(project, cell), "folder": str(made.folder.path), "caches": str(made.caches)}
+        for_export = {**paths, "variables": place.variables(made.folder, made.caches)}
+        write_json(workspace.state / "containers" / f"{cell.id}.json", for_export)
+        return place, made
+
+    with open_builder(workspace, running, note) as builder:
+        engine, host, lock = builder.engine, builder.settings.host, project_lock(project)
+        base = get_base(engine, project.matrix.base, lock.base_digest, host, workspace.log_file("base"), note)
+        debian = installers_base(builder, project.matrix.base, lock.base_digest, workspace, note)
+        gpus, bases = (
+            gpus_to_use(engine, debian.image_id, running, note),
+            {"BASE": base.image_id, "DEBIAN": debian.image_id},
+        )
+        lock, refusals = lock_with_engine(project, lock, builder, base, False, note)
+        for cell in project.chosen.cells:
+            yield _outcome(project, cell, refusals.get(cell.id), partial(make, cell), progress)

@@ -1,0 +1,50 @@
+"""Write a project's matrix file if it has none, or if the one that we wrote no longer suits its dependency files."""
+
+import os
+from collections.abc import Callable
+
+from tfmatrix._core.errors import InputError
+from tfmatrix._core.machines import Machine
+from tfmatrix._core.progress import Note
+from tfmatrix._core.project_root import find_matrix
+from tfmatrix._core.stored import read_cache, write_whole
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._plan.matrix_schema import editor_schema
+from tfmatrix._plan.starter import SCHEMA_FILE
+from tfmatrix._project.decide import asked_of_tensorflow
+from tfmatrix._run.open_project import Selection, open_project
+from tfmatrix._run.start_project import WRITTEN_MATRIX, start_project
+
+
+def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
+    file = workspace.matrix_file
+    text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
+    write_whole(workspace.matrix_text_file, text.encode())
+    write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
+    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
+
+
+def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
+    """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
+    if not (written := read_cache(workspace.state / WRITTEN_MATRIX)):
+        return False
+    cell, *others = open_project(selection, lambda text: None, online=True).whole.cells
+    asked = asked_of_tensorflow(cell.extras.tensorflow, cell.python)
+    ours = cell.tensorflow == written["tensorflow"] and not others
+    if not ours or cell.tensorflow in asked or sorted(cell.extras.tensorflow) == written["asked"]:
+        return False
+    if workspace.matrix_text_file.read_bytes() != written["text"].encode() or selection.file != find_matrix():
+        raise InputError(
+            f"The dependency files now ask for tensorflow{asked}, and {workspace.matrix_text_file} still has the"
+            f" {cell.tensorflow} that was chosen for them earlier. Change it there."
+        )
+    return True
+
+
+def settle_matrix(selection: Selection, machine: Callable[[], Machine], note: Note) -> bool:
+    """True if it was written now."""
+    workspace = Workspace(selection.file)
+    missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == find_matrix()
+    if written := missing or _is_outdated(selection, workspace):
+        _write_matrix(workspace, machine(), note)
+    return written
