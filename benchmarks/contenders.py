@@ -13,6 +13,7 @@ import docker
 
 from benchmarks.measure import CHECKOUT, TFMATRIX, Run, run
 from tfmatrix._core.cells import Cell
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import components
 from tfmatrix._lock.lock_file import Lock
@@ -93,7 +94,7 @@ class Ours:
 
     def parts_for_baselines(self) -> dict[str, str]:
         """The base, and an image that has uv, as a finished build has them."""
-        tags = json.loads((self.folder / "build/.state/images.json").read_bytes())["tags"]
+        tags = json.loads((Workspace(self.file).state / "images.json").read_bytes())["tags"]
         base = json.loads((self.folder / "build/report.json").read_bytes())["base"]["name"]
         run("docker", "tag", next(tag for tag in tags if tag.startswith("tfmatrix-tools:")), f"{REPOSITORY}:tools")
         return {"BASE": base, "TOOLS": f"{REPOSITORY}:tools"}

@@ -10,8 +10,11 @@ import docker
 import pytest
 from uv import find_uv_bin
 
+from tests.rehearsal.driver import answers_for, build_driver, on_the_driver
+from tests.support import cell_of
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._engine.client import Engine
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -154,7 +157,7 @@ def docker_run(engine):
 
 @pytest.fixture(scope="session")
 def tools_image(real):
-    """Holds the installers and the compiled stand-in driver."""
+    """Holds the installers."""
     tags = json.loads((real.workspace.state / "images.json").read_text())["tags"]
     return next(tag for tag in tags if tag.startswith("tfmatrix-tools:"))
 
@@ -173,3 +176,42 @@ def files_of(docker_run):
         find "$@" -printf '%p %y %m %U:%G %l\n' | sort && find "$@" -type f -exec md5sum {} + | sort -k 2
     """
     return lambda image: set(docker_run(image, "sh", "-c", listing).stdout.splitlines())
+
+
+@pytest.fixture
+def with_a_gpu(monkeypatch, tmp_path, program):
+    """Does the work of NVIDIA's toolkit, on a host with SELinux, no nvidia-smi, and devices for the group 44."""
+    program("cc")
+    build_driver(tmp_path / "driver", answers_for())
+    (tmp_path / "driver").chmod(0o755)
+    asked, create = [], Engine("test").api.__class__.create_container
+
+    def give(gpus):
+        def create_container(api, image, **options):
+            config = options["host_config"]
+            if requests := config.pop("DeviceRequests", None):
+                asked.append({**options, "requests": requests})
+                config["Devices"] = [
+                    {"PathOnHost": "/dev/null", "PathInContainer": "/dev/nvidia0", "CgroupPermissions": "rwm"}
+                ]
+                config["Binds"] = [
+                    *config.get("Binds", ()),
+                    f"{tmp_path}/driver/libcuda.so.1:/usr/lib/wsl/lib/libcuda.so.1",
+                ]
+                settings = on_the_driver(
+                    options["environment"].get("LD_LIBRARY_PATH", "/usr/local/cuda/lib64") + ":/usr/lib/wsl/lib",
+                    cell_of("2.8.0", "3.10", "11.8", "8.5"),
+                    "8.6",
+                    gpus,
+                )
+                options["environment"] |= {
+                    name: settings[name]
+                    for name in ("SAYS_YES_GPUS", "LD_LIBRARY_PATH", "TFMATRIX_STAND_IN_CAPABILITY")
+                }
+            return create(api, image, **options)
+
+        monkeypatch.setattr("docker.APIClient.create_container", create_container)
+        monkeypatch.setattr(Engine, "security_options", ["label=disable"])
+        return asked
+
+    return give

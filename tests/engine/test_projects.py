@@ -7,6 +7,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import PROJECTS, commit_files, write_files, write_project
@@ -61,7 +62,7 @@ def test_a_2021_paper_trains_with_no_file_edited(new_folder, from_wheel):
     first = folder.run("run", "python", "train.py")
     assert first.returncode == 0
     assert first.stderr.count("No GPU") == 1
-    assert "preflight-passed" in first.stderr
+    assert "cpu-passed" in first.stderr
     assert (folder.path / "losses.csv").stat().st_uid == os.getuid()
 
     (folder.path / "src/paper/__init__.py").write_text("EPOCHS = 2\n")
@@ -128,3 +129,33 @@ def test_no_gpu_is_not_remembered_on_a_host_that_has_a_driver(real, cli, monkeyp
     monkeypatch.setattr("tfmatrix._run.build_images.gpus_to_use", lambda *given: asked.append(given))
     monkeypatch.chdir(real.path)
     assert (cli("run", "true").exit_code, cli("run", "true").exit_code, len(asked)) == (0, 0, 2)
+
+
+def test_a_folder_is_mounted_read_only_on_the_plain_base_and_exported_files_use_it(real, sibling, engine, docker_run):
+    folder = sibling(REAL_MATRIX)
+    script = (
+        "import os, sys, tensorflow as tf; print(int(tf.constant(42)), os.access(sys.prefix, os.W_OK), os.getcwd())"
+    )
+    (folder.path / "sub").mkdir()
+    done = subprocess.run(
+        [real.program, "run", "python", "-c", script], cwd=folder.path / "sub", capture_output=True, text=True
+    )
+    assert (done.stdout, "cpu-passed" in done.stderr) == ("42 False /workspace/sub\n", True), done.stderr
+
+    service = yaml.safe_load(folder.run("export", "compose").stdout)["services"]["cpu"]
+    assert engine.api.inspect_image(service["image"])["Size"] < 300_000_000
+    options = [
+        *(f"--volume={one}" for one in service["volumes"][1:]),
+        *(f"--env={k}={v}" for k, v in service["environment"].items()),
+    ]
+    assert docker_run(service["image"], "python", "-c", script, options=options).stdout == "42 False /\n"
+
+
+@pytest.mark.slow
+def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibling, with_a_gpu, cli):
+    folder = sibling(REAL_MATRIX)
+    with_a_gpu("f")
+    done = cli("run", "-f", str(folder.workspace.matrix_file), "true")
+    assert (done.exit_code, "preflight-passed" in done.stderr, "gpu0: gpu-full" in done.stderr) == (0, True, True), (
+        done.stderr
+    )

@@ -154,14 +154,14 @@ def test_exported_files_import_the_projects_code_from_its_folder(cli, tmp_path):
         == "/workspace/src"
     )
     assert json.loads(cli("export", "devcontainer").stdout)["containerEnv"]["PYTHONPATH"] == "/workspace/src"
-    assert "APPTAINERENV_PYTHONPATH=/workspace/src" in cli("export", "slurm").stdout
+    assert "APPTAINERENV_PYTHONPATH=/workspace/src" in cli("export", "apptainer").stdout
 
 
 def test_a_slurm_job_runs_only_the_image_that_it_was_exported_for(cli, tmp_path):
     apptainer = '#!/bin/sh\ncase $1 in build) cp label "$2";; inspect) cat "$2";; exec) echo ran;; esac'
     write_files(tmp_path, {"matrix.yaml": MATRIX, "bin/apptainer": apptainer, "label": "another"})
     (tmp_path / "bin/apptainer").chmod(0o755)
-    job = cli("export", "slurm").stdout
+    job = cli("export", "apptainer").stdout
 
     def run():
         done = subprocess.run(

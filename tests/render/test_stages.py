@@ -1,4 +1,5 @@
 import ast
+import hashlib
 import json
 import random
 import re
@@ -10,6 +11,7 @@ import pytest
 from tests.support import cell_of, graph_of
 from tfmatrix._compat.choose import AUTO, choose
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.verdicts import Verdict
 
 
@@ -49,6 +51,12 @@ def test_old_releases_get_their_pins_and_a_ptxas_for_newer_gpus():
     assert b"'protobuf<3.21'" in context["Dockerfile"]
     assert b"nvidia-cuda-nvcc-cu11==11.8.89" in context["Dockerfile"]
     assert "8.6" in json.loads(context["probe/opt/tfmatrix/cell.json"])["capabilities"]
+
+
+def test_the_compiled_stand_in_is_of_its_source():
+    """If not, run `./run-nox -s stand-in`."""
+    source_hash = hashlib.sha256((DOCKERFILES / "stand-in.c").read_bytes()).hexdigest()
+    assert source_hash.encode() in (DOCKERFILES / "stand-in.so").read_bytes()
 
 
 def test_the_probe_has_python_3_6_syntax_and_the_stand_in_stays_out():

@@ -9,6 +9,7 @@ import pytest
 from tests.support import write_files
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._core.machines import Device
+from tfmatrix._core.project_root import find_matrix
 from tfmatrix._core.results import Check, Report, Result, Status
 from tfmatrix._core.versions import Version
 from tfmatrix._engine.foreground import Ended
@@ -43,6 +44,7 @@ def world(monkeypatch):
             )
 
     world.has_gpus = has_gpus
+    monkeypatch.setattr("tfmatrix._run.prepare_to_run.can_mount_a_folder", lambda: False)
     monkeypatch.setattr("tfmatrix._run.prepare_to_run.build_images", build_images)
     monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
     monkeypatch.setattr("tfmatrix._run.ready_images.has_images", lambda ids: True)
@@ -146,3 +148,38 @@ def test_a_read_only_repository_can_be_run(world, cli, tmp_path, monkeypatch):
     )
     assert cli("run", "true").exit_code == cli("run", "true").exit_code == cli("plan").exit_code == 0
     assert ([path.name for path in tmp_path.iterdir()], len(world.builds)) == (["requirements.txt"], 1)
+
+
+@pytest.mark.parametrize("top", [{".git/HEAD": ""}, {"matrix.yaml": MATRIX}], ids=["git", "matrix"])
+def test_from_a_subfolder_the_root_is_mounted_and_the_working_folder_is_kept(world, cli, tmp_path, monkeypatch, top):
+    write_files(tmp_path, {"requirements.txt": "tensorflow==2.8.0", "src/models/a.py": "", **top})
+    monkeypatch.chdir(tmp_path / "src/models")
+    assert cli("run", "true").exit_code == cli("plan").exit_code == 0
+    assert [path.parent for path in tmp_path.rglob("matrix.yaml")] == [tmp_path]
+    assert {"--workdir=/workspace/src/models", f'--mount=type=bind,"source={tmp_path}","target=/workspace"'} <= {
+        *world.started[0][1]
+    }
+
+
+def test_a_home_folder_is_no_projects_root_and_a_repository_may_hold_several_projects(tmp_path, monkeypatch):
+    write_files(
+        tmp_path,
+        {
+            ".git/HEAD": "",
+            "matrix.yaml": "",
+            "a/b/x.py": "",
+            "c/.git": "",
+            "c/d/setup.py": "tensorflow",
+            "c/d/e/x.py": "",
+        },
+    )
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for here, found in (("a/b", "matrix.yaml"), ("c/d/e", "../matrix.yaml")):
+        monkeypatch.chdir(tmp_path / here)
+        assert find_matrix() == Path(found)
+
+
+def test_with_no_engine_run_names_the_other_way_and_does_not_take_it(cli, matrix_file):
+    matrix_file(MATRIX)
+    done = cli("run", "true")
+    assert (done.exit_code, "run --no-docker" in done.stderr) == (3, True)

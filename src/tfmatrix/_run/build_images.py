@@ -12,7 +12,7 @@ from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
-from tfmatrix._engine.base import Base, get_base
+from tfmatrix._engine.base import Base
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
@@ -30,7 +30,7 @@ from tfmatrix._render.disk import peak_disk_use
 from tfmatrix._render.recipes import tools_graph
 from tfmatrix._render.tasks import Task, last_task
 from tfmatrix._run.build_cell import BuildOptions, CellBuild
-from tfmatrix._run.choose_bases import in_base, installers_base
+from tfmatrix._run.choose_bases import both_bases, in_base
 from tfmatrix._run.lock_packages import with_survey
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock, write_contexts
@@ -98,8 +98,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             uploader.registry.start_upload()  # a wrong password is reported before the builds
 
         lock = project_lock(project, locked=options.locked)
-        base = get_base(engine, name, lock.base_digest, host, workspace.log_file("base"), note)
-        debian = installers_base(builder, name, lock.base_digest, workspace, note)
+        base, debian = both_bases(builder, name, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():

@@ -26,6 +26,14 @@ def installers_base(builder: Builder, name: str, digest: str, workspace: Workspa
     return debian
 
 
+def both_bases(builder: Builder, name: str, digest: str, workspace: Workspace, note: Note) -> tuple[Base, Base]:
+    """That of the images, and that of the installers. They are usually one."""
+    base = get_base(builder.engine, name, digest, builder.settings.host, workspace.log_file("base"), note)
+    return base, installers_base(
+        builder, name, digest, workspace, (lambda text: None) if name == DEFAULT_BASE else note
+    )
+
+
 def in_base(builder: Builder, base: Base, workspace: Workspace, note: Note, command: Sequence[str]) -> str:
     """The output of one of the scripts in dockerfiles/base/. A repository chooses its base, which gets no password."""
     settings = builder.settings

@@ -17,7 +17,6 @@ from tfmatrix._core.progress import Log, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.versions import Version
-from tfmatrix._engine.base import get_base
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.installer import Installer
@@ -30,7 +29,7 @@ from tfmatrix._publish.merge import keep_results
 from tfmatrix._render.folder_graphs import debs_task
 from tfmatrix._run.build_images import lock_with_engine
 from tfmatrix._run.build_packages import BuildInContainer, BuildOnHost
-from tfmatrix._run.choose_bases import installers_base
+from tfmatrix._run.choose_bases import both_bases
 from tfmatrix._run.make_folder import FolderMaker, Made, Wanted
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
@@ -164,8 +163,7 @@ def folders_for_containers(
 
     with open_builder(workspace, running, note) as builder:
         engine, host, lock = builder.engine, builder.settings.host, project_lock(project)
-        base = get_base(engine, project.matrix.base, lock.base_digest, host, workspace.log_file("base"), note)
-        debian = installers_base(builder, project.matrix.base, lock.base_digest, workspace, note)
+        base, debian = both_bases(builder, project.matrix.base, lock.base_digest, workspace, note)
         gpus, bases = (
             gpus_to_use(engine, debian.image_id, running, note),
             {"BASE": base.image_id, "DEBIAN": debian.image_id},

@@ -72,7 +72,8 @@ class FolderChecks:
         start = ("" if claims.get("no_cuda") or claims.get("only") else _COMPILE_FIRST) + _START
         options = ["--json", "--gpu", "require" if on_gpus else "off", "--stand-in", f"/tmp/{STAND_IN_FOLDER}"]
         command = ["sh", "-c", start, "sh", *options, "--expect", json.dumps(claims), *time_limits(self.timeout)]
-        job = Job(command, [archive(portable_probe("tfmatrix-probe") | stand_in_driver())])
+        files = [archive(portable_probe("tfmatrix-probe") | stand_in_driver())]
+        job = Job(command, files, environment={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""})
         caches.mkdir(parents=True, exist_ok=True)
         try:
             done = self.place.run(self.folder, caches, job, self.timeout + TIME_TO_REPORT, on_gpus=on_gpus)

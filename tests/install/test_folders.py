@@ -1,0 +1,211 @@
+"""Real folders, with no engine and with a wrong CUDA on LD_LIBRARY_PATH."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import write_files
+from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.folders import Folder
+
+pytestmark = [pytest.mark.network, pytest.mark.xdist_group("folders")]
+
+MATRIX = "# ours\nmatrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: 8.5}\n"
+NEWEST_PATCHES = list({version.minor: version for version in TABLES.known["tensorflow"]}.values())
+
+
+class User:
+    def __init__(self, home):
+        names = {name for release in TABLES.tensorflows.values() for name in release.sonames}
+        write_files(home / "module", dict.fromkeys(names, "not a library"))
+        self.home, self.variables = (
+            home,
+            os.environ
+            | {
+                "XDG_CACHE_HOME": str(home / "cache"),
+                "DOCKER_HOST": "unix:///nonexistent/docker.sock",
+                "LD_LIBRARY_PATH": str(home / "module"),
+                "XLA_FLAGS": "--xla_gpu_cuda_data_dir=/elsewhere",
+            },
+        )
+
+    def project(self, name, more="", like=None):
+        write_files(self.home / name, {"matrix.yaml": MATRIX + more})
+        if like:
+            shutil.copy(like / "matrix.lock", self.home / name)
+        return self.home / name
+
+    def start(self, folder, *command, **variables):
+        command = [sys.executable, "-m", *command] if command[0] == "tfmatrix" else command
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=folder, env=self.variables | variables, **pipes)
+
+    def run(self, folder, *command, status=0, **variables):
+        process = self.start(folder, *command, **variables)
+        stdout, stderr = process.communicate()
+        assert process.returncode == status, stderr
+        return subprocess.CompletedProcess(command, status, stdout, stderr)
+
+    def env(self, folder, *options, **variables):
+        return json.loads(self.run(folder, "tfmatrix", "env", "--json", *options, **variables).stdout)
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    yield (user := User(tmp_path_factory.mktemp("user")))
+    shutil.rmtree(user.home)
+
+
+@pytest.fixture(scope="module")
+def first(user):
+    """Two commands make it at once, after one that was killed."""
+    project = user.project("first")
+    killed = user.start(project, "tfmatrix", "env")
+    while not (pythons := list(user.home.glob("cache/tfmatrix/folders/*/*/bin/python"))):
+        assert killed.poll() is None, killed.communicate()
+        time.sleep(0.05)
+    killed.send_signal(signal.SIGKILL)
+    killed.communicate()
+    assert not Folder(pythons[0].parents[1]).facts
+    both = [user.start(project, "tfmatrix", "env", "--json") for _ in range(2)]
+    results = [json.loads(process.communicate()[0]) for process in both]
+    assert sorted(result["reused"] for result in results) == [False, True]
+    return project, results[0]
+
+
+def test_with_no_gpu_a_folder_has_no_cuda_and_claims_no_preflight(first):
+    _, made = first
+    assert (made["status"], Path(made["path"], "cuda").exists(), made["cudnn_loaded"]) == ("cpu-passed", False, None)
+    assert {check["name"] for check in made["checks"] if check["outcome"] == "passed"} >= {"versions", "training"}
+
+
+def test_a_command_runs_with_no_network_and_gets_no_library_of_pythons(user, first):
+    project, made = first
+    nowhere = dict.fromkeys(("https_proxy", "http_proxy", "HTTPS_PROXY"), "http://127.0.0.1:1")
+    done = user.run(
+        project,
+        "tfmatrix",
+        "run",
+        "--no-docker",
+        "-e",
+        "A=b",
+        "sh",
+        "-c",
+        "command -v python; echo $A $LD_LIBRARY_PATH; exit 7",
+        status=7,
+        **nowhere,
+    )
+    assert done.stdout == f"{made['python']}\nb {user.home}/module\n"
+    assert user.run(project, f"{made['path']}/bin/pip", "--version").stdout.count(made["path"]) == 1
+    assert "No such file" in user.run(project, "tfmatrix", "run", "--no-docker", "absent", status=127).stderr
+
+
+def test_a_second_project_checks_only_its_own_packages_and_shares_no_edit(user, first):
+    project = user.project("second", "apt: [graphviz]\n", like=first[0])
+    six = "lib/python3.10/site-packages/six.py"
+    with Path(first[1]["path"], six).open("a") as patched:
+        patched.write("PATCHED = True\n")
+    missing = user.run(project, "tfmatrix", "run", "--no-docker", "python", "-c", "import yaml", status=1).stderr
+    assert ("validating" in missing, "cannot have apt's graphviz" in missing) == (False, True)
+    assert missing.endswith("To add it: tfmatrix add pyyaml\n")
+
+    user.run(project, "tfmatrix", "add", "no-such-package-of-ours", status=1)
+    user.run(project, "tfmatrix", "add", "pyyaml", "termcolor==1.1.0")  # that one has no wheel
+    assert (project / "matrix.yaml").read_text() == f"{MATRIX}apt: [graphviz]\npip: [pyyaml, termcolor==1.1.0]\n"
+    made = user.env(project)
+    assert (
+        next(check["detail"] for check in made["checks"] if check["name"] == "packages") == "imported pyyaml, termcolor"
+    )
+    assert "PATCHED" not in Path(made["path"], six).read_text()
+    libraries = (next(Path(one["path"]).rglob("_pywrap_tensorflow_internal.so")).stat() for one in (made, first[1]))
+    assert len({(status.st_ino, status.st_mode & 0o222) for status in libraries}) == 1
+
+    job = user.run(project, "tfmatrix", "export", "slurm").stdout
+    assert user.run(
+        project, "sh", "-c", job, "job", "python", "-c", "import yaml; print(yaml.__file__)"
+    ).stdout.startswith(made["path"])
+    assert f"Removed {made['path']}" in user.run(project, "tfmatrix", "clean").stderr
+    assert (Path(made["path"]).exists(), bool(Folder(Path(first[1]["path"])).facts)) == (False, True)
+
+
+def test_a_full_disk_leaves_no_folder_that_counts_as_complete(user, first, cli, monkeypatch):
+    def full(*given):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    project = user.project("third", like=first[0])
+    monkeypatch.setenv("XDG_CACHE_HOME", user.variables["XDG_CACHE_HOME"])
+    monkeypatch.setattr("tfmatrix._install.layout.put_wheels", full)
+    done = cli("env", "-f", str(project / "matrix.yaml"))
+    assert (done.exit_code, "is full" in done.stderr) == (3, True)
+    assert not list(user.home.glob("cache/tfmatrix/folders/third-*/*.json"))
+
+
+def test_a_running_command_keeps_its_folder_when_the_packages_change(user, first):
+    project = user.project("fourth", "pip: [toolz==0.12.0]\n", like=first[0])
+    script = "echo ready; while [ ! -e go ]; do sleep 0.1; done; python -c 'import toolz; print(toolz.__version__)'"
+    running = user.start(project, "tfmatrix", "run", "--no-docker", "sh", "-c", script)
+    assert running.stdout.readline() == "ready\n"
+    user.run(project, "tfmatrix", "add", "toolz==0.12.1")
+    assert (
+        user.run(project, "tfmatrix", "run", "--no-docker", "sh", "-c", f"touch go; {script}").stdout
+        == "ready\n0.12.1\n"
+    )
+    assert running.communicate()[0] == "0.12.0\n"
+
+
+@pytest.mark.slow
+def test_the_projects_package_is_imported_from_its_folder_and_opencv_gets_its_libraries(user, first):
+    project = user.project("fifth", "as-of: 2022-06-01\npip: [-e ., opencv-python]\ntests: python -c 'import mine'\n")
+    write_files(
+        project,
+        {
+            "setup.py": "import setuptools; setuptools.setup(name='mine', package_dir={'': 'src'})",
+            "src/mine.py": "",
+        },
+    )
+    made = user.env(project)
+    assert made["checks"][-1]["outcome"] == "passed"
+    script = "import cv2, mine; print(mine.__file__, *(line for line in open('/proc/self/maps') if 'libGL.' in line))"
+    said = user.run("/", made["python"], "-c", script).stdout
+    assert (said.startswith(f"{project}/src/mine.py"), f"{made['path']}/lib/libGL." in said) == (True, True)
+    assert sorted(path.name for path in project.iterdir()) == ["build", "matrix.lock", "matrix.yaml", "setup.py", "src"]
+
+
+@pytest.mark.slow
+def test_an_old_glibc_gets_a_lock_of_its_own_and_condas_cpp_library(user, first, cli, monkeypatch):
+    project = user.project("sixth", like=first[0])
+    monkeypatch.setenv("XDG_CACHE_HOME", user.variables["XDG_CACHE_HOME"])
+    monkeypatch.setattr("os.confstr", lambda name: "glibc 2.17")
+    done = cli("env", "-f", str(project / "matrix.yaml"))
+    folder = Path(done.stdout.strip())
+    assert (done.exit_code, "locked apart" in done.stderr, (folder / "lib/libstdc++.so.6").exists()) == (0, True, True)
+    tags = [
+        [line for line in file.read_text().splitlines() if "Tag:" in line] for file in folder.rglob("*.dist-info/WHEEL")
+    ]
+    assert [some for some in tags if all("manylinux_2_2" in tag for tag in some)] == []
+    assert (project / "matrix.lock").read_bytes() == (first[0] / "matrix.lock").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", NEWEST_PATCHES)
+def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(version, tmp_path):
+    user = User(tmp_path)
+    write_files(tmp_path / "project", {"matrix.yaml": f"matrix: {{tensorflow: {version}}}"})
+    try:
+        made = user.env(tmp_path / "project", "--gpu", "T4")
+        skipped = [check["name"] for check in made["checks"] if check["outcome"] != "passed"]
+        assert (made["status"], skipped) == ("preflight-passed", ["gpu"])
+        script = "import ctypes, os, sys; os.environ['XLA_FLAGS'] = ''; [*map(ctypes.CDLL, sys.argv[1:])]\n"
+        script += "try: import tensorflow\nexcept ImportError: pass\nprint(os.environ['XLA_FLAGS'])"
+        said = user.run("/", made["python"], "-c", script, *TABLES.tensorflow(version).sonames).stdout
+        assert said == f"--xla_gpu_cuda_data_dir={made['path']}/cuda\n"
+    finally:
+        shutil.rmtree(tmp_path / "cache")
