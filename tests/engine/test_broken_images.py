@@ -95,6 +95,7 @@ def test_an_image_with_another_releases_probe_gets_todays_checks_and_its_own_cla
     assert [check["name"] for check in cell["checks"]] == [check["name"] for check in real.cell["checks"]]
 
 
+@pytest.mark.slow
 def test_an_image_without_our_label_and_probe_gets_the_probe_copied_in(real, engine, new_folder, from_git):
     dockerfile = f"""
         FROM {real.cell["image"]}

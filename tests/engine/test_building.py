@@ -252,6 +252,7 @@ def test_remove_and_clean_take_only_what_tfmatrix_made(small, engine):
     engine.api.remove_image(f"{small.repository}:mine")
 
 
+@pytest.mark.slow
 def test_clean_leaves_nothing_behind_even_after_a_kill(small, engine):
     process = small.start("build", "--gpu", "off", FIRST)
     assert any("building stack" in line for line in process.stderr)

@@ -17,6 +17,7 @@ def test_access_is_proved_with_no_nvidia_smi(real, with_a_gpu):
     assert (asked[0]["user"], asked[0]["host_config"]["SecurityOpt"]) == ("0", ["label=disable"])
 
 
+@pytest.mark.slow
 def test_a_full_gpu_does_not_fail_the_image_and_the_probe_gets_the_time_and_the_kernel_cache(
     real, with_a_gpu, cli, engine
 ):

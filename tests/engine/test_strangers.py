@@ -42,7 +42,7 @@ COPY --from=nosy /loot /
 
 
 def test_a_first_run_leaks_no_secret_and_runs_the_code_as_it_is_now(
-    sibling, private_index, holds_password, engine, monkeypatch
+    sibling, private_index, holds_password, engine, docker_run, monkeypatch
 ):
     folder = sibling(f"{REAL_MATRIX}\npip: [ours, -e .]\ntemplate: t.j2")
     write_files(folder.path, {name: text.replace("PASSWORD", private_index.PASSWORD) for name, text in NOSY.items()})
@@ -60,9 +60,7 @@ def test_a_first_run_leaks_no_secret_and_runs_the_code_as_it_is_now(
 
     image = yaml.safe_load(folder.run("export", "compose").stdout)["services"]["cpu"]["image"]
     (folder.path / "src/nosy/service-account.json").unlink()
-    assert b"UV_INDEX" in engine.containers.run(
-        image, "cat /opt/python/lib/python3.10/site-packages/nosy/loot.py", remove=True
-    )
+    assert "UV_INDEX" in docker_run(image, "cat", "/opt/python/lib/python3.10/site-packages/nosy/loot.py").stdout
     assert not any(map(holds_password, (image, folder.path, folder.workspace.state)))
     histories = [engine.api.history(one) for one in engine.api.images(all=True, quiet=True)]
     assert private_index.PASSWORD not in json.dumps(histories) + first.stderr
@@ -96,6 +94,7 @@ def test_the_container_ends_when_run_is_killed_and_clean_removes_one_that_is_lef
     assert not engine.api.containers(all=True, filters={"name": name})
 
 
+@pytest.mark.slow
 def test_a_full_cache_disk_is_this_machines_fault_and_is_named(sibling, cli, monkeypatch):
     def full(*given):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -196,8 +196,7 @@ def test_an_old_glibc_gets_a_lock_of_its_own_and_condas_cpp_library(user, first,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", NEWEST_PATCHES)
-def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(version, tmp_path):
-    user = User(tmp_path)
+def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(version, user, tmp_path):
     write_files(tmp_path / "project", {"matrix.yaml": f"matrix: {{tensorflow: {version}}}"})
     try:
         made = user.env(tmp_path / "project", "--gpu", "T4")
@@ -208,4 +207,6 @@ def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(
         said = user.run("/", made["python"], "-c", script, *TABLES.tensorflow(version).sonames).stdout
         assert said == f"--xla_gpu_cuda_data_dir={made['path']}/cuda\n"
     finally:
-        shutil.rmtree(tmp_path / "cache")
+        for large in ("project-*", ".store/uv", ".store/parts"):  # conda's CUDA is slow to unpack, so it stays
+            for path in user.home.glob(f"cache/tfmatrix/folders/{large}"):
+                shutil.rmtree(path)
