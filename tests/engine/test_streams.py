@@ -10,8 +10,14 @@ import pytest
 
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image, failure
 from tfmatrix._engine.client import Engine
+from tfmatrix._engine.image_store import ImageStore
+from tfmatrix._oci.image_config import ImageConfig
+from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._oci.splice import write_layer
+from tfmatrix._render.context import tar_of
 
 IMAGE = "sha256:" + "a" * 64
 BUILT = [{"aux": {"ID": IMAGE}}, {"stream": "Successfully built aaaaaaaaaaaa\n"}]
@@ -114,3 +120,18 @@ def test_advice_is_chosen_before_a_password_is_masked():
     host = HostSettings(None, {"PIP_INDEX_URL": "https://me:left@mirror.example/simple"})
     said = str(failure(host, "it failed", ["No space left on device"]))
     assert ("disk is full" in said, "left" in said) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("said", "kept"), [("archive/tar: invalid tar header", False), ("no space left on device", True)]
+)
+def test_a_layer_that_the_engine_refuses_leaves_the_cache_unless_its_disk_is_full(
+    server, tmp_path, monkeypatch, said, kept
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(ImageStore, "layers_held", lambda *given: 0)
+    server.items, cache = [{"error": said}], LayerCache(Workspace(tmp_path / "matrix.yaml"))
+    layer = cache.add_layer(write_layer(tar_of({"a": b"b"}), tmp_path / "own").hashed(), tmp_path / "own")
+    with pytest.raises(StepError, match=said):
+        ImageStore(Engine("test"), cache, 60).load(ImageConfig.of({}, [layer.diff_id], []), "tag", "a layer")
+    assert bool(cache.layer(layer.diff_id)) == kept

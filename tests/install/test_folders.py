@@ -195,6 +195,20 @@ def test_an_old_glibc_gets_a_lock_of_its_own_and_condas_cpp_library(user, first,
 
 
 @pytest.mark.slow
+def test_cuda_is_added_for_a_named_gpu_and_a_library_from_outside_fails_the_check(user, first):
+    project = user.project("seventh", like=first[0])
+    before, made = user.env(project), user.env(project, "--gpu", "RTX 3090")
+    assert (before["status"], made["status"], made["path"]) == ("cpu-passed", "preflight-passed", before["path"])
+    assert made["measured"]["compiled_for"] == ["8.6"]
+    outside = shutil.copy(f"{made['path']}/cuda/lib64/libcufft.so.10", project)
+    done = user.run(project, "tfmatrix", "validate", "--json", status=1, LD_PRELOAD=str(outside))
+    (cell,) = json.loads(done.stdout)["cells"]
+    assert {check["name"]: check["code"] for check in cell["checks"] if check["code"]} == {
+        "libraries": "foreign-library"
+    }
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("version", NEWEST_PATCHES)
 def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(version, user, tmp_path):
     write_files(tmp_path / "project", {"matrix.yaml": f"matrix: {{tensorflow: {version}}}"})

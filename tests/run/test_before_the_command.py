@@ -9,7 +9,7 @@ import pytest
 from tests.support import write_files
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._core.machines import Device
-from tfmatrix._core.project_root import find_matrix
+from tfmatrix._core.project_root import find_matrix, mounted_folder
 from tfmatrix._core.results import Check, Report, Result, Status
 from tfmatrix._core.versions import Version
 from tfmatrix._engine.foreground import Ended
@@ -44,6 +44,7 @@ def world(monkeypatch):
             )
 
     world.has_gpus = has_gpus
+    monkeypatch.setattr("shutil.which", lambda name: name)
     monkeypatch.setattr("tfmatrix._run.prepare_to_run.can_mount_a_folder", lambda: False)
     monkeypatch.setattr("tfmatrix._run.prepare_to_run.build_images", build_images)
     monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
@@ -177,6 +178,7 @@ def test_a_home_folder_is_no_projects_root_and_a_repository_may_hold_several_pro
     for here, found in (("a/b", "matrix.yaml"), ("c/d/e", "../matrix.yaml")):
         monkeypatch.chdir(tmp_path / here)
         assert find_matrix() == Path(found)
+        assert mounted_folder(tmp_path / "matrix.yaml") == tmp_path / here
 
 
 def test_with_no_engine_run_names_the_other_way_and_does_not_take_it(cli, matrix_file):

@@ -12,6 +12,7 @@ from tfmatrix._cli.selection import selects
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.folders import Folder
+from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.stored import read_cache
 from tfmatrix._engine.ledger import Ledger
 from tfmatrix._lock.components import requests_of
@@ -82,6 +83,10 @@ def _image_to_name(project: Project, cell: Cell) -> str:
 def _runnable(project: Project, cell: Cell, *, may_mount: bool) -> Runnable:
     """Where `run` has used a folder and no image is built, the file mounts that folder as `run` does."""
     workspace, inputs = project.workspace, inputs_key(cell, project_lock(project))
+    if (root := mounted_folder(workspace.matrix_file)) != Path.cwd().resolve() and live_folders(cell, root):
+        raise InputError(
+            f"The file mounts the folder that it is in, and must have the project's code. Export it in {root}."
+        )
     what = Runnable(
         cell, _image_to_name(project, cell), live_folders(cell, Path.cwd().resolve()), inputs, workspace.lock_file
     )

@@ -1,10 +1,12 @@
 """What `run`, `env` and `validate` do when there is work to do before a folder or an image can be used."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tfmatrix._cli.display import live_progress, print_report, require_gpus
 from tfmatrix._cli.options import note
+from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._core.errors import NoEngineError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Report, Result
@@ -34,8 +36,15 @@ def get_ready(
     project = project_to_run(selection, every, (lambda text: None) if just_said else note)
     for text in [_NO_ISOLATION, *host_notes(project)] if way.no_docker else ():
         note(text)
+    if way.cuda_for:
+        (cell,) = project.chosen.cells
+        way = replace(way, cuda_for=usable_gpus(cell, described))
+        if not way.cuda_for:
+            note(why_on_cpu(cell, described))
     forget(workspace)
     try:
+        if not (way.no_docker or shutil.which("docker")):
+            raise NoEngineError("There is no `docker` command.")
         with live_progress() as progress:
             images = make_ready(project, running, way, progress)
     except NoEngineError as error:

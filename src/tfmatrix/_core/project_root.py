@@ -1,6 +1,7 @@
 """Find a project from one of its subfolders, as git does."""
 
 import os
+import stat
 from pathlib import Path
 
 MATRIX_NAME = "matrix.yaml"
@@ -19,10 +20,10 @@ def _names_tensorflow(folder: Path) -> bool:
 
 
 def _upwards(start: Path) -> list[Path]:
-    """Up to the repository's top. Never into the home folder, or into one that another user owns."""
+    """Up to the repository's top. Never into the home folder, one that another user owns, or /tmp."""
     found = [start]
     for parent in start.parents:
-        is_anothers = parent.stat().st_uid != start.stat().st_uid or parent.stat().st_mode & 0o002
+        is_anothers = parent.stat().st_uid != start.stat().st_uid or parent.stat().st_mode & stat.S_ISVTX
         if os.path.lexists(found[-1] / ".git") or is_anothers or parent in (Path.home(), parent.parent):
             break
         found.append(parent)
@@ -39,6 +40,6 @@ def find_matrix() -> Path:
 
 
 def mounted_folder(matrix_file: Path) -> Path:
-    """The matrix file's folder if this one is inside it, and otherwise this one."""
+    """The matrix file's folder if this one is a part of it, and otherwise this one."""
     here, top = Path.cwd().resolve(), matrix_file.parent.resolve()
-    return top if here.is_relative_to(top) else here
+    return top if top in _upwards(here) else here

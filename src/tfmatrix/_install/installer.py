@@ -1,5 +1,6 @@
 """Fill a folder from recipes. Each shared part is unpacked once, in a store beside the folders."""
 
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from tfmatrix._core.errors import HostError
 from tfmatrix._core.folders import Folder, store_folder
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Log, Meter
@@ -111,6 +113,10 @@ class Installer:
         return list(sources)
 
     def add_cuda(self, recipes: Sequence[Cuda], python: Version, folder: Folder) -> None:
+        if re.search(r"[\s:]", str(folder.path)):
+            raise HostError(
+                f"XLA and the loader cannot take a space or a colon in {folder.path}. Set TFMATRIX_FOLDERS."
+            )
         shutil.rmtree(folder.path / "cuda", ignore_errors=True)
         for recipe in recipes:
             layout.put_cuda(self._stored(recipe, partial(self._unpack_cuda, recipe))[0], recipe.without, folder.path)

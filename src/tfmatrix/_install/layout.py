@@ -6,9 +6,11 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.errors import StepError
 from tfmatrix._core.stored import write_whole
 from tfmatrix._install.driver_alias import driver_alias
 
@@ -69,10 +71,13 @@ def drop_headers(prefix: Path) -> None:
 def put_wheels(prefix: Path, folder: Path, python: str) -> None:
     """`prefix` has them as they were installed for another Python, in another place. Links are passed over."""
     start = f"#!/bin/sh\n'''exec' {shlex.quote(str(folder / 'bin/python'))} \"$0\" \"$@\"\n' '''\n"
+    stays_inside = cache(lambda parent: Path(parent).resolve().is_relative_to(folder))
     for name, path in files_in(prefix):
         if os.path.islink(path) or name == ".lock" or re.fullmatch(r"bin/python[\d.]*", name):
             continue
         target = f"{folder}/{re.sub(r'^lib(64)?/python[^/]+/', f'lib/python{python}/', name)}"
+        if not stays_inside(os.path.dirname(target)):
+            raise StepError(f"{name} would be written outside the folder, by way of a link in a conda package")
         if name.startswith("bin/") and (shebang := _SHEBANG.match(script := Path(path).read_bytes())):
             write_whole(Path(target), os.fsencode(start) + script[shebang.end() :])
         else:

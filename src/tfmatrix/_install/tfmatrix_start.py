@@ -38,7 +38,7 @@ class _ShowCudaToXla:
     @staticmethod
     def find_spec(name: str, *others: object) -> None:
         flag, flags = "--xla_gpu_cuda_data_dir=" + _CUDA, os.environ.get("XLA_FLAGS", "")
-        if name == "tensorflow" and not flags.endswith(flag) and not any(map(str.isspace, _CUDA)):
+        if name == "tensorflow" and not flags.endswith(flag):
             os.environ["XLA_FLAGS"] = (flags + " " + flag).strip()
 
 

@@ -133,7 +133,7 @@ class FolderMaker:
 
     def _mark(self, folder: Folder, parts: set[str]) -> None:
         live = [self.wanted.mounted / path for paths in self._live.values() for path in paths]
-        layout.put_start_hook(folder.path, self.cell.python, live)
+        layout.put_start_hook(folder.path, self.cell.python, live if self._sources <= parts else [])
         about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
         write_json(folder.marker, {"parts": sorted(parts), **about})
 
