@@ -133,5 +133,7 @@ def test_a_layer_that_the_engine_refuses_leaves_the_cache_unless_its_disk_is_ful
     server.items, cache = [{"error": said}], LayerCache(Workspace(tmp_path / "matrix.yaml"))
     layer = cache.add_layer(write_layer(tar_of({"a": b"b"}), tmp_path / "own").hashed(), tmp_path / "own")
     with pytest.raises(StepError, match=said):
-        ImageStore(Engine("test"), cache, 60).load(ImageConfig.of({}, [layer.diff_id], []), "tag", "a layer")
+        ImageStore(Engine("test"), cache, 60).load(
+            ImageConfig.of({}, [layer.diff_id], [{"created": ""}]), "tag", "a layer"
+        )
     assert bool(cache.layer(layer.diff_id)) == kept
