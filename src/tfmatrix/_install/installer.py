@@ -130,8 +130,14 @@ class Installer:
 
 
 def free_store() -> None:
-    """Deletes what no folder uses. With no folder left, that is all of it."""
-    markers = [read_cache(file) for file in store_folder().parent.glob("[!.]*/*.json")]
+    """Deletes the folders of projects that are gone, and what no folder uses. With none left, that is all."""
+    markers = []
+    for file in list(store_folder().parent.glob("[!.]*/*.json")):
+        project = (marker := read_cache(file)).get("project")
+        if project and not Path(project).exists():
+            shutil.rmtree(file.parent, ignore_errors=True)
+        else:
+            markers.append(marker)
     if not any(store_folder().parent.glob("[!.]*/*")):
         return shutil.rmtree(store_folder(), ignore_errors=True)
     used = {key for marker in markers for key in marker.get("parts", ())}

@@ -21,13 +21,13 @@ def _start_again_if_needed() -> None:
     """The loader reads LD_LIBRARY_PATH only as a process starts, and it may lead to another CUDA. What else is on it
     stays, as that may be the driver."""
     wanted = {}
-    if os.path.isdir(_CUDA) and "TFMATRIX_STAND_IN_CAPABILITY" not in os.environ:
-        libraries = os.path.join(_CUDA, "lib64")
-        if os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)[0] != libraries:
-            wanted["LD_LIBRARY_PATH"] = _with_first("LD_LIBRARY_PATH", libraries)
+    libraries, now = os.path.join(_CUDA, "lib64"), os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    is_probe = "TFMATRIX_STAND_IN_CAPABILITY" in os.environ and libraries in now  # it puts its stand-ins first
+    if os.path.isdir(libraries) and now[0] != libraries and not is_probe:
+        wanted["LD_LIBRARY_PATH"] = _with_first("LD_LIBRARY_PATH", libraries)
     if site.ENABLE_USER_SITE and os.path.isdir(site.getusersitepackages()) and not os.environ.get("PYTHONNOUSERSITE"):
         wanted["PYTHONNOUSERSITE"] = "1"
-    if wanted and os.path.samefile("/proc/self/exe", sys.executable):  # not where another program embeds Python
+    if wanted and os.path.realpath("/proc/self/exe") == os.path.realpath(sys.executable):  # and not embedded
         with open("/proc/self/cmdline", "rb") as command:
             os.execve(sys.executable, command.read().split(b"\0")[:-1], dict(os.environ, **wanted))
 

@@ -51,7 +51,7 @@ def _is_intact(commit: str) -> bool:
 
 
 def _git(folder: str, *arguments: str) -> bytes:
-    settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", "GIT_NO_LAZY_FETCH": "1"}
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments], env=os.environ | settings, capture_output=True, timeout=_TIMEOUT

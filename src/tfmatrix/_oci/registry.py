@@ -303,4 +303,7 @@ class Registry:
     def put_manifest(self, tag: str, content: bytes) -> bool:
         """True if the registry lists it among its subject's referrers."""
         headers = {"Content-Type": json.loads(content)["mediaType"]}
-        return "OCI-Subject" in self._request("PUT", f"manifests/{tag}", lambda: content, headers=headers).headers
+        put = partial(self._request, "PUT", f"manifests/{tag}", lambda: content, headers=headers)
+        with suppress(UnreachableError):  # the connection may have been idle through a long upload
+            return "OCI-Subject" in put().headers
+        return "OCI-Subject" in put().headers

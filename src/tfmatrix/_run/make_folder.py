@@ -135,7 +135,7 @@ class FolderMaker:
         live = [self.wanted.mounted / path for paths in self._live.values() for path in paths]
         layout.put_start_hook(folder.path, self.cell.python, live if self._sources <= parts else [])
         about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
-        write_json(folder.marker, {"parts": sorted(parts), **about})
+        write_json(folder.marker, {"parts": sorted(parts), "project": str(self.workspace.real_path.parent), **about})
 
     def _build(self, folder: Folder, build: Callable[[Path], None]) -> None:
         with self.installer.scratch(folder) as prefix:

@@ -50,7 +50,7 @@ def project_to_run(selection: Selection, every: bool, note: Note) -> Project:
     project = open_project(selection, note, online=True)
     if len(cells := project.chosen.cells) > 1 and not every:
         raise InputError(
-            f"Choose one cell with --cell, or all with --all: {', '.join(cell.id for cell in cells[:10])}."
+            f"Choose one cell (`run` takes --cell, or --all): {', '.join(cell.id for cell in cells[:10])}."
         )
     return project
 

@@ -19,7 +19,14 @@ from tfmatrix._engine.foreground import has_images
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia/version")
 _GPU_LISTS = ("proc/driver/nvidia/gpus/*", "proc/driver/nvidia/capabilities/*/mig/*", "dev/nvidia[0-9]*")
-_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TFMATRIX_FOLDERS")
+_VARIABLES = (
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "TFMATRIX_FOLDERS",
+    "LD_LIBRARY_PATH",
+)
 
 
 @dataclass(frozen=True)
