@@ -80,44 +80,49 @@ def _image_to_name(project: Project, cell: Cell) -> str:
     return own if only_own_was_built or ("/" not in named and own in built) else named
 
 
-def _runnable(project: Project, cell: Cell, *, may_mount: bool) -> Runnable:
-    """Where `run` has used a folder and no image is built, the file mounts that folder as `run` does."""
-    workspace, inputs = project.workspace, inputs_key(cell, project_lock(project))
-    if (root := mounted_folder(workspace.matrix_file)) != Path.cwd().resolve() and live_folders(cell, root):
-        raise InputError(
-            f"The file mounts the folder that it is in, and must have the project's code. Export it in {root}."
-        )
-    what = Runnable(
-        cell, _image_to_name(project, cell), live_folders(cell, Path.cwd().resolve()), inputs, workspace.lock_file
-    )
-    used = read_cache(workspace.state / "containers" / f"{cell.id}.json")
-    is_built = read_cache(workspace.result_file(cell.id)).get("result", {}).get("inputs") == inputs
-    if not (may_mount and used and Folder(Path(used["folder"])).facts) or is_built:
+def _runnable(project: Project, cell: Cell) -> Runnable:
+    if (root := mounted_folder(project.workspace.matrix_file)) != Path.cwd().resolve() and live_folders(cell, root):
+        raise InputError(f"The file must mount the project's code, so export it in {root}.")
+    return Runnable(cell, _image_to_name(project, cell), live_folders(cell, root))
+
+
+def _as_run_has_it(project: Project, cell: Cell) -> Runnable:
+    """Where `run` last used the cell's folder, the file mounts that folder too."""
+    what, used = _runnable(project, cell), read_cache(project.workspace.mount_file(cell.id))
+    if not (used and Folder(Path(used["folder"])).facts):
         return what
-    return replace(
-        what,
-        image=used["image"],
-        mounts=[(used["folder"], True), (used["caches"], False)],
-        folder_variables=used["variables"],
-    )
+    mounts = [(used["folder"], True), (used["caches"], False)]
+    return replace(what, image=used["image"], mounts=mounts, folder_variables=used["variables"])
+
+
+def _apptainer_job(project: Project, cell: Cell, gpus: bool) -> str:
+    inputs = inputs_key(cell, project_lock(project))
+    return apptainer_job(_runnable(project, cell), inputs, project.workspace.lock_file, gpus)
 
 
 _no_gpu = click.option("--no-gpu", is_flag=True, help="Ask for no GPU.")
 
 
-def _add_run_file(name: str, write: Callable[[Runnable, bool], str], description: str) -> None:
+def _add_run_file(name: str, write: Callable[[Project, Cell, bool], str], description: str) -> None:
     @export.command(name, help=description)
     @selects
     @_no_gpu
     def command(selection: Selection, no_gpu: bool) -> None:
         project, cell = _one_cell(selection)
-        what = _runnable(project, cell, may_mount=write is not apptainer_job)
-        click.echo(write(what, not no_gpu and not cell.cpu_only), nl=False)
+        click.echo(write(project, cell, not no_gpu and not cell.cpu_only), nl=False)
 
 
-_add_run_file("compose", compose_file, "A Compose file for one cell.")
-_add_run_file("devcontainer", devcontainer_file, "A devcontainer.json for one cell.")
-_add_run_file("apptainer", apptainer_job, "A Slurm job that runs one cell's image under Apptainer.")
+_add_run_file(
+    "compose",
+    lambda project, cell, gpus: compose_file(_as_run_has_it(project, cell), gpus),
+    "A Compose file for one cell.",
+)
+_add_run_file(
+    "devcontainer",
+    lambda project, cell, gpus: devcontainer_file(_as_run_has_it(project, cell), gpus),
+    "A devcontainer.json for one cell.",
+)
+_add_run_file("apptainer", _apptainer_job, "A Slurm job that runs one cell's image under Apptainer.")
 
 
 @export.command()
@@ -130,7 +135,7 @@ def slurm(selection: Selection, no_gpu: bool, no_docker: bool) -> None:
     gpus = not no_gpu and not cell.cpu_only
     has_image = "/" in project.matrix.repository or project.own_image(cell) in Ledger(project.workspace).tags
     if not no_docker and (has_image or needs_an_image(cell, project.matrix.base)):
-        click.echo(apptainer_job(_runnable(project, cell, may_mount=False), gpus), nl=False)
+        click.echo(_apptainer_job(project, cell, gpus), nl=False)
     else:
         click.echo(folder_job(cell, project.workspace.real_path, gpus), nl=False)
 

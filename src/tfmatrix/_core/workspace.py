@@ -101,6 +101,10 @@ class Workspace:
     def result_file(self, cell_id: str) -> Path:
         return self.state / "results" / f"{cell_id}.json"
 
+    def mount_file(self, cell_id: str) -> Path:
+        """How `run` mounted the cell's folder, for `export`. It goes when the cell's image is built or used."""
+        return self.state / "mounts" / f"{cell_id}.json"
+
     @contextmanager
     def exclusive(self, note: Note) -> Iterator[None]:
         """One run in a folder at a time. The system drops the lock when a run dies, however it dies."""

@@ -56,8 +56,6 @@ class Runnable:
     image: str
     live_folders: Sequence[str]
     """From the mounted folder: the project's own code, of which the image has only an older copy."""
-    inputs: str
-    lock_file: Path
     mounts: Sequence[tuple[str, bool]] = ()
     """Where the cell is a folder: what is mounted where it is, and whether it is read-only."""
     folder_variables: Mapping[str, str] = field(default_factory=dict)
@@ -132,14 +130,15 @@ def folder_job(cell: Cell, matrix_file: Path, gpus: bool) -> str:
     )
 
 
-def apptainer_job(what: Runnable, gpus: bool) -> str:
+def apptainer_job(what: Runnable, inputs: str, lock_file: Path, gpus: bool) -> str:
+    """`inputs` is the label of the image as the project now stands."""
     path = what.variables.get("PYTHONPATH")
     return (_SBATCH + _IN_APPTAINER).format(
         id=what.cell.id,
         source=shlex.quote(f"docker://{what.image}" if "/" in what.image else f"docker-daemon:{what.image}"),
-        inputs=what.inputs,
-        lock=shlex.quote(str(what.lock_file)),
-        lock_hash=hashlib.sha256(what.lock_file.read_bytes() if what.lock_file.is_file() else b"").hexdigest(),
+        inputs=inputs,
+        lock=shlex.quote(str(lock_file)),
+        lock_hash=hashlib.sha256(lock_file.read_bytes() if lock_file.is_file() else b"").hexdigest(),
         mounted=MOUNTED,
         python_path=f"export APPTAINERENV_PYTHONPATH={shlex.quote(path)}\n" if path else "",
         gpus="#SBATCH --gres=gpu:1\n" * gpus,

@@ -75,6 +75,7 @@ class CellBuild:
     def _name(self, image_id: str) -> None:
         for tag in self._tags:
             self.builder.name_image(image_id, tag)
+        self.project.workspace.mount_file(self.cell.id).unlink(missing_ok=True)
 
     @cached_property
     def _expected(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """For `tfmatrix run`: decide which GPUs each cell gets and whether it is a folder or an image, and make it ready."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -109,11 +110,10 @@ def this_machine(running: RunOptions) -> Machine:
 
 def _has_current_image(project: Project, cell: Cell) -> bool:
     saved = read_cache(project.workspace.result_file(cell.id)).get("result", {})
-    return (
-        bool(saved.get("image_id"))
-        and saved["inputs"] == inputs_key(cell, project_lock(project))
-        and has_images([saved["image_id"]])
-    )
+    with suppress(InputError):  # a git package that is not locked yet
+        if saved.get("image_id") and saved["inputs"] == inputs_key(cell, project_lock(project)):
+            return has_images([saved["image_id"]])
+    return False
 
 
 def _takes_an_image(project: Project, cell: Cell, way: Way) -> bool:

@@ -150,24 +150,20 @@ def folders_for_containers(
         watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
         access = None if cell.cpu_only else gpus
         place = InContainer(engine, _image_for(cell, lock, builder, bases, project, watch), access)
-        installer, building = (
-            Installer(host, wanted.timeout, log, progress.meter),
-            BuildInContainer(builder, bases, watch),
-        )
+        installer = Installer(host, wanted.timeout, log, progress.meter)
+        building = BuildInContainer(builder, bases, watch)
         these = replace(wanted, cuda=wanted.cuda or bool(access))
         made = FolderMaker(workspace, cell, lock, these, place, installer, building, progress, log).make()
         paths = {"image": _base_tag(project, cell), "folder": str(made.folder.path), "caches": str(made.caches)}
         for_export = {**paths, "variables": place.variables(made.folder, made.caches)}
-        write_json(workspace.state / "containers" / f"{cell.id}.json", for_export)
+        write_json(workspace.mount_file(cell.id), for_export)
         return place, made
 
     with open_builder(workspace, running, note) as builder:
         engine, host, lock = builder.engine, builder.settings.host, project_lock(project)
         base, debian = both_bases(builder, project.matrix.base, lock.base_digest, workspace, note)
-        gpus, bases = (
-            gpus_to_use(engine, debian.image_id, running, note),
-            {"BASE": base.image_id, "DEBIAN": debian.image_id},
-        )
+        gpus = gpus_to_use(engine, debian.image_id, running, note)
+        bases = {"BASE": base.image_id, "DEBIAN": debian.image_id}
         lock, refusals = lock_with_engine(project, lock, builder, base, False, note)
         for cell in project.chosen.cells:
             yield _outcome(project, cell, refusals.get(cell.id), partial(make, cell), progress)
