@@ -254,6 +254,7 @@ def test_remove_and_clean_take_only_what_tfmatrix_made(small, engine):
 
 @pytest.mark.slow
 def test_clean_leaves_nothing_behind_even_after_a_kill(small, engine):
+    assert small.run("clean").returncode == 0
     process = small.start("build", "--gpu", "off", FIRST)
     assert any("building stack" in line for line in process.stderr)
     time.sleep(0.7)  # into its steps

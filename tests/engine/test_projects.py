@@ -152,10 +152,17 @@ def test_a_folder_is_mounted_read_only_on_the_plain_base_and_exported_files_use_
 
 
 @pytest.mark.slow
-def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibling, with_a_gpu, cli):
-    folder = sibling(REAL_MATRIX)
+def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibling, with_a_gpu, cli, monkeypatch):
+    folder, options = sibling(REAL_MATRIX), []
+
+    def run_attached(owner, image, given, *rest):  # the real engine has no GPU to give the command
+        options.extend(given)
+        return Ended(0, "", b"", False)
+
+    monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
     with_a_gpu("f")
     done = cli("run", "-f", str(folder.workspace.matrix_file), "true")
-    assert (done.exit_code, "preflight-passed" in done.stderr, "gpu0: gpu-full" in done.stderr) == (0, True, True), (
-        done.stderr
-    )
+    assert done.exit_code == 0, done.stderr
+    assert "preflight-passed" in done.stderr
+    assert "gpu0: gpu-full" in done.stderr
+    assert any(option.startswith("--gpus") for option in options)
