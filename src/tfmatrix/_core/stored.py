@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import jsonschema_rs
+from typing import TYPE_CHECKING, Any
 
 from tfmatrix._core.paths import DATA
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
 
 
 class NewerFormatError(ValueError):
@@ -18,8 +19,10 @@ class NewerFormatError(ValueError):
 
 
 @cache
-def _validator(kind: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(json.loads((DATA / f"{kind}.schema.json").read_bytes()))
+def _validator(kind: str) -> "Validator":
+    from jsonschema_rs import validator_for  # a warm `run` does not wait for this
+
+    return validator_for(json.loads((DATA / f"{kind}.schema.json").read_bytes()))
 
 
 def parse(kind: str, content: bytes) -> dict[str, Any]:

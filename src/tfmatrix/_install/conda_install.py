@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 import requests
-from rattler import BuildString, Channel, PackageRecord, RepoDataRecord, install
+from rattler import BuildString, Channel, Config, PackageRecord, RepoDataRecord, install
 
 from tfmatrix._compat.index import TIMEOUT, connect
 from tfmatrix._core.errors import HostError, StepError, raise_if_disk_full
@@ -50,14 +50,23 @@ class Conda:
         )
         return RepoDataRecord(record, name, f"{channel}/{path}", channel)
 
-    def install(self, pins: Sequence[Pin], prefix: Path) -> None:
-        """It runs none of their scripts. Their files are hard links to the cache, where that can be."""
+    def install(self, pins: Sequence[Pin], prefix: Path, linked: bool = False) -> None:
+        """It runs none of their scripts. Their files are copies or, if `linked`, hard links to the cache."""
         with connect(self.host) as session, ThreadPoolExecutor(8) as pool:
             records = list(pool.map(lambda pin: self._record(session, pin), pins))
         client = patient_client(int(self.timeout))
+        config = Config.from_toml(f"allow-hard-links = {str(linked).lower()}")
         try:
             asyncio.run(
-                install(records, prefix, self.cache, client=client, execute_link_scripts=False, show_progress=False)
+                install(
+                    records,
+                    prefix,
+                    self.cache,
+                    client=client,
+                    config=config,
+                    execute_link_scripts=False,
+                    show_progress=False,
+                )
             )
         except Exception as error:  # rattler has no classes for these
             said = self.host.redact(" ".join(str(error).split()))

@@ -81,7 +81,6 @@ class Installer:
         """Its files hold the folder's own path, so it cannot be copied from another."""
         with self._shown(f"Python {recipe.version}", recipe.pins):
             self._conda.install(recipe.pins, folder.path)
-        layout.detach(folder.path)
 
     def add_libraries(self, names: Sequence[str], python: Python, glibc: Version, folder: Folder) -> None:
         """Python finds them in its own lib/, with no variable. They are chosen to suit its packages."""
@@ -90,7 +89,6 @@ class Installer:
         pins = [pin for pin in resolve_conda(request, self._host, glibc) if pin not in python.pins]
         with self._shown(", ".join(names), pins):
             self._conda.install(pins, folder.path)
-        layout.detach(folder.path)
 
     def add_tensorflow(self, recipe: Wheels, folder: Folder) -> list[Pin]:
         """Gives the pins that are still to be built from source."""
@@ -125,7 +123,7 @@ class Installer:
     def _unpack_cuda(self, recipe: Cuda, prefix: Path) -> Sequence[Pin]:
         with self._shown(recipe.title.partition(":")[0].partition(" with")[0], (*recipe.conda, *recipe.wheels)):
             if recipe.conda:
-                self._conda.install(recipe.conda, prefix)
+                self._conda.install(recipe.conda, prefix, linked=True)
             return self.uv.unpack(Wheels(recipe.wheels, Version("3.11"), DEBIAN_GLIBC), prefix)
 
 

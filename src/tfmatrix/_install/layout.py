@@ -46,16 +46,6 @@ def _put(source: str, target: str) -> None:
     return None
 
 
-def detach(folder: Path) -> None:
-    """Gives it a copy of each small file that is a hard link."""
-    for _, path in files_in(folder):
-        if os.lstat(path).st_nlink > 1 and not os.path.islink(path):
-            if _is_shared(path):
-                os.chmod(path, 0o555)
-            else:
-                os.replace(shutil.copy2(path, f"{path}.copy"), path)
-
-
 def site_packages(folder: Path, python: str) -> Path:
     return folder / f"lib/python{python}/site-packages"
 
