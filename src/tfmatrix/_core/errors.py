@@ -1,6 +1,9 @@
 """Every error that tfmatrix expects, with its exit code. A message says what to do next."""
 
 import errno
+import os
+import re
+from pathlib import Path
 
 from tfmatrix._core.paths import cache_folder
 
@@ -44,3 +47,9 @@ def raise_if_disk_full(error: BaseException) -> None:
             f"The disk of {error.filename or cache_folder()} is full. `tfmatrix clean --keep-images` frees tfmatrix's"
             " cache, and XDG_CACHE_HOME moves it."
         ) from error
+
+
+def raise_if_tool_ran_out_of_disk(said: str, folder: Path) -> None:
+    """uv and rattler tell of it only in their message."""
+    if re.search(rf"os error ({errno.ENOSPC}|{errno.EDQUOT})\)", said):
+        raise_if_disk_full(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))

@@ -1,9 +1,6 @@
 """Install conda-forge's packages with rattler, which downloads and unpacks each one once."""
 
 import asyncio
-import errno
-import os
-import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +12,7 @@ import requests
 from rattler import BuildString, Channel, Config, PackageRecord, RepoDataRecord, install
 
 from tfmatrix._compat.index import TIMEOUT, connect
-from tfmatrix._core.errors import HostError, StepError, raise_if_disk_full
+from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._lock.conda import channel_of, patient_client
@@ -70,8 +67,7 @@ class Conda:
             )
         except Exception as error:  # rattler has no classes for these
             said = self.host.redact(" ".join(str(error).split()))
-            if re.search(rf"os error ({errno.ENOSPC}|{errno.EDQUOT})\)", said):
-                raise_if_disk_full(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.cache.parent)))
+            raise_if_tool_ran_out_of_disk(said, self.cache.parent)
             raise (StepError if "mismatch" in said else HostError)(
                 f"conda's packages cannot be installed: {said}"
             ) from None

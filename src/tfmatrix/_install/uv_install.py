@@ -1,7 +1,5 @@
 """Install pinned wheels with uv, which downloads and unpacks each one once."""
 
-import errno
-import os
 import re
 import subprocess
 import sys
@@ -10,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tfmatrix._core.errors import HostError, StepError, raise_if_disk_full
+from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Log
 from tfmatrix._install.recipe import Wheels
@@ -61,8 +59,8 @@ class Uv:
         except subprocess.TimeoutExpired:
             raise HostError(f"The packages were not installed in {self.timeout:g} s; --timeout allows more.") from None
         self.log(said := self.host.redact(done.stderr))
-        if done.returncode and re.search(rf"os error ({errno.ENOSPC}|{errno.EDQUOT})\)", said):
-            raise_if_disk_full(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.cache.parent)))
+        if done.returncode:
+            raise_if_tool_ran_out_of_disk(said, self.cache.parent)
         if (
             done.returncode
             and re.search("error sending request|Failed to fetch", said)
