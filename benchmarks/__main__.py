@@ -20,10 +20,9 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
     "planning": planning.measure,
     "building": building.measure,
     "folders": folders.measure,
-    "cold": building.measure_cold,
     "disk": building.measure_disk,
     "disk-remove": partial(building.measure_disk, options=("--remove",)),
-    "sharing": changes.measure_sharing,
+    "zstd": changes.compare_compressions,
     "builders": changes.compare_builders,
 }
 
@@ -31,16 +30,16 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts: tuple[str, ...]) -> None:
-    """Measure the PARTS, or planning and building. Use an idle machine with 70 GB free."""
+    """Measure the PARTS, or planning and building. Use an idle machine with 50 GB free."""
     parts = parts or ("planning", "building")
-    if {"building", "sharing"} & set(parts):
+    if {"building", "zstd"} & set(parts):
         registry.program()
     figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
     store = "containerd" if Engine("benchmark").containerd_store else "classic"
     figures.add("machine", f"{os.cpu_count()} cores, Engine {info['ServerVersion']}, {store} store, {info['Driver']}")
     figures.add("buildx", run("docker", "buildx", "version").stdout.strip())
     with tempfile.TemporaryDirectory(prefix="tfmatrix-benchmark-") as folder:
-        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"  # so that every build starts with no wheel
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"  # so that every build starts with no layer
         get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host_settings(), Path(folder, "base.log"), print)
         for part in parts:
             Path(folder, part).mkdir()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,17 +12,19 @@ from typing import Any
 
 import docker
 
-from benchmarks.measure import CHECKOUT, TFMATRIX, Run, run
+from benchmarks.measure import CHECKOUT, Run, run
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.workspace import Workspace
+from tfmatrix._core.stored import write_json, write_whole
+from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._install.conda_install import Conda
+from tfmatrix._install.recipe import Packages
+from tfmatrix._install.uv_install import UV
 from tfmatrix._lock.components import components
 from tfmatrix._lock.lock_file import Lock
 
 REPOSITORY = "tfmatrix-benchmark"
-REFERENCE = {"tensorflow": ["2.18", "2.19"], "python": ["3.10", "3.11", "3.12"]}
-
-ONE_MORE = "3.9"
+REFERENCE = {"tensorflow": ["2.18", "2.19"], "python": ["3.11", "3.12"]}
 
 _BASELINES = Path(__file__).with_name("baselines")
 
@@ -50,63 +53,37 @@ def leaving_no_build_cache() -> Iterator[None]:
 @dataclass(frozen=True)
 class Ours:
     folder: Path
+    repository: str = REPOSITORY
+    sources: Path = CHECKOUT
 
     @property
     def file(self) -> Path:
         return self.folder / "matrix.yaml"
 
     def write(self, axes: dict[str, list[str]], **more: str) -> list[Cell]:
-        self.file.write_text(json.dumps({"repository": REPOSITORY, "matrix": axes, **more}), encoding="utf-8")
-        cells = json.loads(run(*TFMATRIX, "plan", "--json", "-f", self.file).stdout)["cells"]
+        write_json(self.file, {"repository": self.repository, "matrix": axes, **more})
+        cells = json.loads(self.run("plan", "--json").stdout)["cells"]
         return list(filter(None, (Cell.from_id(cell["id"]) for cell in cells)))
 
-    def build_only(self, *options: str, sources: Path = CHECKOUT) -> Run:
+    def run(self, *arguments: str, module: str = "tfmatrix") -> Run:
         os.sync()  # what an earlier step left unwritten is not this one's cost
-        done = run(
-            *(
-                sys.executable,
-                "-m",
-                "benchmarks.build_only",
-                "build",
-                "--json",
-                "--gpu=off",
-                "-f",
-                str(self.file),
-                *options,
-            ),
-            exit_code=1,
-            env={"PYTHONPATH": str(sources / "src")},
-        )
-        for cell in json.loads(done.stdout)["cells"]:
-            if not cell["image_id"]:
-                sys.exit(f"{cell['id']}: {cell['checks'][0]['detail']}")
-        return done
+        path = {"PYTHONPATH": f"{self.sources}/src:{CHECKOUT}"}
+        return run(sys.executable, "-P", "-m", module, *arguments, "-f", self.file, env=path)
 
-    def run(self, *arguments: str) -> Run:
-        os.sync()
-        return run(*TFMATRIX, *arguments, "-f", self.file)
-
-    def build(self) -> Run:
-        return self.run("build", "--gpu=off")
+    def build_only(self, *options: str) -> Run:
+        return self.run("build", "--json", "--gpu=off", "--no-disk-check", *options, module="benchmarks.build_only")
 
     def clean(self) -> None:
-        run(*TFMATRIX, "clean", "-f", self.file)
-
-    def parts_for_baselines(self) -> dict[str, str]:
-        """The base, and an image that has uv, as a finished build has them."""
-        tags = json.loads((Workspace(self.file).state / "images.json").read_bytes())["tags"]
-        base = json.loads((self.folder / "build/report.json").read_bytes())["base"]["name"]
-        run("docker", "tag", next(tag for tag in tags if tag.startswith("tfmatrix-tools:")), f"{REPOSITORY}:tools")
-        return {"BASE": base, "TOOLS": f"{REPOSITORY}:tools"}
+        self.run("clean")
 
 
-def _bake(folder: Path, dockerfile: str, targets: dict[str, dict[str, str]]) -> float:
+def _bake(folder: Path, dockerfile: str, targets: dict[str, dict[str, str]], context: Path = _BASELINES) -> float:
     """Builds an image for each tag and its arguments, all at once, and gives the seconds."""
     mirrors = read_host_settings().build_args
     definitions: dict[str, Any] = {
         f"t{index}": {
-            "context": str(_BASELINES),
-            "dockerfile": dockerfile,
+            "context": str(context),
+            "dockerfile": str(_BASELINES / dockerfile),
             "tags": [tag],
             "args": mirrors | args,
             "network": "host",
@@ -119,19 +96,28 @@ def _bake(folder: Path, dockerfile: str, targets: dict[str, dict[str, str]]) -> 
     return run("docker", "buildx", "bake", "--file", folder / "bake.json", *options, *definitions).seconds
 
 
-def build_pythons(folder: Path, parts: dict[str, str]) -> None:
-    targets = {
-        f"{REPOSITORY}:python{python}": parts | {"PYTHON": python} for python in (*REFERENCE["python"], ONE_MORE)
-    }
-    _bake(folder, "python.Dockerfile", targets)
+def build_pythons(folder: Path, base: str) -> None:
+    """They stand in for python:3.x-slim, with its bytecode, and for uv's image."""
+    host = read_host_settings()
+    for version in REFERENCE["python"]:
+        python, context = Packages(specs=(f"python {version}.* *_cpython",)), folder / f"python{version}"
+        Conda(folder / "conda", host).install(python, context / "python", glibc=DEBIAN_GLIBC, home="/opt/python")
+        write_whole(context / "python/ca.crt", host.ca_certificates)
+        shutil.copy(UV, context)
+        targets = {f"{REPOSITORY}:python{version}": {"BASE": base, "LAST": "python"}}
+        _bake(folder, "python.Dockerfile", targets | {f"{REPOSITORY}:uv": {"BASE": base, "LAST": "uv"}}, context)
 
 
-def build_baseline(folder: Path, name: str, cells: list[Cell], parts: dict[str, str]) -> tuple[float, list[str]]:
+def build_baseline(folder: Path, name: str, cells: list[Cell], base: str) -> tuple[float, list[str]]:
     """The seconds, and the images in the order of the cells."""
     targets = {}
     for cell in cells:
-        *cuda, nccl, _ = (" ".join(part.requests[-1].specs) for part in components(cell, Lock()))
-        targets[f"{REPOSITORY}:{name}-{cell.id}"] = parts | {
+        *cuda, nccl = (
+            " ".join(part.wheels.specs) for part in components(cell, Lock()) if part.wheels and not part.wheels.owner
+        )
+        targets[f"{REPOSITORY}:{name}-{cell.id}"] = {
+            "BASE": base,
+            "TOOLS": f"{REPOSITORY}:uv",
             "PYTHON_IMAGE": f"{REPOSITORY}:python{cell.python}",
             "TENSORFLOW": cell.tensorflow,
             "CUDA_WHEELS": " ".join(cuda),

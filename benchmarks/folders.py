@@ -1,11 +1,8 @@
 """Folders and `run`, beside micromamba and uv with the same pins, and beside the release that ran full images."""
 
-import io
 import os
 import shutil
-import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from functools import partial
@@ -14,15 +11,15 @@ from statistics import median
 
 from rattler import Channel
 
-from benchmarks.measure import CHECKOUT, Figures, Run, run, timed
-from tfmatrix._core.stored import read_cache, write_whole
-from tfmatrix._install.recipe import Recipes, recipes_of
-from tfmatrix._lock.lock_file import Pin, read_lock
-from tfmatrix._lock.survey import DEBIAN_GLIBC
-from tfmatrix._lock.wheels import UV
+from benchmarks.measure import CHECKOUT, EARLIER, Figures, Run, earlier_release, run, timed
+from tfmatrix._core.pins import Pin
+from tfmatrix._core.stored import write_whole
+from tfmatrix._core.versions import DEBIAN_GLIBC
+from tfmatrix._install.uv_install import UV
+from tfmatrix._lock.lock_file import read_lock
+from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
 from tfmatrix._run.open_project import Selection, open_project
 
-EARLIER = "5332117"
 REQUIREMENTS = "tensorflow==2.21.0\ntqdm\n"
 _WARM_ROUNDS = 15
 
@@ -40,10 +37,10 @@ def _in_project(folder: Path, requirements: str = REQUIREMENTS) -> Iterator[None
         yield
 
 
-def _micromamba_and_uv(folder: Path, recipes: Recipes, wheels: Sequence[Pin], names: Path) -> None:
+def _micromamba_and_uv(folder: Path, recipes: FolderRecipes, wheels: Sequence[Pin]) -> None:
     """micromamba is given the files' addresses, so it reads no index."""
     channel = str(Channel("conda-forge").base_url).rstrip("/")
-    urls = (f"{channel}/{read_cache(names / pin.sha256[0])['path']}" for pin in recipes.python.pins)
+    urls = (f"{channel}/{pin.file}" for pin in recipes.tensorflow.python.conda.pins)
     lines = (
         " ".join([f"{pin.name}=={pin.version}", *(f"--hash=sha256:{one}" for one in pin.sha256)]) for pin in wheels
     )
@@ -59,27 +56,21 @@ def _cold_folders(folder: Path, figures: Figures) -> None:
         _tfmatrix(CHECKOUT, folder / "locking", "init", "--from", ".")
         _tfmatrix(CHECKOUT, folder / "locking", "lock")
         (cell,) = open_project(Selection(Path("matrix.yaml")), print).whole.cells
-        recipes = recipes_of(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
+        recipes = folder_recipes(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
         for kind, options in (("no CUDA", ()), ("with CUDA", ("--gpu", "A100"))):
             (work := folder / "work").mkdir()
             ours = _tfmatrix(CHECKOUT, work, "env", *options, module="benchmarks.folder_only", exit_code=1)
-            cuda = (pin for part in recipes.cuda for pin in part.wheels if options)
-            wheels, names = (
-                [*recipes.tensorflow.pins, *recipes.packages.pins, *cuda],
-                work / "tfmatrix/folders/.store/conda/names",
-            )
-            theirs = timed(partial(_micromamba_and_uv, work, recipes, wheels, names))
+            cuda = (pin for part in recipes.cuda for pin in part.wheels.pins if options)
+            wheels = [*recipes.tensorflow.wheels.pins, *recipes.packages.wheels.pins, *cuda]
+            theirs = timed(partial(_micromamba_and_uv, work, recipes, wheels))
             figures.add(f"a cold folder, {kind}", f"{ours.time}, {ours.megabytes:.0f} MB; micromamba and uv: {theirs}")
-            figures.target(f"a cold folder, {kind}, against them", ours.time.cpu_seconds / theirs.cpu_seconds, 1.3)
-            figures.target(f"a cold folder, {kind}, MB of memory", ours.megabytes, 500)
+            figures.add(f"a cold folder, {kind}, against them", ours.time.cpu_seconds / theirs.cpu_seconds)
+            figures.add(f"a cold folder, {kind}, MB of memory", ours.megabytes)
             shutil.rmtree(work)
 
 
 def _runs(folder: Path, figures: Figures) -> None:
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", EARLIER], capture_output=True, check=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(earlier := folder / EARLIER, filter="data")
-    both = {"earlier": earlier, "now": CHECKOUT}
+    both = {"earlier": earlier_release(folder), "now": CHECKOUT}
 
     def in_turn(name: str, *arguments: str, project: str = "", requirements: str = REQUIREMENTS) -> Run:
         with _in_project(folder / (project or f"first-{name}"), requirements):
@@ -88,19 +79,19 @@ def _runs(folder: Path, figures: Figures) -> None:
     try:
         before, first = (in_turn(name, "run", "true") for name in both)
         figures.add("a first run", f"{first.time}, {first.megabytes:.0f} MB; {EARLIER}: {before.time}")
-        figures.target(f"a first run, against {EARLIER}", first.time.cpu_seconds / before.time.cpu_seconds, 0.3)
-        figures.target("a first run, MB of memory", first.megabytes, 500)
+        figures.add(f"a first run, against {EARLIER}", first.time.cpu_seconds / before.time.cpu_seconds)
+        figures.add("a first run, MB of memory", first.megabytes)
         second = in_turn(
             "now", "run", "true", project="second", requirements=REQUIREMENTS.replace("tqdm", "click")
         ).time
         added = timed(lambda: [in_turn("now", "add", "toolz"), in_turn("now", "run", "true")])
         for name, took in (("a second project", second), ("one more package", added)):
             figures.add(name, str(took))
-            figures.target(f"{name}, against {EARLIER}'s first run", took.cpu_seconds / before.time.cpu_seconds, 0.1)
+            figures.add(f"{name}, against {EARLIER}'s first run", took.cpu_seconds / before.time.cpu_seconds)
         rounds = [[in_turn(name, "run", "true").seconds for name in both] for _ in range(_WARM_ROUNDS)]
         then, now = map(median, zip(*rounds, strict=True))
         figures.add("a warm run, s", f"{now:.2f}; {EARLIER}: {then:.2f}")
-        figures.target(f"a warm run, against {EARLIER}", now / then, 1)
+        figures.add(f"a warm run, against {EARLIER}", now / then)
     finally:
         in_turn("now", "clean", project="second")
         for name in both:

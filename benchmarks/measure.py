@@ -1,10 +1,12 @@
 """Run and time commands, and keep the figures."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +18,8 @@ from statistics import median
 Command = Sequence[str | Path]
 
 CHECKOUT = Path(__file__).parents[1]
+EARLIER = "5332117"
+"""Release 0.1.0."""
 TFMATRIX = (Path(sys.executable).with_name("tfmatrix"),)
 
 
@@ -69,6 +73,13 @@ def run(*command: str | Path, exit_code: int = 0, env: Mapping[str, str] | None 
         return Run(took, usage.ru_maxrss / 1000, stdout.read())
 
 
+def earlier_release(folder: Path) -> Path:
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", EARLIER], capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder / EARLIER, filter="data")
+    return folder / EARLIER
+
+
 def peak_disk_use(folder: Path, work: Callable[[], Run]) -> tuple[Run, int]:
     before = peak = shutil.disk_usage(folder).used
     with ThreadPoolExecutor(1) as pool:
@@ -85,7 +96,7 @@ def medians(rounds: int, *commands: Command) -> list[float]:
 
 
 class Figures:
-    """Printed and saved as they come: the whole benchmark takes most of an hour."""
+    """Printed and saved as they come: the whole benchmark takes half an hour."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -96,6 +107,3 @@ class Figures:
         print(f"{name}: {self._figures[name]}", flush=True)
         self._path.parent.mkdir(exist_ok=True)
         self._path.write_text(json.dumps(self._figures, indent=2, default=str) + "\n", encoding="utf-8")
-
-    def target(self, name: str, value: float, at_most: float) -> None:
-        self.add(name, f"{value:.3g} ({'met' if value <= at_most else 'MISSED'}: at most {at_most:.3g})")

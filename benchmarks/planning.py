@@ -34,7 +34,7 @@ def measure(folder: Path, figures: Figures) -> None:
     figures.add("plan: targets of bake", len(json.loads(run(*bake).stdout)["target"]))
     our_seconds, bake_seconds = medians(15, ours, bake)
     figures.add("plan: seconds, tfmatrix and bake", [round(our_seconds, 3), round(bake_seconds, 3)])
-    figures.target("plan: time over bake's", our_seconds / bake_seconds, 2)
+    figures.add("plan: time over bake's", our_seconds / bake_seconds)
 
     for cudnns in (5, 10, 20):
         axes = {

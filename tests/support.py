@@ -4,12 +4,14 @@ import json
 import os
 import re
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.versions import Version
+from tfmatrix._install.recipe import recipe_to_json
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._render.stages import cell_graph, default_bases
 
@@ -54,3 +56,11 @@ def write_project(project, folder):
         folder,
         {name: re.sub(r"git\+https://git\.example\S+", address, text) for name, text in project["files"].items()},
     )
+
+
+def install_recipe(recipe, folder, **options):
+    """Runs the installer on this host, and gives the folder that stands for the image's root."""
+    write_files(folder, {"recipe.json": recipe_to_json(recipe)})
+    command = [sys.executable, "-m", "tfmatrix._install", *(folder / name for name in ("recipe.json", "out", "work"))]
+    subprocess.run(command, check=True, **options)
+    return folder / "out"

@@ -5,14 +5,16 @@ FROM ${PYTHON_IMAGE} AS python
 
 FROM ${BASE} AS cuda
 ARG CUDA_WHEELS PIP_INDEX_URL
-ENV SSL_CERT_FILE=/tools/etc/ssl/certs/ca-certificates.crt UV_NO_CACHE=1 UV_HTTP_TIMEOUT=300
-RUN --mount=from=tools,target=/tools --mount=from=tools,source=/usr,target=/usr \
-    env ${PIP_INDEX_URL:+UV_DEFAULT_INDEX=$PIP_INDEX_URL} uv pip install --no-deps --target /opt/cuda ${CUDA_WHEELS}
+ENV SSL_CERT_FILE=/tools/opt/python/ca.crt UV_NO_CACHE=1 UV_HTTP_TIMEOUT=300
+RUN --mount=from=tools,target=/tools \
+    env ${PIP_INDEX_URL:+UV_DEFAULT_INDEX=$PIP_INDEX_URL} \
+    /tools/usr/local/bin/uv pip install --python /tools/opt/python/bin/python --no-deps --target /opt/cuda ${CUDA_WHEELS}
 
 FROM cuda AS nccl
 ARG NCCL_WHEEL PIP_INDEX_URL
-RUN --mount=from=tools,target=/tools --mount=from=tools,source=/usr,target=/usr \
-    env ${PIP_INDEX_URL:+UV_DEFAULT_INDEX=$PIP_INDEX_URL} uv pip install --no-deps --target /opt/cuda ${NCCL_WHEEL}
+RUN --mount=from=tools,target=/tools \
+    env ${PIP_INDEX_URL:+UV_DEFAULT_INDEX=$PIP_INDEX_URL} \
+    /tools/usr/local/bin/uv pip install --python /tools/opt/python/bin/python --no-deps --target /opt/cuda ${NCCL_WHEEL}
 RUN ls -d /opt/cuda/nvidia/*/lib > /etc/ld.so.conf.d/cuda.conf && ldconfig
 
 FROM nccl

@@ -12,7 +12,7 @@ import pytest
 from tfmatrix._advice.diagnosis import CONTEXT_SIGNS, diagnose
 from tfmatrix._advice.scan import _BLOCK, _LITERAL
 from tfmatrix._compat.causes import cause_table
-from tfmatrix._render.files import portable_probe
+from tfmatrix._render.probe_files import portable_probe
 from tfmatrix.probe._findings import CauseTable, Symptom
 
 CREATED = "I gpu_device.cc:2022] Created device /job:localhost/replica:0/task:0/device:GPU:0 with 900 MB memory:  -> "

@@ -156,10 +156,8 @@ def docker_run(engine):
 
 
 @pytest.fixture(scope="session")
-def tools_image(real):
-    """Holds the installers."""
-    tags = json.loads((real.workspace.state / "images.json").read_text())["tags"]
-    return next(tag for tag in tags if tag.startswith("tfmatrix-tools:"))
+def debian(real):
+    return json.loads(real.workspace.report_file.read_text())["base"]["name"]
 
 
 @pytest.fixture

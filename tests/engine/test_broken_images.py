@@ -5,6 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import install_recipe
+from tfmatrix._core.pins import Pin
+from tfmatrix._install.recipe import Cuda, Packages, Python, Wheels
+
 pytestmark = pytest.mark.engine
 
 LIBRARIES = "/usr/local/cuda/lib64"
@@ -16,10 +20,7 @@ FAULTS = {
         dict.fromkeys(["discovery", "libraries", "cudnn"], "missing-soname"),
     ),
     "cudnn-older": (
-        "FROM {tools} AS old\nLABEL {label}\n"
-        "RUN get_conda.py --pins /dev/null --no-deps /opt/packages 'cudnn ==8.0.5.39 ha5ca753_1'"
-        " && rm /opt/packages/lib/libcudnn_[ac]* && keep_libraries.py && finish\n"  # a gigabyte that tells no version
-        f"FROM {{image}}\nRUN rm {LIBRARIES}/libcudnn*\nCOPY --from=old /out/ /",
+        f"FROM {{image}}\nRUN rm {LIBRARIES}/libcudnn*\nCOPY out /",
         {"libraries": "missing-soname", "cudnn": "cudnn-older-than-compiled"},
     ),
     "cusolver-off-the-path": (
@@ -35,34 +36,39 @@ FAULTS = {
         dict.fromkeys(["ptxas", "gpu-compile"], "ptxas-missing"),
     ),
     "ptxas-too-old": (  # CUDA 11.7's, which does not know the image's 8.9
-        "FROM {tools} AS old\nLABEL {label}\n"
-        "RUN get-wheels /dev/null libraries nvidia-cuda-nvcc-cu11==11.7.99 && keep_libraries.py && finish\n"
-        "FROM {image}\nCOPY --from=old /out/ /",
+        "FROM {image}\nCOPY out /",
         dict.fromkeys(["ptxas", "gpu-compile"], "ptxas-too-old"),
     ),
     "protobuf-too-new": (
-        "FROM {tools} AS new\nLABEL {label}\n"
-        "RUN get-wheels /dev/null libraries protobuf==4.25.3 && mv /opt/packages /out\n"
-        "FROM {image}\nRUN pip uninstall --yes protobuf\nCOPY --from=new /out /opt/python/lib/python3.10/site-packages",
+        "FROM {image}\nRUN pip uninstall --yes protobuf\nCOPY out /",
         {"import": "protobuf-too-new"},
     ),
     "tf2.8.4-py3.10-cuda11.2-cudnn8.1": ("FROM {image}", dict.fromkeys(["versions", "cuda", "cudnn"], "tag-mismatch")),
 }
 
+PROTOBUF = Pin("protobuf", "4.25.3", 0, ("7c8daa26095f82482307bc717364e7c13f4f1c99659be82890dcfc215194554d",))
+COPIED = {
+    "cudnn-older": Cuda(  # without a gigabyte that tells no version
+        Packages(specs=("cudnn ==8.0.5.39 ha5ca753_1",)), Packages(), unused=("libcudnn_a", "libcudnn_c")
+    ),
+    "ptxas-too-old": Cuda(Packages(), Packages(specs=("nvidia-cuda-nvcc-cu11==11.7.99",))),
+    "protobuf-too-new": Wheels(Packages((PROTOBUF,)), "3.10", "2.28", Python("3.10", Packages())),
+}
 
 QUICK = ("cudnn-removed", "libdevice-missing", "ptxas-too-old")
 
 
 @pytest.fixture(scope="module")
-def broken(request, real, tools_image, engine, new_folder, from_git):
+def broken(request, real, engine, new_folder, from_git, tmp_path_factory):
     """Those that this run tests are made and validated at once, two at a time; each test waits for its own."""
     chosen = [item.callspec.params["fault"] for item in request.session.items if "broken" in item.fixturenames]
-    label = f"stage-of={real.repository}"
 
     def validate(fault):
-        dockerfile = FAULTS[fault][0].format(image=real.cell["image"], tools=tools_image, label=label)
-        tag = f"{real.repository}:{fault}"
-        engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True, network_mode="host")
+        context, tag = tmp_path_factory.mktemp("fault"), f"{real.repository}:{fault}"
+        (context / "Dockerfile").write_text(FAULTS[fault][0].format(image=real.cell["image"]))
+        if fault in COPIED:
+            install_recipe(COPIED[fault], context)
+        engine.images.build(path=str(context), tag=tag, forcerm=True)
         try:
             return new_folder(from_git, "").cells("validate", "--image", tag, exit_code=1)[0]
         finally:
@@ -70,7 +76,6 @@ def broken(request, real, tools_image, engine, new_folder, from_git):
 
     with ThreadPoolExecutor(2) as pool:
         yield {fault: pool.submit(validate, fault) for fault in chosen}
-    engine.images.prune({"label": label})
 
 
 @pytest.mark.parametrize("fault", [pytest.param(one, marks=() if one in QUICK else pytest.mark.slow) for one in FAULTS])

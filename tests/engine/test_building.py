@@ -23,7 +23,6 @@ from tfmatrix._engine.transfer import push
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, format_lock, read_lock
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import write_layer
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._plan.expand import make_plan
 from tfmatrix._plan.matrix import read_matrix
@@ -39,7 +38,7 @@ SWAPS = {
     "tensorflow==": "six",
     "cublas": "packaging",
     "cusolver": "typing-extensions",
-    "nvcc": "nvidia-cuda-nvcc-cu11",  # large enough to be spliced
+    "nvcc": "nvidia-cuda-nvcc-cu11",
     "cudnn-cu11==8.6": "nvidia-cuda-runtime-cu11",
     "cudnn-cu11==8.8": "nvidia-cuda-runtime-cu12",
 }
@@ -53,10 +52,10 @@ def write_small_lock(folder):
     for key, request in requests_of(make_plan(read_matrix(folder.workspace.matrix_file)).cells, Lock()).items():
         if request.source == "conda":
             packages[key] = shipped.packages[key]
-        elif "cudnn-cu11==8.7" in key.specs:
+        elif "cudnn-cu11==8.7" in key.specs[0]:
             packages[key] = (replace(pins["six"], sha256=("0" * 64,)),)
         else:
-            packages[key] = tuple(pins[small] for large, small in SWAPS.items() if large in key.specs)
+            packages[key] = tuple(pins[small] for large, small in SWAPS.items() if large in str(key))
     folder.workspace.lock_file.write_text(format_lock(Lock(shipped.base, "", packages)))
 
 
@@ -67,7 +66,7 @@ def containers(engine):
 def stop_at(folder, engine, stage, stop_signal):
     before, process = containers(engine), folder.start("build", "--gpu", "off")
     assert any(f"building {stage}" in line for line in process.stderr)
-    while stop_signal == signal.SIGINT and not {container["Id"] for container in engine.api.containers()} - before:
+    while stop_signal == signal.SIGINT and not containers(engine) - before:
         time.sleep(0.05)
     process.send_signal(stop_signal)
     process.communicate()
@@ -80,9 +79,9 @@ def small(new_folder, from_git, engine):
     folder = new_folder(from_git, MATRIX)
     write_small_lock(folder)
     folder.images_before = set(engine.api.images(quiet=True, all=True))
-    folder.interrupted = stop_at(folder, engine, "cuda-", signal.SIGINT)
+    folder.interrupted = stop_at(folder, engine, "system", signal.SIGINT)
     folder.interrupted_report = json.loads(folder.workspace.report_file.read_text())
-    stop_at(folder, engine, "stack", signal.SIGKILL)
+    stop_at(folder, engine, "python", signal.SIGKILL)
     runs = [folder.start("build", "--gpu", "off", "--json") for _ in range(2)]
     folder.outputs = [run.communicate() for run in runs]
     print(folder.outputs)
@@ -105,7 +104,7 @@ def test_ctrl_c_leaves_no_container_and_a_report_that_says_so(small):
 def test_the_run_after_a_kill_carries_on_and_no_stage_is_built_twice(small, engine):
     built = re.findall(r"building (\S+)", "".join(stderr for _, stderr in small.outputs))
     assert "cuda-blas" not in built
-    assert all(stderr.count("building tensorflow") <= 1 for _, stderr in small.outputs)
+    assert all(stderr.count("building dependencies\n") <= 1 for _, stderr in small.outputs)
     assert built.count("image") == 2
     assert not own_tags(small, engine, "tfmatrix-stage")
     assert not engine.volumes.list(filters={"name": small.workspace.id})
@@ -128,7 +127,8 @@ def test_a_wrong_hash_fails_its_cell_and_no_other(small):
 
 def test_images_differ_only_in_their_own_layers(small, engine):
     first, second = (engine.api.inspect_image(small.results[at]["image_id"])["RootFS"]["Layers"] for at in (0, 2))
-    names = ["base", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "system", "tensorflow", "probe"]
+    names = ["base", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "system", "python", "dependencies"]
+    names += ["bytecode", "probe"]
     assert [name for name, one, other in zip(names, first, second, strict=True) if one != other] == [
         "cudnn",
         "system",
@@ -141,22 +141,25 @@ def test_no_layer_above_the_base_has_to_be_saved_from_the_engine(small, engine):
     assert all(map(LayerCache(small.workspace).layer, layers))
 
 
-def one_file(tmp_path, size):
-    return write_layer([*tar_entry("a", size, [bytes(size)]), END_OF_TAR], tmp_path / "own")
+def one_file(size):
+    return [*tar_entry("a", size, [bytes(size)]), END_OF_TAR]
 
 
-def test_a_layer_that_turns_out_damaged_leaves_no_image_and_leaves_the_cache(small, engine, tmp_path):
-    layer, own, cache = one_file(tmp_path, 3_000_000), tmp_path / "own", LayerCache(small.workspace)
-    own.write_bytes(own.read_bytes()[:-8] + bytes(8))  # the checksum, which is read last
-    splice, before = cache.add_splice(layer, own), engine.api.images(all=True)
-    store = ImageStore(Engine(small.workspace.id), cache, 60)
-    with pytest.raises(StepError, match=r"is damaged.*dropped from the cache"):
-        store.load_splice(splice, "COPY a /", "tfmatrix-damaged:1", "a", small.results[0]["image_id"])
+def load_on_top(store, layer, tag, image_id):
+    return store.load(store.describe(image_id).with_layer(layer.diff_id, "COPY a /"), tag, "a", image_id)
+
+
+def test_a_layer_that_turns_out_damaged_leaves_no_image_and_leaves_the_cache(small, engine):
+    cache, before = LayerCache(small.workspace), engine.api.images(all=True)
+    layer = cache.add_tar(one_file(3_000_000))
+    layer.file.write_bytes(layer.file.read_bytes()[:-8] + bytes(8))  # the checksum, which is read last
+    with pytest.raises(StepError, match=r"dropped from the cache"):
+        load_on_top(ImageStore(Engine("test"), cache, 60), layer, "tfmatrix-damaged:1", small.results[0]["image_id"])
     assert len(engine.api.images(all=True)) == len(before)
-    assert not cache.splice(splice)
+    assert not cache.layer(layer.diff_id)
 
 
-def test_a_layer_that_is_spliced_again_is_not_sent_again(small, engine, tmp_path):
+def test_a_layer_that_the_engine_has_is_not_sent_again(small, engine):
     cache, sizes, tag = LayerCache(small.workspace), [], f"{small.repository}:again"
 
     def meter(text, total):
@@ -165,12 +168,29 @@ def test_a_layer_that_is_spliced_again_is_not_sent_again(small, engine, tmp_path
 
     store, images = ImageStore(Engine(small.workspace.id), cache, 60, meter), set()
     for was_sent in (True, False):
-        splice = cache.add_splice(one_file(tmp_path, 2_000_000), tmp_path / "own")
-        images.add(store.load_splice(splice, "COPY a /", tag, "a", small.results[0]["image_id"]))
+        images.add(load_on_top(store, cache.add_tar(one_file(2_000_000)), tag, small.results[0]["image_id"]))
         assert any(sizes) == was_sent
         sizes.clear()
     engine.api.remove_image(tag)
     assert len(images) == 1
+
+
+def test_a_host_that_cannot_install_makes_the_same_layers_in_containers(
+    small, new_folder, engine, cli, monkeypatch, tmp_path
+):
+    other = new_folder(small.program, MATRIX)
+    write_small_lock(other)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("tfmatrix._engine.builder.can_install_here", lambda: False)
+    try:
+        (cell,) = json.loads(cli("build", "--json", "--gpu=off", "-f", str(other.workspace.matrix_file), FIRST).stdout)[
+            "cells"
+        ]
+        assert "[python] RUN " in (other.path / f"build/logs/{cell['id']}.log").read_text()
+        ours, theirs = (engine.api.inspect_image(one["image_id"])["RootFS"] for one in (small.results[0], cell))
+        assert ours == theirs
+    finally:
+        other.run("clean")
 
 
 def test_python_knows_todays_terminals_and_not_thousands(small, docker_run):
@@ -210,10 +230,10 @@ def test_bytecode_does_not_depend_on_the_names_that_the_compiling_process_holds(
     script = """
         cd /tmp && cat > compile.py && echo 'def f(rare_name): pass' > m.py
         for held in rare_name another; do
-            python -B -c "$held = 0; exec(open('compile.py').read())" m.py && md5sum __pycache__/m.*
+            python -B -c "$held = 0; exec(open('compile.py').read())" /tmp/m.py && md5sum /out/tmp/__pycache__/m.*
         done
     """
-    compiler = (DOCKERFILES / "tools/compile_modules.py").read_text()
+    compiler = (DOCKERFILES / "base/compile_modules.py").read_text()
     first, second = docker_run(small.results[0]["image_id"], "sh", "-c", script, stdin=compiler).stdout.splitlines()
     assert first == second
 
@@ -236,8 +256,8 @@ def test_without_the_cache_an_image_is_still_current_and_can_be_pushed(small, en
 def test_a_step_that_takes_too_long_is_stopped(small, engine):
     small.workspace.matrix_file.write_text(small.workspace.matrix_file.read_text().replace("3.10", "[3.9, 3.10]"))
     before = containers(engine)
-    (cell,) = small.cells("build", "--timeout", "2", f"*-py3.9-{FIRST}", exit_code=1)
-    assert re.search(r"\w: not done in 2 s", cell["checks"][0]["detail"])
+    (cell,) = small.cells("build", "--timeout", "0.5", f"*-py3.9-{FIRST}", exit_code=1)
+    assert re.search(r"\w: not done in 0.5 s", cell["checks"][0]["detail"])
     assert not containers(engine) - before
 
 

@@ -80,10 +80,10 @@ def test_a_proxys_password_is_added_to_requests_and_tunnels():
 
 
 @pytest.mark.engine
-def test_the_step_that_gets_the_password_leaves_it_in_no_history(tools_image, engine):
+def test_the_step_that_gets_the_password_leaves_it_in_no_history(debian, engine):
     ours, lines = Engine("test"), []
     settings = build_settings(ours, HostSettings(None, {"PIP_INDEX_URL": "https://me:hunter2@a.test"}), None, 60)
-    image_id = run_and_commit(ours, tools_image, "env", settings, lines.append)
+    image_id = run_and_commit(ours, debian, "env", settings, lines.append)
     try:
         assert "PIP_INDEX_URL=https://****@a.test" in lines
         assert "hunter2" not in json.dumps([engine.api.history(image_id), engine.api.inspect_image(image_id)])

@@ -16,8 +16,8 @@ from tests.engine.conftest import REAL_MATRIX, check
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.streams import read_tar
 from tfmatrix._core.versions import Version
+from tfmatrix._lock.recipes import UNUSED_LIBRARIES
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._render.files import tool_scripts
 
 pytestmark = pytest.mark.engine
 
@@ -51,8 +51,8 @@ def test_an_unchanged_cell_is_left_alone_by_an_installation_from_git_too(real, f
     assert again in json.loads((real.path / "build/report.json").read_text())["cells"]
 
 
-def test_tensorflows_libraries_are_in_a_layer_beneath_the_rest_and_not_in_both(real, engine):
-    *_, lower, upper, _ = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
+def test_tensorflow_is_in_a_layer_beneath_its_dependencies_and_not_in_both(real, engine):
+    *_, lower, upper, _, _ = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
 
     def names(diff_id):
         return {entry.name.rpartition("/")[2] for entry, _ in read_tar(LayerCache(real.workspace).layer(diff_id).tar())}
@@ -79,7 +79,7 @@ def test_a_changed_probe_is_validated_again_on_the_same_large_layers(real, from_
     engine.api.tag(real.cell["image_id"], real.repository, "kept")
     probe.unlink()  # it may be a link into the installer's cache
     try:
-        probe.write_text(original + "# changed\n")
+        probe.write_text(original + "CHANGED = 1\n")
         (changed,) = real.cells("build", exit_code=0)
     finally:
         probe.write_text(original)
@@ -117,14 +117,13 @@ def test_the_image_has_its_labels_and_licences_and_nothing_of_the_build(real, en
     assert {"NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"} <= set(config["Env"])
     files = [Path(line) for line in docker_run(real.cell["image"], "find", "/", "-xdev").stdout.splitlines()]
     assert any("nvidia_cudnn" in str(path) and path.name.lower().startswith("license") for path in files)
-    unwanted = ("libcuda.so.", "libnvidia-ml", "ca.crt", "get_conda", "conda-meta")
+    unwanted = ("libcuda.so.", "libnvidia-ml", "ca.crt", "recipe.json", "conda-meta")
     assert not [path for path in files if path.name.startswith(unwanted) or path.suffix == ".a" or path.name == "uv"]
 
 
 def test_nothing_in_the_image_names_a_library_that_was_left_out(real, docker_run):
     """Linked or opened later, a library is named in the file that needs it."""
-    unused = tool_scripts()["tools/unused-libraries"].decode().split()
-    patterns = "".join(f"{name}[a-zA-Z0-9]*\\.so\n" for name in (*unused, "libcublasLt"))
+    patterns = "".join(f"{name}[a-zA-Z0-9]*\\.so\n" for name in (*UNUSED_LIBRARIES, "libcublasLt"))
     search = ["grep", "-rahoE", "-f", "-", "--include=*.so*", "/usr/local/cuda/lib64", "/opt/python/lib"]
     found = docker_run(real.cell["image"], *search, options=["--env=LC_ALL=C"], stdin=patterns)
     assert set(found.stdout.split()) == {"libcublasLt.so"}  # one that stays, to show that the search finds names

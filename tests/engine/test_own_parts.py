@@ -1,26 +1,27 @@
 """A user's own wheel, on their own base that holds CUDA; and a new user's first hour."""
 
-import io
-import json
 import subprocess
 import sys
 
 import pytest
 
+from tests.support import install_recipe
+from tfmatrix._install.recipe import Cuda, Packages
+
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 # Laid out as NVIDIA's images are, with a user, a cuDNN that is too old, and neither cuSPARSE nor ptxas.
+LIBRARIES = ("cuda-runtime-cu11==11.8.89", "cublas-cu11==11.11.3.6", "cuda-nvrtc-cu11==11.8.89")
+LIBRARIES += ("cufft-cu11==10.9.0.58", "curand-cu11==10.3.0.86")
+AS_NVIDIA_HAS_IT = """
+cd usr/local/cuda/lib64 && mv libcudart.so.11.0 libcudart.so.11.8.89 && ln -s libcudart.so.11.8.89 libcudart.so.11.0
+cp libcudart.so.11.8.89 libcudnn.so.8.0.5 && ln -s libcudnn.so.8.0.5 libcudnn.so.8
+cd ../.. && mkdir -p cuda-11.8/targets/x86_64-linux && mv cuda/lib64 cuda-11.8/targets/x86_64-linux/lib
+ln -s targets/x86_64-linux/lib cuda-11.8/lib64 && rmdir cuda && ln -s cuda-11.8 cuda && rm -r ../share
+"""
 BASE = """
-FROM {tools} AS parts
-RUN get-wheels /dev/null libraries nvidia-cuda-runtime-cu11==11.8.89 nvidia-cublas-cu11==11.11.3.6 \
-    nvidia-cuda-nvrtc-cu11==11.8.89 nvidia-cufft-cu11==10.9.0.58 nvidia-curand-cu11==10.3.0.86 \
- && keep_libraries.py && cd /out/usr/local/cuda/lib64 \
- && mv libcudart.so.11.0 libcudart.so.11.8.89 && ln -s libcudart.so.11.8.89 libcudart.so.11.0 \
- && cp libcudart.so.11.8.89 libcudnn.so.8.0.5 && ln -s libcudnn.so.8.0.5 libcudnn.so.8 \
- && cd /out/usr/local && mkdir -p cuda-11.8/targets/x86_64-linux && mv cuda/lib64 cuda-11.8/targets/x86_64-linux/lib \
- && ln -s targets/x86_64-linux/lib cuda-11.8/lib64 && rmdir cuda && ln -s cuda-11.8 cuda && rm -rf /out/usr/share /opt/*
 FROM {debian}
-COPY --from=parts /out/ /
+COPY out /
 ENV PATH=/company/bin:$PATH LD_LIBRARY_PATH=/company/lib
 USER 4321
 """
@@ -34,11 +35,12 @@ print("learnt" if losses[-1] < losses[0] else losses)
 """
 
 
-def test_a_custom_wheel_on_a_base_that_holds_part_of_cuda(real, tools_image, engine, sibling, docker_run):
+def test_a_custom_wheel_on_a_base_that_holds_part_of_cuda(real, debian, engine, sibling, docker_run, tmp_path):
     """The wheel is an official one that is given as a file, which is all that tfmatrix can tell of any."""
-    debian, base = json.loads(real.workspace.report_file.read_text())["base"]["name"], f"{real.repository}:company"
-    dockerfile = io.BytesIO(BASE.format(tools=tools_image, debian=debian).encode())
-    engine.images.build(fileobj=dockerfile, tag=base, forcerm=True, network_mode="host")
+    base, wheels = f"{real.repository}:company", Packages(specs=tuple(f"nvidia-{one}" for one in LIBRARIES))
+    subprocess.run(["sh", "-ec", AS_NVIDIA_HAS_IT], cwd=install_recipe(Cuda(Packages(), wheels), tmp_path), check=True)
+    (tmp_path / "Dockerfile").write_text(BASE.format(debian=debian))
+    engine.images.build(path=str(tmp_path), tag=base, forcerm=True)
     wheel = "{path: tensorflow-2.8.0-cp310-cp310-manylinux2010_x86_64.whl, cudnn: 8.1}"
     folder = sibling(f"base: {base}\nmatrix: {{wheel: {wheel}, cuda: 11.8, cudnn: 8.5}}\npip: tabulate\ntests: id -u")
     download = "download --no-deps --python-version 3.10 --platform manylinux2010_x86_64 tensorflow==2.8.0"

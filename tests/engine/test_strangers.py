@@ -100,7 +100,7 @@ def test_a_full_cache_disk_is_this_machines_fault_and_is_named(sibling, cli, mon
         raise OSError(errno.ENOSPC, "No space left on device")
 
     folder = sibling(f"{REAL_MATRIX}\nptxas: false")
-    monkeypatch.setattr("tfmatrix._engine.gather.write_layer", full)
+    monkeypatch.setattr("tfmatrix._oci.layer_cache.write_layer", full)
     done = cli("build", "--gpu=off", "-f", str(folder.workspace.matrix_file))
     assert (
         done.exit_code,

@@ -16,7 +16,6 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import write_layer
 from tfmatrix._render.context import tar_of
 
 IMAGE = "sha256:" + "a" * 64
@@ -131,7 +130,7 @@ def test_a_layer_that_the_engine_refuses_leaves_the_cache_unless_its_disk_is_ful
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(ImageStore, "layers_held", lambda *given: 0)
     server.items, cache = [{"error": said}], LayerCache(Workspace(tmp_path / "matrix.yaml"))
-    layer = cache.add_layer(write_layer(tar_of({"a": b"b"}), tmp_path / "own").hashed(), tmp_path / "own")
+    layer = cache.add_tar(tar_of({"a": b"b"}))
     with pytest.raises(StepError, match=said):
         ImageStore(Engine("test"), cache, 60).load(
             ImageConfig.of({}, [layer.diff_id], [{"created": ""}]), "tag", "a layer"

@@ -5,14 +5,15 @@ import re
 
 import pytest
 
+from tests.support import install_recipe
 from tfmatrix._compat.index import files_by_package
 from tfmatrix._core.errors import HostError, StepError
-from tfmatrix._core.progress import no_meter
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._lock.downloads import Downloads
+from tfmatrix._install.recipe import Packages
+from tfmatrix._install.uv_install import for_any_python
 from tfmatrix._lock.keys import Terms
-from tfmatrix._lock.lock_file import Pin
 from tfmatrix._lock.solving import solve
 from tfmatrix._lock.wheels import Resolver
 
@@ -36,8 +37,8 @@ def test_a_name_on_a_private_index_is_taken_elsewhere_only_by_an_exact_pin(publi
         with pytest.raises(StepError, match=r"may be a stranger's. If you trust it, ask for alpha==2.0"):
             versions(spec)
     assert versions("alpha==2.0") == ["alpha==2.0"]
-    pin, downloads = Pin("alpha", "2.0", 1, (sha256,)), Downloads(read_host_settings())
-    assert downloads.wheel(pin, Version("3.11"), None, tmp_path.joinpath, tmp_path, no_meter).name.startswith("alpha-2")
+    root = install_recipe(for_any_python(Packages((Pin("alpha", "2.0", 1, (sha256,)),))), tmp_path)
+    assert next(root.rglob("alpha.py")).read_text() == "INDEX = 'main'\n"
 
 
 def test_a_well_known_public_index_hides_nothing(publish, monkeypatch):

@@ -29,7 +29,7 @@ def survey(files, *more):
 
 def added(found):
     lock = replace(SHIPPED, survey=found)
-    pins = (pin for layer in [*layers(CELL, lock)][:-1] for pin in layer.pins["wheels"])
+    pins = (pin for layer in [*layers(CELL, lock)][:-3] for pin in layer.pins["wheels"])
     return {pin.name.removeprefix("nvidia-").removesuffix("-cu12") for pin in pins}
 
 
@@ -77,6 +77,6 @@ def test_the_lock_keeps_the_survey_and_takes_no_command_from_it(tmp_path):
 
 
 def test_another_base_keeps_the_pins_that_suit_it():
-    lock = replace(SHIPPED, packages=SHIPPED.packages | {LockKey("debs", None, "git"): ()})
+    lock = replace(SHIPPED, packages=SHIPPED.packages | {LockKey("debs", None, ("git",)): ()})
     assert with_base(lock, "ubuntu:22.04", Survey("2.35")).packages == SHIPPED.packages
     assert with_base(lock, "ubuntu:18.04", Survey("2.27")).packages == {}

@@ -22,9 +22,11 @@ def test_a_lock_saved_on_windows_is_the_same_lock(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("schema = 1", "schema = 2", "upgrade tfmatrix"),
-        ("schema = 1", "", "'schema' is missing"),
-        ("[packages]", "<<<<<<< HEAD\n[packages]", "damaged"),
+        ("schema = 2", "schema = 3", "upgrade tfmatrix"),
+        ("schema = 2", "", "'schema' is missing"),
+        ("[[packages]]", "<<<<<<< HEAD\n[[packages]]", "damaged"),
+        ('file = "linux-64/', 'file = "../../another/linux-64/', "not named for its version"),
+        ('source = "conda"', 'source = "npm"', "does not say what it is for"),
         ('sha256 = ["1', 'sha256 = ["', "SHA-256"),
         ('name = "six"', 'name = "six\\n--index-url=x"', "plain name"),
         ("[base]", '[base]\ndigest = "sha256:$(id)"', "not a SHA-256"),

@@ -60,7 +60,7 @@ def test_a_url_needs_the_right_hash_and_its_password_goes_nowhere(plan, cli, wri
     assert f"its SHA-256 is {sha256}" in refusals[-1][1]
     assert len(plan(f'{{url: "{url}", sha256: {sha256}}}')) == 1
     assert cli("render").exit_code == 0
-    assert len(list(tmp_path.glob(f"build/tf*/pins/tensorflow/{sha256[:16]}/*.whl"))) == 1
+    assert len(list(tmp_path.glob(f"build/tf*/pins/dependencies/{sha256[:16]}/*.whl"))) == 1
     written = b"".join(path.read_bytes() for path in tmp_path.glob("build/**/*") if path.is_file())
     assert private_index.PASSWORD not in f"{refusals}{written}"
 

@@ -40,7 +40,7 @@ def test_a_new_lock_has_a_numpy_that_tensorflow_imports_with_and_the_same_keys(l
     assert lock("2.22.0", "[pandas]").exit_code == 0
     packages = read_lock(tmp_path / "matrix.lock").packages
     assert {pin.version[:4] for pins in packages.values() for pin in pins if pin.name == "numpy"} == {"2.5."}
-    assert ': tensorflow==2.22.0; pip" = [' in (tmp_path / "matrix.lock").read_text()
+    assert 'asked = ["tensorflow==2.22.0", "pip"]' in (tmp_path / "matrix.lock").read_text()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import re
 import shutil
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 
 import pytest
@@ -11,9 +10,9 @@ import pytest
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.versions import Version
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._lock.conda import resolve_conda
+from tfmatrix._install.conda_search import find_conda
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import checksum_entry, format_lock, read_lock
+from tfmatrix._lock.lock_file import checksum_of, format_lock, read_lock
 from tfmatrix._lock.solving import resolve_wheels
 from tfmatrix._lock.wheels import Resolver
 
@@ -31,7 +30,7 @@ def lock_file(tmp_path, monkeypatch):
         for key, pins in lock.packages.items()
     }
     (tmp_path / "matrix.lock").write_text(
-        format_lock(replace(lock, packages=aged, checksums=dict(starmap(checksum_entry, aged.items()))))
+        format_lock(replace(lock, packages=aged, checksums={key: checksum_of(pins) for key, pins in aged.items()}))
     )
     return tmp_path / "matrix.lock"
 
@@ -78,7 +77,7 @@ def test_upgrade_refreshes_only_the_chosen_cells(cli, lock_file):
             Request("wheels", ("nvidia-cudnn-cu11==8.6.5",)),
             "8.6.0.163 and 8.7.0.84",
         ),
-        (resolve_conda, Request("conda", ("cudatoolkit ==11.2.9",)), "11.2.2 and 11.3.1"),
+        (find_conda, ["cudatoolkit ==11.2.9"], "11.2.2 and 11.3.1"),
     ],
 )
 def test_a_version_that_cannot_be_had_is_told_with_its_neighbours(resolve, wanted, nearest):
@@ -125,7 +124,7 @@ def test_a_lock_with_no_checksums_is_checked_against_the_index_and_mended(cli, l
     shutil.copy(SHIPPED / "matrix.lock", lock_file)
     lock_file.with_suffix(".yaml").write_text("matrix: {tensorflow: 2.19}")
     cli("lock")
-    lock_file.write_text(whole := lock_file.read_text().partition("[checksums]")[0])
+    lock_file.write_text(whole := re.sub(r"checksum = .*\n", "", lock_file.read_text()))
     assert cli("lock", "--locked").exit_code == 0
     lock_file.write_text(without_numpy(whole))
     assert cli("lock", "--locked").exit_code == 2

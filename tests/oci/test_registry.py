@@ -5,10 +5,11 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import docker
 import pytest
 
 from tfmatrix._core.errors import HostError
-from tfmatrix._engine.credentials import logins_for, open_registry, stored_login
+from tfmatrix._engine.credentials import open_registry, stored_login, use_logins_for
 from tfmatrix._oci.image_config import blob_of
 
 
@@ -81,8 +82,16 @@ def test_a_build_gets_the_logins_of_the_images_that_it_names_and_no_others(tmp_p
     (tmp_path / "config.json").write_text(json.dumps({"auths": logins, "credHelpers": {"gone.example": "gone"}}))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     ours = "ARG BASE=sha256:abc\nFROM sha256:def AS tools\nFROM ${BASE}\nCOPY --from=tools /a /b\n"
-    assert logins_for(ours) == {}
-    assert logins_for(f"{ours}FROM private.example/team/x AS x\nFROM gone.example/y").keys() == {"private.example"}
+
+    def sent_for(dockerfile):
+        api, headers = docker.APIClient(version="1.44"), {}
+        use_logins_for(dockerfile, api)
+        api._set_auth_headers(headers)
+        sent = json.loads(base64.urlsafe_b64decode(headers["X-Registry-Config"]))
+        return {host: (login["username"], login["password"]) for host, login in sent.items() if login}
+
+    assert sent_for(ours) == {}
+    assert sent_for(f"{ours}FROM private.example/team/x AS x\nFROM gone.example/y") == {"private.example": ("u", "p")}
 
 
 class Uploads:

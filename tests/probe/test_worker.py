@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import cell_of, graph_of
 from tfmatrix._render.context import write_context
-from tfmatrix._render.files import portable_probe
+from tfmatrix._render.probe_files import portable_probe
 from tfmatrix.probe._checks import CheckFailedError, Context, shortened
 from tfmatrix.probe._compiler import _is_whole_bitcode, ptxas
 from tfmatrix.probe._imports import modules_in

@@ -10,7 +10,7 @@ from tfmatrix._compat.tables import release_of
 from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.versions import numbers
-from tfmatrix._render.files import portable_probe
+from tfmatrix._render.probe_files import portable_probe
 
 _CALL = r"\b(?:cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvml|nvrtc)[A-Z]\w+"
 _LINKED_CALL = r"(?m)^(\w+) (\w+) [tT] ((?:cuda|nccl|__cudaP)\w+)$"

@@ -33,9 +33,9 @@ def some_cells(count):
 def test_a_dockerfile_installs_what_its_tag_names_and_suits_both_builders(cell):
     context = rendered(cell)
     text = context["Dockerfile"].decode()
-    commands = "\n".join(line for line in text.splitlines() if re.match("RUN| &&", line))
-    assert re.search(rf"tensorflow(-gpu)?=={re.escape(cell.tensorflow)} ", commands)
-    assert f"'python {cell.python}.* " in commands
+    commands = b"".join(content for path, content in context.items() if path.endswith("/recipe.json")).decode()
+    assert re.search(rf"tensorflow(-gpu)?=={re.escape(cell.tensorflow)}.,", commands)
+    assert f'"python {cell.python}.* ' in commands
     assert re.search(rf"(cudatoolkit |nvidia-cuda-runtime-cu\d+)=={re.escape(cell.cuda)}\.", commands)
     assert re.search(rf"cudnn( |-cu\d+)=={re.escape(cell.cudnn)}\.", commands)
     assert "nvidia-cuda-nvcc" in commands
@@ -48,8 +48,8 @@ def test_a_dockerfile_installs_what_its_tag_names_and_suits_both_builders(cell):
 
 def test_old_releases_get_their_pins_and_a_ptxas_for_newer_gpus():
     context = rendered(cell_of("2.4.4", "3.8", "11.0", "8.0"))
-    assert b"'protobuf<3.21'" in context["Dockerfile"]
-    assert b"nvidia-cuda-nvcc-cu11==11.8.89" in context["Dockerfile"]
+    assert b'"protobuf<3.21"' in context["pins/dependencies/recipe.json"]
+    assert b"nvidia-cuda-nvcc-cu11==11.8.89" in context["pins/compiler/recipe.json"]
     assert "8.6" in json.loads(context["probe/opt/tfmatrix/cell.json"])["capabilities"]
 
 

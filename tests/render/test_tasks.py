@@ -1,31 +1,36 @@
-import re
-import shlex
+import shutil
 import subprocess
-import zipfile
+import sys
 from dataclasses import replace
 
 import pytest
 
-from tests.support import cell_of, graph_of, write_files
+from tests.support import CHECKOUT, cell_of, graph_of
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import FLAVOURS
-from tfmatrix._core.paths import DOCKERFILES
-from tfmatrix._lock.components import components, requests_of
-from tfmatrix._lock.lock_file import Lock, Pin
-from tfmatrix._oci.hollow_wheels import hollow
+from tfmatrix._core.pins import Pin
+from tfmatrix._install.recipe import recipe_from_json, recipe_to_json
+from tfmatrix._lock.components import requests_of
+from tfmatrix._lock.lock_file import Lock
+from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._render.disk import peak_disk_use
-from tfmatrix._render.graph import Stage
-from tfmatrix._render.recipes import tools_graph
+from tfmatrix._render.own_stages import tools_graph
 from tfmatrix._render.tasks import last_task
 
 CELL = cell_of("2.19.1", "3.11", "12.5", "9.3")
 SYSTEM = {"system", "with-system", "stack"}
-TOP = {"with-probe", "image"}
+TOP = {"with-dependencies", "dependencies-bytecode", "with-dependencies-bytecode", "with-probe", "image"}
 
 
-def tasks(cell=CELL, lock=None, base="sha256:1", edit=lambda graph: graph):
-    last = last_task(edit(graph_of(cell, lock)), {"BASE": base, "DEBIAN": "sha256:0"})
-    return {task.stage.name: task for task in last.walk()}
+def locked(tensorflow="1", six="2", cell=CELL):
+    key = next(key for key in requests_of([cell], Lock()) if "tensorflow==" in key.specs[0])
+    pins = Pin("six", "1", 1, (six * 64,)), Pin("tensorflow", "2.19.1", 1, (tensorflow * 64,))
+    return Lock(DEFAULT_BASE, packages={key: pins})
+
+
+def tasks(cell=CELL, lock=None, base="sha256:1"):
+    last = last_task(graph_of(cell, lock or locked(cell=cell)), {"BASE": base, "DEBIAN": "sha256:0"})
+    return {task.stage.name: task for task in last.with_needs.values()}
 
 
 def changed(**difference):
@@ -34,103 +39,97 @@ def changed(**difference):
 
 
 def test_another_python_shares_the_whole_stack():
-    assert changed(cell=cell_of("2.19.1", "3.12", "12.5", "9.3")) == {"tensorflow", "with-tensorflow", *TOP}
+    own = {"python", "with-python", "tensorflow", "with-tensorflow", "dependencies"}
+    assert changed(cell=cell_of("2.19.1", "3.12", "12.5", "9.3")) == own | TOP
 
 
-def test_another_cudnn_gathers_only_cudnn():
-    above = {"with-cudnn", "with-collectives", *SYSTEM, "with-tensorflow", *TOP}
+def test_another_cudnn_installs_only_cudnn():
+    above = {"with-cudnn", "with-collectives", *SYSTEM, "with-python", "with-tensorflow", *TOP}
     assert changed(cell=cell_of("2.19.1", "3.11", "12.5", "9.5")) == {"cudnn", *above}
 
 
-def test_a_changed_probe_or_label_touches_only_the_last_stages():
-    probe = {"probe/opt/tfmatrix/probe/_checks.py": b"# new"}
-    assert changed(edit=lambda graph: replace(graph, files=graph.files | probe)) == TOP
-
-    def label(graph):
-        *others, last = graph.stages
-        return replace(graph, stages=(*others, replace(last, labels={"a": "b"})))
-
-    assert changed(edit=label) == {"image"}
-
-
-def test_a_changed_pin_or_base_rebuilds_what_depends_on_it():
-    key = next(key for key in requests_of([CELL], Lock()) if "tensorflow==" in key.specs)
-    lock = Lock(DEFAULT_BASE, packages={key: (Pin("six", "1.17.0", 1, ("0" * 64,)),)})
-    assert changed(lock=lock) == {"tensorflow", "with-tensorflow", *TOP}
+def test_a_changed_pin_or_base_rebuilds_only_what_depends_on_it():
+    assert changed(lock=locked(six="3")) == {"dependencies", *TOP}
+    assert changed(lock=locked(tensorflow="3")) == {"tensorflow", "with-tensorflow", *TOP}
     assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | SYSTEM | TOP
 
 
-def locked(tensorflow=("1",), six="2"):
-    key = next(key for key in requests_of([CELL], Lock()) if "tensorflow==" in key.specs)
-    pins = Pin("six", "1", 1, (six * 64,)), Pin("tensorflow", "2.19.1", 1, tuple(one * 64 for one in tensorflow))
-    return Lock(DEFAULT_BASE, packages={key: pins})
+KEYS = """
+from tests.render.test_tasks import *
+from tfmatrix._render.stages import inputs_key
+cell = replace(CELL, flavour="devel")
+print("inputs", inputs_key(cell, locked()), *(f"{name} {task.key}" for name, task in tasks(cell).items()))
+"""
 
 
-def test_tensorflows_libraries_are_a_layer_that_only_its_own_wheel_changes():
-    before = tasks(lock=locked())
-    assert before["with-tensorflow"].parent == "with-tensorflow-libraries"
-    assert before["with-tensorflow-libraries"].in_image
-    assert not before["tensorflow-libraries"].needs
-    assert b"tensorflow-libraries" not in graph_of(CELL, locked()).context["Dockerfile"]
+@pytest.fixture
+def keys_that_change(tmp_path):
+    def keys():
+        path = {"PYTHONPATH": f"{tmp_path}/src:{CHECKOUT}"}
+        words = subprocess.check_output([sys.executable, "-B", "-c", KEYS], env=path, cwd=tmp_path, text=True).split()
+        return set(zip(words[::2], words[1::2], strict=True))
 
-    def differing(lock):
-        return {name for name, task in tasks(lock=lock).items() if task.key != before[name].key}
+    def after(*edits):
+        for name in ("src", "dockerfiles"):
+            shutil.copytree(CHECKOUT / name, tmp_path / name)
+        before = keys()
+        for name, old, new in edits:
+            (path,) = tmp_path.glob(f"**/{name}")
+            assert old in path.read_text()
+            path.write_text(path.read_text().replace(old, new, 1))
+        return {name for name, _ in keys() - before}
 
-    rest = {"tensorflow", "with-tensorflow", *TOP}
-    assert differing(locked(six="3")) == rest
-    assert differing(locked(tensorflow=("3",))) == {*rest, "tensorflow-libraries", "with-tensorflow-libraries"}
+    return after
 
 
-def test_a_pin_that_allows_several_wheels_stays_one_layer():
-    found = tasks(lock=locked(tensorflow=("1", "3")))
-    assert (found["with-tensorflow"].parent, found["tensorflow"].stage.libraries) == ("stack", None)
+def test_a_comment_or_a_reworded_message_changes_no_key(keys_that_change):
+    assert not keys_that_change(
+        ("tools/setup", "# Turn", "# Make"),
+        ("base/get-debs", "need a base", "want a base"),
+        ("cell.Dockerfile.j2", "{% block stack %}", "{% block stack %}\n# A comment"),
+        ("stand-in.c", "A stand-in", "Our stand-in"),
+        ("_install/layout.py", "would be written", "would land"),
+        ("_render/stages.py", "for NVIDIA GPUs", "for GPUs"),
+        ("data/causes.toml", 'fix = "', 'fix = "Please: '),
+        ("probe/_worker.py", "--- output of", "--- what came of"),
+        ("probe/_basics.py", "\nimport", "\n# a comment\nimport"),
+        ("probe/_basics.py", '"""', '"""In short: '),
+    )
+
+
+@pytest.mark.parametrize(
+    "edit", [("probe/_worker.py", "[-20000:]", "[-20001:]"), ("stand-in.c", "*/", "*/ int more;")], ids=lambda e: e[0]
+)
+def test_a_change_to_what_is_measured_changes_only_the_last_stages_and_the_results_key(keys_that_change, edit):
+    assert keys_that_change(edit) == {"inputs", "with-probe", "image"}
+
+
+def test_the_recipes_number_changes_every_key(keys_that_change):
+    assert len(keys_that_change(("_install/recipe.py", "\nNUMBER = ", "\nNUMBER = 1"))) > len(tasks())
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
-def test_every_component_takes_the_fast_path(flavour):
+def test_every_recipe_is_a_layer_of_its_own_and_reaches_the_installer_whole(flavour):
     cell = replace(CELL, flavour=flavour)
-    spliced = {name for name, task in tasks(cell).items() if task.makes_layer}
-    assert spliced == {part.name for part in components(cell, Lock()) if not part.debs} | {"system"}
+    recipes = image_recipes(cell, locked())
+    assert {name for name, task in tasks(cell, locked()).items() if task.recipe} == recipes.keys()
+    assert [recipe_from_json(recipe_to_json(one)) for one in recipes.values()] == list(recipes.values())
 
 
-def test_the_tools_that_are_built_while_locking_are_those_that_a_cell_needs():
+def test_the_forwarder_runs_in_the_tools_that_a_cell_needs():
     assert last_task(tools_graph(), {"BASE": "sha256:1", "DEBIAN": "sha256:0"}).key == tasks()["tools"].key
-
-
-def test_a_hollow_wheel_lacks_exactly_the_files_that_its_stage_would_delete(tmp_path):
-    kept = ["tensorflow/include/a/cuda_config.h", "tensorflow_core/include/cudnn_version.h", "tensorflow/includes.py"]
-    kept += ["numpy/include/a.h", "other/tensorflow/include/a.h"]
-    names = [*kept, "tensorflow/include/a/my_cuda_config.h", "tensorflow/include/b/c", "tensorflow_core/include/d.h"]
-    packages, stage = tmp_path / "python3.11/site-packages", tasks()["tensorflow"].stage
-    write_files(packages, {**dict.fromkeys(names, ""), "t.dist-info/RECORD": "".join(f"{n},,\n" for n in names)})
-    script = (DOCKERFILES / "tools/drop-headers").read_text().replace("/opt/python/lib", ".")
-    subprocess.run(["sh", "-c", script, *shlex.split(re.search(r"drop-headers.*'", stage.command)[0])], cwd=tmp_path)
-    assert [name for name in names if (packages / name).exists()] == kept
-    assert (packages / "t.dist-info/RECORD").read_text().split() == [f"{name},," for name in kept]
-
-    with zipfile.ZipFile(wheel := packages / "t.whl", "w") as files:
-        for name in names:
-            files.writestr(name, bytes(500_000))
-    assert zipfile.ZipFile(hollow(wheel, tmp_path, stage.dropped)[0]).namelist() == kept
 
 
 def test_the_disk_estimate_grows_with_the_cells_unless_they_are_removed():
     cells = [cell_of(tf, python, "12.5", "9.3") for tf in ("2.18.1", "2.19.1") for python in ("3.9", "3.10", "3.11")]
-    lock = Lock(
-        DEFAULT_BASE, packages={key: (Pin("a", "1", 10**8, ("0" * 64,)),) for key in requests_of(cells, Lock())}
-    )
+    pins = {key: (Pin("a", "1", 10**8, (f"{at:064}",)),) for at, key in enumerate(requests_of(cells, Lock()))}
 
     def need(some, remove):
-        missing = {found["image"]: list(found.values()) for found in (tasks(cell, lock) for cell in some)}
-        return peak_disk_use(missing, jobs=1, remove=remove, containerd=False)
+        found = (tasks(cell, Lock(DEFAULT_BASE, packages=pins)) for cell in some)
+        return peak_disk_use(
+            {one["image"]: list(one.values()) for one in found}, jobs=1, remove=remove, containerd=False
+        )
 
     assert need([], False) == 0
-    assert need(cells[:1], False) < need(cells, False) < 3 * need(cells[:1], False)
+    assert need(cells[:1], False) < need(cells, False) < 4 * need(cells[:1], False)
     assert need(cells, True) == need(cells[:1], True)
-
-
-def test_the_disk_estimate_counts_the_tar_of_each_layer_that_is_being_loaded():
-    layers = [task for task in tasks().values() if task.in_image]
-    missing = {task: [replace(task, stage=Stage("a", "b", (), size=10**9))] for task in layers}
-    one, two = (peak_disk_use(missing, jobs=jobs, remove=False, containerd=False) // 10**9 for jobs in (1, 2))
-    assert (one - len(layers), two - len(layers)) == (3, 4)

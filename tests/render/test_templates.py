@@ -27,7 +27,9 @@ def context(tmp_path):
 
 def tasks(tmp_path):
     (cell,) = make_plan(read_matrix(tmp_path / "matrix.yaml")).cells
-    return {task.stage.name: task for task in last_task(graph_of(cell), {"BASE": "id", "DEBIAN": "d"}).walk()}
+    return {
+        task.stage.name: task for task in last_task(graph_of(cell), {"BASE": "id", "DEBIAN": "d"}).with_needs.values()
+    }
 
 
 def with_blocks(**blocks):
@@ -48,28 +50,10 @@ def test_a_users_stage_may_have_the_name_of_one_of_ours(render, tmp_path, name):
     ]
 
 
-def test_from_keeps_its_flags_and_a_stage_can_be_named_by_its_number(render, tmp_path):
-    stages = "ARG IMAGE=busybox\nFROM --platform=linux/arm64 $IMAGE\nRUN id"
-    assert render(with_blocks(stages=stages, image="COPY --from=7 /a /a")).exit_code == 0
-    assert re.findall("^FROM .*", context(tmp_path)["Dockerfile"].decode(), re.M)[7] == stages.splitlines()[1]
-    extended = tasks(tmp_path)["extended"]
-    assert extended.needs["7"].dockerfile({}) == stages + "\n"
-    assert extended.dockerfile({"with-tensorflow": "below", "7": "theirs"}).splitlines()[7] == "FROM theirs"
-
-
-@pytest.mark.parametrize(
-    ("blocks", "stage"),
-    [
-        ({"image": "RUN id"}, "system"),
-        ({"stack": "{{ super() }}RUN id"}, "system"),
-        ({"stack": "RUN id\n{{ super() }}"}, "stack"),
-        ({"image": "FROM busybox\nRUN id", "start": "COPY --from=15 /a /a"}, "stack"),
-        ({"stack": "RUN ldconfig"}, "stack"),
-    ],
-)
-def test_our_run_is_gathered_unless_that_would_change_what_a_template_means(render, tmp_path, blocks, stage):
-    assert render(with_blocks(**blocks)).exit_code == 0
-    assert [name for name, task in tasks(tmp_path).items() if "ldconfig" in task.stage.text] == [stage]
+def test_from_keeps_its_flags(render, tmp_path):
+    stages = "ARG IMAGE=busybox\nFROM --platform=linux/arm64 $IMAGE AS theirs\nRUN id"
+    assert render(with_blocks(stages=stages, image="COPY --from=theirs /a /a")).exit_code == 0
+    assert tasks(tmp_path)["extended"].needs["theirs"].dockerfile({}) == stages + "\n"
 
 
 def test_blocks_extend_ours_and_become_stages(render, tmp_path):
@@ -91,7 +75,7 @@ def test_blocks_extend_ours_and_become_stages(render, tmp_path):
     stages = tasks(tmp_path)
     assert stages["stack"].stage.text.endswith('CMD ["/bin/bash"]\nENV TEAM=12.5\n')
     assert stages["mine"].dockerfile({}).startswith("ARG BASE=id\nfrom $BASE as Mine\nRUN python")
-    assert list(stages["extended"].needs) == ["with-tensorflow", "mine"]
+    assert list(stages["extended"].needs) == ["with-dependencies-bytecode", "mine"]
     assert stages["extended"].files == {"files/motd": b"hello"}
 
 
@@ -106,7 +90,7 @@ def test_blocks_extend_ours_and_become_stages(render, tmp_path):
         (EXTENDS + "# a comment\nRUN id\n", "ours.j2:3: text outside a block"),
         ("RUN id\n", "ours.j2:1: it must start with"),
         (EXTENDS + "{% block image %}arg A PIP_INDEX_URL=x{% endblock %}", "ARG PIP_INDEX_URL would put"),
-        (with_blocks(image="COPY --from=40 /a /a"), "--from=40 names no earlier stage"),
+        (with_blocks(image="COPY --from=0 /a /a"), "--from=0 is a number, which can change; name your stage"),
         (with_blocks(stages="RUN id"), "RUN comes before any FROM"),
         (EXTENDS.encode("utf-16"), "not UTF-8"),
     ],
@@ -121,5 +105,5 @@ def test_a_teams_text_never_reaches_the_dockerfile(render, tmp_path):
     more = """pip: 'a; os_name == "$(id) {{ 7 * 7 }}"'\ntests: echo $(id) {{ 7 * 7 }}"""
     assert render(EXTENDS, more=more).exit_code == 0
     files = context(tmp_path)
-    assert [path for path, content in files.items() if b"$(id) {{ 7 * 7 }}" in content] == ["pins/pip/wanted"]
+    assert [path for path, content in files.items() if b"$(id) {{ 7 * 7 }}" in content] == ["pins/pip/recipe.json"]
     assert b"$(id)" not in files["Dockerfile"]

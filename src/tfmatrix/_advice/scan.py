@@ -42,7 +42,7 @@ def _blocks(log: TextIO) -> Iterator[str]:
     """They overlap, and all but the last end with a line or a word. Raises InputError if the log is not text."""
     carried, is_json, any_text, unread = "", False, False, False
     while block := log.read(_BLOCK):
-        block = block.replace("\0", "").replace("\xa0", " ")  # as PowerShell's UTF-16 and a web page have them
+        block = block.replace("\xa0", " ")  # as a web page has them
         if not any_text and len(_CONTROL.findall(block[:_OVERLAP])) > len(block[:_OVERLAP]) / 30:
             raise InputError("This is not text, so nothing was examined. If the log is compressed, unpack it first.")
         any_text = any_text or bool(block.strip("\ufeff\ufffd \t\n"))

@@ -2,24 +2,25 @@
 
 import json
 import sys
-from typing import TextIO
+from typing import BinaryIO
 
 import click
 
 from tfmatrix._advice.diagnosis import diagnose
 from tfmatrix._cli import options
+from tfmatrix._core.streams import text_stream
 
 
 @click.command(epilog=options.examples("doctor train.log", "doctor"))
-@click.argument("log", required=False, type=click.File(encoding="utf-8", errors="replace"))
+@click.argument("log", required=False, type=click.File("rb"))
 @options.as_json
-def doctor(log: TextIO | None, as_json: bool) -> None:
+def doctor(log: BinaryIO | None, as_json: bool) -> None:
     """Explain a failure from a LOG of TensorFlow, pip, Docker or Bazel.
 
     Give - as LOG to read standard input. With no LOG, examine this machine's driver, GPUs and Docker.
     """
     if log:
-        findings = diagnose(log)
+        findings = diagnose(text_stream(log))
     else:
         from tfmatrix._run.examine_host import examine_host  # reading a log needs no Docker SDK
 

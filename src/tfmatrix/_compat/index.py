@@ -2,13 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from html.parser import HTMLParser
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 from zipfile import BadZipFile
 
 import requests
@@ -21,11 +21,11 @@ from remotezip import RemoteZip, RemoteZipError
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.public_indexes import PYPI, is_public
+from tfmatrix._core.stored import sha256_of
 from tfmatrix._core.versions import Version
 
 TIMEOUT = 120
-
-_JSON = "application/vnd.pypi.simple.v1+json"
+_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -54,46 +54,41 @@ class IndexFile:
         return any(tag.interpreter in (own, "py3") for tag in self.linux_tags) or any(stable)
 
 
-class _Links(HTMLParser):
-    """Gives an HTML page's links the keys of the JSON form."""
-
-    def __init__(self, page: str) -> None:
-        super().__init__()
-        self.found: list[dict[str, Any]] = []
-        self.feed(page)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        link = {name.removeprefix("data-"): value for name, value in attrs}
-        self.found += [{**link, "url": link["href"], "yanked": "yanked" in link}] if link.get("href") else []
-
-
 class _Unchecked(requests.adapters.HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
         warnings.filterwarnings("ignore", category=urllib3.exceptions.InsecureRequestWarning)
         return super().send(request, *arguments, **dict[str, Any](options, verify=False))
 
 
-def new_session(host: HostSettings) -> requests.Session:
-    session = requests.Session()
-    session.verify = str(host.ca_bundle) if host.ca_bundle else True
-    for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
-        if {(parts := urlsplit(url)).hostname, parts.netloc.rpartition("@")[2]} & {*host.trusted_hosts}:
-            session.mount(f"https://{parts.netloc}/", _Unchecked())
-    return session
-
-
 @contextmanager
-def index_errors(host: HostSettings) -> Iterator[None]:
+def connect(host: HostSettings) -> Iterator[requests.Session]:
     try:
-        yield
+        with requests.Session() as session:
+            session.verify = str(host.ca_bundle) if host.ca_bundle else True
+            for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
+                if {(parts := urlsplit(url)).hostname, parts.netloc.rpartition("@")[2]} & {*host.trusted_hosts}:
+                    session.mount(f"https://{parts.netloc}/", _Unchecked())
+            yield session
     except (requests.RequestException, urllib3.exceptions.HTTPError, RemoteZipError, BadZipFile) as error:
         raise HostError(f"The package index cannot be used: {host.redact(str(error))}") from None
 
 
-@contextmanager
-def connect(host: HostSettings) -> Iterator[requests.Session]:
-    with index_errors(host), new_session(host) as session:
-        yield session
+def fetch(session: requests.Session, url: str, sha256: str, file: Path) -> None:
+    """For what neither uv nor rattler downloads. Raises ValueError if a hash is given and the file has another."""
+    partial = file.with_suffix(".partial")
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            with session.get(url, stream=True, timeout=TIMEOUT) as answer, partial.open("wb") as output:
+                answer.raise_for_status()
+                output.writelines(answer.iter_content(1 << 20))
+            break
+        except requests.RequestException:  # urllib3 does not retry a body that breaks off
+            if not tries_left:
+                raise
+    if sha256 not in ("", found := sha256_of(partial)):
+        partial.unlink()
+        raise ValueError(f"its SHA-256 is {found}, and not the one given")
+    partial.replace(file)
 
 
 def _with_login_of(index: str, url: str) -> str:
@@ -103,28 +98,24 @@ def _with_login_of(index: str, url: str) -> str:
     return theirs._replace(netloc=ours.netloc).geturl() if same_host else url
 
 
-def package_files(
-    session: requests.Session, host: HostSettings, name: str, hashes: Collection[str] = ()
-) -> list[IndexFile]:
-    """From every index, the extra ones first.
+def package_files(session: requests.Session, host: HostSettings, name: str) -> list[IndexFile]:
+    """From every index, the extra ones first."""
+    from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage  # slow to import, and most commands ask no index
 
-    With `hashes`, the files that the index gives another SHA-256 for are passed over. There can be thousands.
-    """
     main = host.build_args.get("PIP_INDEX_URL", PYPI)
     files = []
     for index in (*host.extra_indexes, main):
         private = index != main and not is_public(index)
-        page = session.get(
-            f"{index.rstrip('/')}/{name}/", headers={"Accept": f"{_JSON}, text/html;q=0.5"}, timeout=TIMEOUT
-        )
+        page = session.get(f"{index.rstrip('/')}/{name}/", headers={"Accept": ACCEPT_JSON_PREFERRED}, timeout=TIMEOUT)
         if page.status_code == 404 or (page.status_code == 403 and index != main and not private):  # as PyTorch's does
             continue
         page.raise_for_status()
-        for entry in page.json()["files"] if _JSON in page.headers.get("Content-Type", "") else _Links(page.text).found:
-            sha256 = entry.get("hashes", {}).get("sha256") or entry["url"].partition("#sha256=")[2]
-            if hashes and sha256 and sha256 not in hashes:
-                continue
-            url = urldefrag(_with_login_of(index, urljoin(page.url, entry["url"]))).url
+        try:
+            entries = ProjectPage.from_response(page, name).packages
+        except ValueError:
+            raise HostError(f"{host.redact(index)} does not answer as a package index does.") from None
+        for entry in entries:
+            url = _with_login_of(index, entry.url)
             file = re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", unquote(urlsplit(url).path.rpartition("/")[2]))
             with suppress(ValueError):  # an egg, an installer, or a version that no resolver reads
                 version, tags = (
@@ -132,8 +123,10 @@ def package_files(
                     if file.endswith(".whl")
                     else (parse_sdist_filename(file)[1], frozenset[Tag]())
                 )
-                day, pythons = (entry.get("upload-time") or "")[:10], entry.get("requires-python") or ""
-                files.append(IndexFile(version, url, tags, day, pythons, bool(entry.get("yanked")), sha256, private))
+                day, sha256 = str(entry.upload_time or "")[:10], entry.digests.get("sha256", "")
+                files.append(
+                    IndexFile(version, url, tags, day, entry.requires_python or "", entry.is_yanked, sha256, private)
+                )
     return files
 
 

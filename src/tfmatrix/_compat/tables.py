@@ -9,7 +9,6 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from tfmatrix._compat.gpu_code import kernels_of
 from tfmatrix._core.cells import AXES, Cell, Source, TensorFlow
 from tfmatrix._core.paths import DATA
 from tfmatrix._core.verdicts import Reason, Verdict
@@ -99,14 +98,6 @@ def _fields(row: Row, versions: str, *others: object) -> list[Any]:
     return [*(Version(row[column]) for column in versions.split()), *others]
 
 
-def _kernels(facts: Row) -> str:
-    """Lock files of format 1 may have the capabilities alone, as `sass` and `ptx`."""
-    if "kernels" in facts:
-        return facts["kernels"]
-    cuda = TABLES.cudas.get(facts["cuda"])
-    return kernels_of(_items(facts["sass"]), _items(facts["ptx"]), cuda.ptx if cuda else "")
-
-
 def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
     """`facts` has `pythons` and the columns of tensorflow.tsv."""
     choice = next(iter(rows_for("tensorflow-choices.tsv", version) if source != "custom" else ()), {})
@@ -119,7 +110,7 @@ def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
         cudnn=Version(facts["cudnn"]),
         best_cuda=Version(choice.get("best_cuda") or facts["cuda"]),
         best_cudnn=Version(choice.get("best_cudnn") or facts["cudnn"]),
-        kernels=_kernels(facts),
+        kernels=facts["kernels"],
         sonames=_items(facts["sonames"]),
         collectives=_items(facts["collectives"]),
         source=source,

@@ -54,11 +54,6 @@ class Wheel:
     sha256: str
     release: TensorFlow
 
-    @property
-    def in_stage(self) -> str:
-        """Its path in a build stage. The lock file uses this path too, so it holds no path of the host."""
-        return f"/pins/{self.sha256[:16]}/{self.file.name}"
-
 
 @dataclass(frozen=True)
 class UserTest:

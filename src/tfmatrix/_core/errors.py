@@ -34,6 +34,10 @@ class NoEngineError(HostError):
     pass
 
 
+class DiskFullError(HostError):
+    pass
+
+
 class CancelledError(TfmatrixError):
     """The run was told to stop."""
 
@@ -43,13 +47,13 @@ class CancelledError(TfmatrixError):
 def raise_if_disk_full(error: BaseException) -> None:
     """Only a write of our own raises this. The engine tells of its disk in words."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        raise HostError(
+        raise DiskFullError(
             f"The disk of {error.filename or cache_folder()} is full. `tfmatrix clean --keep-images` frees tfmatrix's"
             " cache, and XDG_CACHE_HOME moves it."
         ) from error
 
 
 def raise_if_tool_ran_out_of_disk(said: str, folder: Path) -> None:
-    """uv and rattler tell of it only in their message."""
-    if re.search(rf"os error ({errno.ENOSPC}|{errno.EDQUOT})\)", said):
+    """An installer tells of it only in its message."""
+    if re.search(rf"(os error|Errno) ({errno.ENOSPC}|{errno.EDQUOT})\b", said):
         raise_if_disk_full(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))

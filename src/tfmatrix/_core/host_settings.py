@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "CONDA_CHANNEL", "DEBIAN_MIRROR")
+"""The build arguments that name mirrors. They may hold passwords, so only stages outside the image declare them."""
+
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _TOKEN = re.compile(r"(?=.*[A-Z]|.*\d.*\d.*\d)[\w%=+.-]{10,}|(?=.*\d)[\w%=+.-]{16,}|[^\W_]{20,}")
 _USUAL_IN_PATHS = ("", "t", "simple", "+simple", "pypi", "whl", "cpu", "api", "repository", "debian", "conda-forge")

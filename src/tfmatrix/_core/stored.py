@@ -1,5 +1,6 @@
 """Read and write the files that tfmatrix keeps. The JSON that users store is checked against its schema in data/."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
@@ -41,6 +42,11 @@ def parse(kind: str, content: bytes) -> dict[str, Any]:
 def known_fields(record: Any, data: dict[str, Any]) -> dict[str, Any]:
     """Those of a dataclass. A later release may have added others."""
     return {field.name: data[field.name] for field in fields(record) if field.name in data}
+
+
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 class Runnable(bytes):

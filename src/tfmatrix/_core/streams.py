@@ -1,14 +1,15 @@
 """Bytes that are too many to hold at once, as chunks and as tar entries."""
 
 import io
+import json
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-CHUNK = 1 << 20
+CHUNK = 1 << 18
+"""Small enough for the processor's cache."""
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -38,34 +39,20 @@ def chunks_of(file: _Readable) -> Iterator[bytes]:
     return iter(partial(file.read, CHUNK), b"")
 
 
-def file_chunks(path: Path, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
-    left = path.stat().st_size if length is None else length
+def file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb", buffering=0) as file:
-        file.seek(offset)
-        while chunk := file.read(min(left, CHUNK)):
-            left -= len(chunk)
-            yield chunk
+        yield from chunks_of(file)
 
 
-def shown_to(look: Callable[[bytes], object], chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same chunks. `look` sees each as it passes, to hash it for instance."""
-    for chunk in chunks:
-        look(chunk)
-        yield chunk
+def text_stream(file: _Readable) -> io.TextIOWrapper:
+    """UTF-8 or, as PowerShell saves it, UTF-16. A byte that is neither becomes U+FFFD."""
+    content = as_file(chunks_of(file))
+    return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), "replace")
 
 
-def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same chunks. Another thread gets the next while this one is used."""
-    source = iter(chunks)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, source, None)
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, source, None)
-            yield chunk
-
-
-def padding(size: int) -> bytes:
-    return bytes(-size % tarfile.BLOCKSIZE)
+def read_text(path: Path, limit: int = -1) -> str:
+    with path.open("rb") as file:
+        return text_stream(file).read(limit)
 
 
 def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> Iterator[bytes]:
@@ -75,7 +62,7 @@ def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> 
         setattr(entry, field, value)
     yield entry.tobuf()
     yield from content
-    yield from filter(None, [padding(size)])
+    yield from filter(None, [bytes(-size % tarfile.BLOCKSIZE)])
 
 
 def read_tar(chunks: Iterable[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:

@@ -35,3 +35,7 @@ class Version(str):
 def versions_in(text: str) -> tuple[Version, ...]:
     """From a list with commas."""
     return tuple(map(Version, filter(None, text.split(","))))
+
+
+DEBIAN_GLIBC, USUAL_GLIBC, OLDEST_GLIBC = map(Version, ("2.36", "2.28", "2.17"))
+"""The glibc of the build stages, the one that packages are usually locked for, and the one for older bases."""

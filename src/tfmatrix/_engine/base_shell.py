@@ -6,7 +6,7 @@ from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base
 from tfmatrix._engine.classic import BuildSettings, failure
 from tfmatrix._engine.client import Engine
-from tfmatrix._render.context import CA_FILE, archive
+from tfmatrix._render.context import CA_FILE
 from tfmatrix._render.files import base_scripts
 
 
@@ -16,7 +16,7 @@ def run_in_base(engine: Engine, base: Base, settings: BuildSettings, command: Se
     files = {f"tfmatrix/{path}": data for path, data in (base_scripts() | {CA_FILE: host.ca_certificates}).items()}
     job = containers.Job(
         ["sh", f"/tmp/tfmatrix/base/{script}", *arguments],
-        [archive(files)],
+        files,
         user="0",
         network=settings.network,
         environment=host.build_args,

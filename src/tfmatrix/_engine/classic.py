@@ -2,18 +2,17 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from docker.auth import encode_header
-
-from tfmatrix._core.errors import StepError
+from tfmatrix._core.errors import StepError, raise_if_disk_full
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Log
-from tfmatrix._engine.client import Engine
+from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.containers import remove_container
-from tfmatrix._engine.credentials import logins_for
+from tfmatrix._engine.credentials import use_logins_for
 from tfmatrix._render.context import CA_FILE, Context, tar_of
 
 _ADVICE = (
@@ -23,11 +22,11 @@ _ADVICE = (
     ),
     (
         "Temporary failure|(Could not|Unable to) connect|dns error|Network is unreachable|error sending request",
-        "Build containers cannot reach the package indexes: try --network host, or set https_proxy or a mirror.",
+        "The package indexes cannot be reached: set https_proxy or a mirror or, for a container, try --network host.",
     ),
     ("[Nn]o space left on device", "The engine's disk is full: try --remove, or `tfmatrix clean`."),
     (
-        "[Hh]ash mismatch|no package that matches|no version of|Version '.*' for '.*' was not found",
+        "[Hh]ash mismatch|conda channel has no|no version of|Version '.*' for '.*' was not found",
         "A package differs from the lock file, or is gone: see `tfmatrix lock --upgrade`.",
     ),
 )
@@ -53,6 +52,22 @@ def failure(host: HostSettings, said: str, lines: Sequence[str]) -> StepError:
     )
 
 
+@contextmanager
+def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
+    """A log whose last lines go into the error, if there is one."""
+    lines: deque[str] = deque(maxlen=30)
+
+    def each_line(line: str) -> None:
+        lines.append(line.rstrip())
+        log(settings.host.redact(lines[-1]))
+
+    try:
+        yield each_line
+    except (StepError, *ENGINE_ERRORS) as error:
+        raise_if_disk_full(error)
+        raise failure(settings.host, explain(error), lines) from error
+
+
 def build_image(
     engine: Engine,
     what: str,
@@ -70,8 +85,7 @@ def build_image(
     args = {
         name: value for name, value in host.build_args.items() if name in declared or name.lower().endswith("_proxy")
     }
-    logins = {"X-Registry-Config": encode_header(logins_for(declared))}
-    engine.api._set_auth_headers = lambda headers: headers.update(logins)  # type: ignore[attr-defined]
+    use_logins_for(declared, engine.api)
     lines: deque[str] = deque(maxlen=30)
     seen: dict[str, str] = {}
     unfinished_line, after_from = "", False

@@ -12,6 +12,7 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.foreground import SHARED_MEMORY, first_file
 from tfmatrix._engine.gpu_request import GpuAccess
+from tfmatrix._render.context import Context, tar_of
 
 _NOBODY = "65534:65534"
 """What works for a user with no rights and no home works for root and under --user."""
@@ -20,8 +21,8 @@ _NOBODY = "65534:65534"
 @dataclass(frozen=True)
 class Job:
     command: Sequence[str]
-    archives: Sequence[bytes] = ()
-    """Tars, which are unpacked in /tmp first."""
+    files: Context = field(default_factory=dict)
+    """They are put in /tmp first."""
     gpus: GpuAccess | None = None
     user: str | None = _NOBODY
     network: str | None = "none"
@@ -108,8 +109,8 @@ def run(engine: Engine, image_id: str, job: Job, timeout: float) -> Finished:
         _created(engine, image_id, job) as container,
         engine.step(job.command[0], timeout, lambda: remove_container(engine, container)),
     ):
-        for archive in job.archives:
-            api.put_archive(container, "/tmp", archive)
+        if job.files:
+            api.put_archive(container, "/tmp", tar_of(job.files))
         api.start(container)
         status = api.wait(container)["StatusCode"]
         stdout, stderr = (
@@ -117,12 +118,6 @@ def run(engine: Engine, image_id: str, job: Job, timeout: float) -> Finished:
         )
         result_file = _read_file(engine, container, job.result_file) if job.result_file else b""
     return Finished(status, stdout, stderr, result_file)
-
-
-def read_folder(engine: Engine, image_id: str, path: str) -> bytes:
-    """A folder of an image, as a tar."""
-    with _created(engine, image_id, Job(["true"])) as container:
-        return b"".join(engine.api.get_archive(container, path)[0])
 
 
 def free_bytes(engine: Engine, image_id: str) -> int:

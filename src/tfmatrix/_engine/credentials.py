@@ -1,8 +1,11 @@
 """Open a registry with the credentials that `docker login` stored."""
 
+import base64
+import json
 import re
 from contextlib import suppress
 from functools import partial
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import docker.auth
@@ -38,14 +41,27 @@ def open_registry(repository: str) -> Registry:
     return Registry(repository, host, name, partial(_login, host))
 
 
-def logins_for(dockerfile: str) -> dict[str, Any]:
+def _logins_for(dockerfile: str) -> dict[str, Any]:
     """Those of the registries that it may pull from. The SDK would send every one, and fail on one missing helper."""
     images = re.findall(r"(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)|^\s*ARG\s+\w+=(\S+)", dockerfile)
     stages = {name.lower() for name in re.findall(r"(?i)\sAS\s+(\S+)", dockerfile)}
-    logins = {}
+    logins = dict[str, Any]()
     for image in {"".join(groups).strip("\"'") for groups in images} - stages:
         with suppress(DockerException):
             if not re.fullmatch(r"sha256:\w+|\$\{\w+}|\d+|linux/amd64|.*://.*", image):
                 host = docker.auth.resolve_repository_name(image)[0]
-                logins[docker.auth.INDEX_URL if host == docker.auth.INDEX_NAME else host] = stored_login(host)
+                login = {name.lower(): value for name, value in stored_login(host).items() if value}
+                if "username" in login:
+                    login["auth"] = base64.b64encode(
+                        f"{login['username']}:{login.get('password', '')}".encode()
+                    ).decode()
+                logins[docker.auth.INDEX_URL if host == docker.auth.INDEX_NAME else host] = login
     return {host: login for host, login in logins.items() if login}
+
+
+def use_logins_for(dockerfile: str, api: docker.APIClient) -> None:
+    """Given no login at all, the SDK would read the user's file again, so there is always one that names no host."""
+    with NamedTemporaryFile("w", encoding="utf-8") as file:
+        json.dump({"auths": {"none.invalid": {}, **_logins_for(dockerfile)}}, file)
+        file.flush()
+        api.reload_config(file.name)

@@ -20,10 +20,9 @@ from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.progress import Log
 from tfmatrix._core.streams import as_file
-from tfmatrix._engine.classic import BuildSettings, failure
+from tfmatrix._engine.classic import BuildSettings, failure, log_for_errors
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import new_name, remove_container
-from tfmatrix._engine.gather import log_for_errors
 
 
 def _is_proxy(name: str) -> bool:

@@ -1,129 +1,107 @@
-"""Make a component's layer: run its stage's command on hollow wheels, and splice what that leaves in /out."""
+"""Make a stage's layer from the files that it gathers: on this host where that runs none of them, or in a container."""
 
-import hashlib
+import os
+import platform
+import signal
+import subprocess
+import sys
 import tarfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from docker.types import LogConfig, Mount
 
-from tfmatrix._core.errors import StepError, raise_if_disk_full
-from tfmatrix._core.progress import Log
+from tfmatrix._core.errors import StepError, raise_if_tool_ran_out_of_disk
+from tfmatrix._core.host_settings import MIRROR_ARGS
+from tfmatrix._core.progress import Log, Meter, counted
 from tfmatrix._core.streams import as_file
-from tfmatrix._engine.classic import BuildSettings, failure
-from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
+from tfmatrix._engine.classic import BuildSettings, log_for_errors
+from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import new_name, remove_container
-from tfmatrix._oci.hollow_wheels import Member, hollow, large_libraries
+from tfmatrix._install.recipe import NEEDS_A_CONTAINER
+from tfmatrix._oci.blobs import StoredLayer
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import Placed, only_members, with_members, write_layer
-from tfmatrix._render.context import Context, OnDisk, tar_of
-from tfmatrix._render.graph import GatherStage, LibrariesStage, PinnedWheel
-
-_OUT = "/opt/.out"
-"""/opt is the container's scratch volume, which is faster than its own layer. Moving an installation is a rename."""
+from tfmatrix._oci.layer_tars import tar_of_archive, tar_of_folder
+from tfmatrix._render.context import tar_of, write_files
+from tfmatrix._render.graph import LAYER_TIME, GatherStage
+from tfmatrix._render.tasks import Task
 
 
-def _with_hollow_wheels(
-    stage: GatherStage, files: Context, wheels: Mapping[PinnedWheel, Path], scratch: Path
-) -> tuple[Context, dict[bytes, Member]]:
-    """The stage's /pins, with a hollow copy in place of each wheel that the host has."""
-    pins = {f"pins/{path.removeprefix(stage.pins)}": content for path, content in files.items()}
-    lines = {line: line for line in pins.get("pins/wheels", b"").decode().splitlines()}
-    members: dict[bytes, Member] = {}
-    for wheel, path in wheels.items():
-        copy, marked = hollow(path, scratch, stage.dropped)
-        sha256 = hashlib.sha256(copy.read_bytes()).hexdigest()
-        lines[wheel.line] = f"/pins/hollow/{copy.name} --hash=sha256:{sha256}"
-        pins.pop(wheel.line.split()[0].lstrip("/"), None)  # a user's own wheel
-        pins[f"pins/hollow/{copy.name}"] = OnDisk.of(copy, sha256)
-        members |= marked
-    return pins | {"pins/wheels": "".join(f"{line}\n" for line in lines.values()).encode()}, members
+def can_install_here() -> bool:
+    return (platform.system(), platform.machine()) == ("Linux", "x86_64")
 
 
-def _run(engine: Engine, container: str, each_line: Log) -> None:
-    engine.api.start(container)
-    for line in as_file(engine.api.logs(container, stream=True, follow=True)):  # so that no secret is cut in two
-        each_line(line.decode(errors="replace"))
-    if status := engine.api.wait(container)["StatusCode"]:
-        raise StepError(f"the step returned a non-zero code: {status}")
+def _kill(processes: list[subprocess.Popen[str]]) -> None:
+    for process in processes:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
-@contextmanager
-def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
-    """A log whose last lines go into the error, if there is one."""
-    lines: deque[str] = deque(maxlen=30)
+def gather_here(
+    engine: Engine, task: Task, cache: LayerCache, settings: BuildSettings, log: Log, meter: Meter
+) -> StoredLayer | None:
+    """By the command that the Dockerfile runs. None if its recipe needs a container."""
+    host, started = settings.host, list[subprocess.Popen[str]]()
+    variables = os.environ | dict.fromkeys(MIRROR_ARGS, "") | host.build_args
+    variables |= {"SSL_CERT_FILE": str(host.ca_bundle)} if host.ca_bundle else {}
+    with cache.scratch() as scratch, log_for_errors(settings, log) as each_line:
+        write_files(scratch, {path: data for path, data in task.files.items() if path.startswith("pins/")}, link=True)
+        paths = [scratch / name for name in (task.recipe, "out", "work")]
+        with (
+            engine.step(f"stage {task.stage.name}", settings.timeout, partial(_kill, started)),
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "tfmatrix._install", *paths],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                start_new_session=True,
+            ) as process,
+        ):
+            started.append(process)
+            said = process.communicate()[0]
+            for line in said.splitlines():
+                each_line(line)
+            if process.returncode == NEEDS_A_CONTAINER:
+                return None
+            if process.returncode:
+                raise_if_tool_ran_out_of_disk(said, scratch)
+                raise StepError("its packages cannot be installed")
+        size = sum(path.lstat().st_size for path in paths[1].rglob("*"))
+        with meter(f"packing {task.stage.name}", size) as advance:
+            return cache.add_tar(counted(tar_of_folder(paths[1], LAYER_TIME), advance))
 
-    def each_line(line: str) -> None:
-        lines.append(line.rstrip())
-        log(settings.host.redact(lines[-1]))
 
-    try:
-        yield each_line
-    except (StepError, *ENGINE_ERRORS) as error:
-        raise_if_disk_full(error)
-        raise failure(settings.host, explain(error), lines) from error
-
-
-def _libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path]) -> Placed:
-    if stage.wheel not in wheels:
-        pin = stage.wheel.pin
-        raise StepError(f"the index has no package that matches {pin.name}=={pin.version} {pin.sha256[0]}")
-    return large_libraries(wheels[stage.wheel], stage.folder)
-
-
-def _add_splice(parts: Iterable[bytes | Member], cache: LayerCache) -> str:
-    try:
-        with cache.scratch() as scratch:
-            return cache.add_splice(write_layer(parts, scratch / "own"), scratch / "own")
-    except tarfile.TarError as error:
-        raise StepError(f"the engine's answer broke off: {error}") from error
-
-
-def gather_libraries(stage: LibrariesStage, wheels: Mapping[PinnedWheel, Path], cache: LayerCache) -> str:
-    """The name of its splice in the cache."""
-    return _add_splice(only_members(_libraries(stage, wheels), stage.time), cache)
-
-
-def gather(
-    engine: Engine,
-    stage: GatherStage,
-    parent: str,
-    files: Context,
-    wheels: Mapping[PinnedWheel, Path],
-    cache: LayerCache,
-    settings: BuildSettings,
-    log: Log,
-    aside: Callable[[Callable[[], object]], None],
-) -> str:
-    """The name of its splice in the cache. It is run in the image `parent`. `aside` starts work that can end later."""
-    name, api = new_name(engine), engine.api
+def gather_in_container(
+    engine: Engine, task: Task, parent: str, cache: LayerCache, settings: BuildSettings, log: Log
+) -> StoredLayer:
+    """It is run in the image `parent`. Volumes are faster to write to than the container's own layer."""
+    stage, name, api = task.stage, new_name(engine), engine.api
+    assert isinstance(stage, GatherStage)
     remove = partial(remove_container, engine, name)
     host_config = api.create_host_config(
-        mounts=[Mount("/opt", None)], network_mode=settings.network, log_config=LogConfig(type="json-file")
+        mounts=[Mount(path, None) for path in (("/out", "/opt") if stage.recipe else ("/out",))],
+        network_mode=settings.network if stage.recipe else "none",
+        log_config=LogConfig(type="json-file"),
     )
-    command = ["/bin/sh", "-c", f"mkdir {_OUT} && ln -s {_OUT} /out && {stage.command}"]
+    command, variables = ["/bin/sh", "-c", stage.command], settings.host.build_args if stage.recipe else {}
     log(f"RUN {stage.command}")
-
-    def output() -> Iterator[bytes | Member]:
-        yield from with_members(api.get_archive(name, _OUT)[0], members, beneath)
-        aside(remove)
-
     try:
-        with (
-            cache.scratch() as scratch,
-            log_for_errors(settings, log) as each_line,
-            engine.step(f"stage {stage.name}", settings.timeout, remove),
-        ):
-            beneath = _libraries(stage.libraries, wheels) if stage.libraries else {}
-            pins, members = _with_hollow_wheels(stage, files, wheels, scratch)
-            variables = settings.host.build_args
-            api.create_container(parent, name=name, entrypoint=command, environment=variables, host_config=host_config)
-            api.put_archive(name, "/", tar_of(pins))
-            _run(engine, name, each_line)
-            return _add_splice(output(), cache)
-    except BaseException:
+        with log_for_errors(settings, log) as each_line, engine.step(f"stage {stage.name}", settings.timeout, remove):
+            api.create_container(
+                parent, name=name, user="0", entrypoint=command, environment=variables, host_config=host_config
+            )
+            api.put_archive(name, "/", tar_of({f"tfmatrix/{path}": data for path, data in task.files.items()}))
+            api.start(name)
+            for line in as_file(api.logs(name, stream=True, follow=True)):  # so that no secret is cut in two
+                each_line(line.decode(errors="replace"))
+            if status := api.wait(name)["StatusCode"]:
+                raise StepError(f"the step returned a non-zero code: {status}")
+            try:
+                layer = cache.add_tar(tar_of_archive(api.get_archive(name, "/out")[0], LAYER_TIME))
+            except tarfile.TarError as error:
+                raise StepError(f"the engine's answer broke off: {error}") from error
+        return layer
+    finally:
         remove()
-        raise

@@ -4,11 +4,10 @@ import re
 import tarfile
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from io import BufferedReader
 from itertools import takewhile
 from pathlib import Path
@@ -21,10 +20,9 @@ from tfmatrix._core.progress import Meter, counted, no_meter
 from tfmatrix._core.streams import as_file, chunks_of, read_tar
 from tfmatrix._engine.client import Engine
 from tfmatrix._oci.archives import docker_archive, oci_archive
-from tfmatrix._oci.blobs import Blob, DamagedLayerError, NewLayer, StoredLayer, hash_layer
+from tfmatrix._oci.blobs import Blob, StoredLayer, read_layer, write_layer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._oci.splice import write_layer
 
 STAGE_REPOSITORY = "tfmatrix-stage"
 
@@ -71,10 +69,10 @@ def _read_layer(content: BufferedReader, file: Path) -> StoredLayer:
     if content.peek(2).startswith(b"\x1f\x8b"):
         with file.open("wb") as output:
             output.writelines(chunks_of(content))
-        return hash_layer([(file, 0, file.stat().st_size)], lambda count: None)
+        return read_layer(file)
     is_zstd = content.peek(4).startswith(zstandard.FRAME_HEADER)
     tar = zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True) if is_zstd else content
-    return write_layer(chunks_of(tar), file).hashed()
+    return write_layer(chunks_of(tar), file)
 
 
 @dataclass(frozen=True)
@@ -125,65 +123,28 @@ class ImageStore:
         if engine.containerd_store:
             chunks = oci_archive(config, tag, [layer.gzip for layer in self._cached(config.diff_ids)], sent)
         else:
-            chunks = docker_archive(lambda: config, tag, sent)
-        with self._dropped_if_damaged(layers):
+            chunks = docker_archive(config, tag, sent)
+        try:
             image_id = self._send(chunks, sum(blob.size for blob in sent), tag, what)
+        except StepError as error:
+            if not layers or re.search(r"(?i)no space left|--timeout", str(error)):
+                raise
+            for layer in layers:  # it may be damaged
+                layer.file.unlink(missing_ok=True)
+            raise StepError(
+                f"{error}. The layer was dropped from the cache, so the next build makes it again."
+            ) from error
         self.cache.note("images", image_id, "config", config.content.decode())
         return image_id
-
-    def _splice(self, name: str) -> StoredLayer | NewLayer:
-        if not (layer := self.cache.splice(name)):
-            raise StepError("a layer is no longer in the cache; build the image again")
-        return layer
-
-    def hashed(self, splice: str, what: str) -> StoredLayer:
-        if isinstance(layer := self._splice(splice), StoredLayer):
-            return layer
-        with self._dropped_if_damaged([layer]):
-            return self.cache.note_hashes(splice, layer.hashed(what, self.meter))
-
-    def load_splice(self, splice: str, instruction: str, tag: str, what: str, parent: str) -> str:
-        """The ID of `parent` with this layer on top. Where tars are sent, a new layer is hashed on its way."""
-        beneath, layer = self.describe(parent), self._splice(splice)
-        if isinstance(layer, StoredLayer) or not self.sends_tars:
-            return self.load(beneath.with_layer(self.hashed(splice, what).diff_id, instruction), tag, what, parent)
-
-        @cache
-        def config() -> ImageConfig:
-            return beneath.with_layer(self.cache.note_hashes(splice, layer.hashed()).diff_id, instruction)
-
-        chunks = docker_archive(config, tag, [Blob("", "new:layer", layer.tar_size, layer.tar)])
-        with self._dropped_if_damaged([layer]):
-            image_id = self._send(chunks, layer.tar_size, tag, what)
-        self.cache.note("images", image_id, "config", config().content.decode())
-        return image_id
-
-    @contextmanager
-    def _dropped_if_damaged(self, layers: Sequence[StoredLayer | NewLayer]) -> Iterator[None]:
-        try:
-            yield
-        except DamagedLayerError as error:
-            self.cache.discard(layers)
-            advice = "The layer was dropped from the cache. If building again fails too, one of its wheels is damaged."
-            raise StepError(f"{error}. {advice}") from error
-        except StepError as error:
-            if not re.search(r"(?i)no space left|--timeout", str(error)):  # the engine may have refused its content
-                self.cache.discard(layers)
-            raise
 
     def _send(self, archive: Iterable[bytes], size: int, tag: str, what: str) -> str:
         def each(item: dict[str, Any]) -> None:
             if "Error unpacking" in (said := item.get("stream", "")):
                 raise StepError(said.strip())
 
-        try:
-            with self.meter(f"loading {what}", size) as advance:
-                start = partial(self.engine.api.load_image, counted(archive, advance), quiet=True)
-                self.engine.stream(f"loading {what}", self.timeout, start, each)
-        except StepError as error:
-            if isinstance(error.__cause__, DamagedLayerError):
-                raise DamagedLayerError(str(error)) from error
-            raise
+        with self.meter(f"loading {what}", size) as advance:
+            start = partial(self.engine.api.load_image, counted(archive, advance), quiet=True)
+            self.engine.stream(f"loading {what}", self.timeout, start, each)
         if not (image_id := self.engine.image_id(tag)):
             raise StepError(f"loading {what}: the engine's answer ended without an image")
         return image_id
@@ -203,7 +164,7 @@ class ImageStore:
                     elif entry.size and entry.size not in sizes:
                         layer = _read_layer(content, scratch / "layer")
                         if layer.diff_id in diff_ids:
-                            self.cache.add_layer(layer, scratch / "layer")
+                            self.cache.add_layer(layer)
             except tarfile.TarError as error:
                 raise StepError(f"the engine's answer broke off: {error}") from error
         return documents

@@ -2,69 +2,57 @@
 
 import asyncio
 import shutil
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
-import requests
 from rattler import BuildString, Channel, Config, PackageRecord, RepoDataRecord, install
 
-from tfmatrix._compat.index import TIMEOUT, connect
 from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import HostSettings
-from tfmatrix._core.stored import read_cache, write_json
-from tfmatrix._lock.conda import channel_of, patient_client
-from tfmatrix._lock.lock_file import Pin
+from tfmatrix._core.pins import Pin, download_size
+from tfmatrix._install.conda_search import channel_of, find_conda, patient_client, with_files
+from tfmatrix._install.recipe import Packages
+
+_TIMEOUT = 300
+_SLOWEST_BYTES_PER_SECOND = 200_000
+
+
+def _record(pin: Pin, channel: str) -> RepoDataRecord:
+    subdir, name = pin.file.split("/")
+    record = PackageRecord(
+        pin.name, pin.version, BuildString(pin.build), 0, subdir, sha256=bytes.fromhex(pin.sha256[0])
+    )
+    return RepoDataRecord(record, name, f"{channel}/{pin.file}", channel)
 
 
 @dataclass(frozen=True)
 class Conda:
     cache: Path
     host: HostSettings
-    timeout: float
 
-    def _record(self, session: requests.Session, pin: Pin) -> RepoDataRecord:
-        """A pin names neither the file's folder nor its kind, so the channel is asked once for the one of that size."""
-        channel, noted = str(Channel(channel_of(self.host)).base_url).rstrip("/"), self.cache / "names" / pin.sha256[0]
-        if not (path := read_cache(noted).get("path")):
-            places = product((".conda", ".tar.bz2"), ("linux-64", "noarch"))
-            for path in (f"{subdir}/{pin.name}-{pin.version}-{pin.build}{kind}" for kind, subdir in places):
-                answer = session.head(f"{channel}/{path}", allow_redirects=True, timeout=TIMEOUT)
-                if answer.status_code not in (403, 404):
-                    answer.raise_for_status()
-                if answer.ok and (not pin.size or int(answer.headers.get("Content-Length") or pin.size) == pin.size):
-                    break
-            else:
-                raise StepError(
-                    f"The conda channel has no {pin.name} {pin.version} {pin.build}; see `tfmatrix lock --upgrade`."
-                )
-            write_json(noted, {"path": path})
-        subdir, name = path.split("/")
-        record = PackageRecord(
-            pin.name, pin.version, BuildString(pin.build), 0, subdir, sha256=bytes.fromhex(pin.sha256[0])
+    def install(
+        self, packages: Packages, prefix: Path, *, glibc: str | None = None, linked: bool = False, home: str = ""
+    ) -> tuple[Pin, ...]:
+        """It runs none of their scripts. `glibc` is as `find_conda` takes it, and `home` is where they will be used.
+
+        Their files are copies or, if `linked`, hard links to the cache.
+        """
+        pins = find_conda(packages.specs, self.host, glibc) if packages.specs else with_files(packages.pins, self.host)
+        if not pins:
+            return ()
+        channel = str(Channel(channel_of(self.host)).base_url).rstrip("/")
+        work = install(
+            [_record(pin, channel) for pin in pins],
+            prefix,
+            self.cache,
+            client=patient_client(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND),
+            config=Config.from_toml(f"allow-hard-links = {str(linked).lower()}\nconcurrency.downloads = 4"),
+            alternative_target_prefix=home or None,
+            execute_link_scripts=False,
+            show_progress=False,
         )
-        return RepoDataRecord(record, name, f"{channel}/{path}", channel)
-
-    def install(self, pins: Sequence[Pin], prefix: Path, linked: bool = False) -> None:
-        """It runs none of their scripts. Their files are copies or, if `linked`, hard links to the cache."""
-        with connect(self.host) as session, ThreadPoolExecutor(8) as pool:
-            records = list(pool.map(lambda pin: self._record(session, pin), pins))
-        client = patient_client(int(self.timeout))
-        config = Config.from_toml(f"allow-hard-links = {str(linked).lower()}")
         try:
-            asyncio.run(
-                install(
-                    records,
-                    prefix,
-                    self.cache,
-                    client=client,
-                    config=config,
-                    execute_link_scripts=False,
-                    show_progress=False,
-                )
-            )
+            asyncio.run(work)
         except Exception as error:  # rattler has no classes for these
             said = self.host.redact(" ".join(str(error).split()))
             raise_if_tool_ran_out_of_disk(said, self.cache.parent)
@@ -72,3 +60,4 @@ class Conda:
                 f"conda's packages cannot be installed: {said}"
             ) from None
         shutil.rmtree(prefix / "conda-meta")  # it has the channel's address, and so any password in it
+        return pins

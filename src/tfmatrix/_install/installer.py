@@ -5,7 +5,6 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,17 +14,14 @@ from filelock import FileLock
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.folders import Folder, store_folder
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.pins import Pin, download_size
 from tfmatrix._core.progress import Log, Meter
 from tfmatrix._core.stored import read_cache, write_json
-from tfmatrix._core.versions import Version
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
-from tfmatrix._install.recipe import Cuda, Python, Wheels, download_size, key_of
-from tfmatrix._install.uv_install import Uv
-from tfmatrix._lock.conda import resolve_conda
-from tfmatrix._lock.keys import Owner, Request
-from tfmatrix._lock.lock_file import Pin
-from tfmatrix._lock.survey import DEBIAN_GLIBC
+from tfmatrix._install.conda_search import exact_spec, find_conda
+from tfmatrix._install.recipe import Cuda, Packages, Python, Wheels, key_of
+from tfmatrix._install.uv_install import Uv, for_any_python
 
 _UNPACKED_PER_BYTE = 2.5
 
@@ -34,7 +30,7 @@ class Installer:
     def __init__(self, host: HostSettings, timeout: float, log: Log, meter: Meter) -> None:
         self._store, self._host, self._meter = store_folder(), host, meter
         self._store.mkdir(parents=True, exist_ok=True)
-        self.uv, self._conda = Uv(self._store / "uv", host, timeout, log), Conda(self._store / "conda", host, timeout)
+        self.uv, self._conda = Uv(self._store / "uv", host, timeout, log), Conda(self._store / "conda", host)
 
     @contextmanager
     def _shown(self, title: str, pins: Sequence[Pin]) -> Iterator[None]:
@@ -79,52 +75,50 @@ class Installer:
 
     def add_python(self, recipe: Python, folder: Folder) -> None:
         """Its files hold the folder's own path, so it cannot be copied from another."""
-        with self._shown(f"Python {recipe.version}", recipe.pins):
-            self._conda.install(recipe.pins, folder.path)
+        with self._shown(f"Python {recipe.version}", recipe.conda.pins):
+            self._conda.install(recipe.conda, folder.path)
 
-    def add_libraries(self, names: Sequence[str], python: Python, glibc: Version, folder: Folder) -> None:
+    def add_libraries(self, names: Sequence[str], python: Python, glibc: str, folder: Folder) -> None:
         """Python finds them in its own lib/, with no variable. They are chosen to suit its packages."""
-        there = [f"{pin.name} =={pin.version} {pin.build}" for pin in python.pins]
-        request = Request("conda", (*there, *(f"{name} *" for name in names)), Owner(Version(""), python.version))
-        pins = [pin for pin in resolve_conda(request, self._host, glibc) if pin not in python.pins]
-        with self._shown(", ".join(names), pins):
-            self._conda.install(pins, folder.path)
+        there = {pin.name: exact_spec(pin) for pin in python.conda.pins}
+        found = find_conda([*there.values(), *(f"{name} *" for name in names)], self._host, glibc)
+        with self._shown(", ".join(names), pins := tuple(pin for pin in found if pin.name not in there)):
+            self._conda.install(Packages(pins), folder.path)
 
-    def add_tensorflow(self, recipe: Wheels, folder: Folder) -> list[Pin]:
+    def add_tensorflow(self, recipe: Wheels, folder: Folder) -> tuple[Pin, ...]:
         """Gives the pins that are still to be built from source."""
 
         def unpack(prefix: Path) -> Sequence[Pin]:
-            with self._shown("TensorFlow", recipe.pins):
-                sources = self.uv.unpack(recipe, prefix)
-            layout.drop_headers(prefix)
-            return sources
+            with self._shown("TensorFlow", recipe.wheels.pins):
+                return self.uv.unpack_those_with_wheels(recipe, prefix)
 
         prefix, sources = self._stored(recipe, unpack)
-        layout.put_wheels(prefix, folder.path, recipe.python)
-        return [pin for pin in recipe.pins if pin.name in sources]
+        layout.put_wheels(prefix, folder.path, recipe.version)
+        return tuple(pin for pin in recipe.wheels.pins if pin.name in sources)
 
-    def add_packages(self, recipe: Wheels, pins: Sequence[Pin], folder: Folder) -> list[Pin]:
-        """Likewise, of some of its pins."""
-        with self.scratch(folder) as prefix, self._shown("the project's packages", pins):
-            sources = self.uv.unpack(replace(recipe, pins=tuple(pins)), prefix)
-            layout.put_wheels(prefix, folder.path, recipe.python)
-        return list(sources)
+    def add_packages(self, recipe: Wheels, folder: Folder) -> tuple[Pin, ...]:
+        """Likewise."""
+        with self.scratch(folder) as prefix, self._shown("the project's packages", recipe.wheels.pins):
+            sources = self.uv.unpack_those_with_wheels(recipe, prefix)
+            layout.put_wheels(prefix, folder.path, recipe.version)
+        return sources
 
-    def add_cuda(self, recipes: Sequence[Cuda], python: Version, folder: Folder) -> None:
+    def add_cuda(self, recipes: Sequence[Cuda], python: str, folder: Folder) -> None:
         if re.search(r"[\s:]", str(folder.path)):
             raise HostError(
                 f"XLA and the loader cannot take a space or a colon in {folder.path}. Set TFMATRIX_FOLDERS."
             )
         shutil.rmtree(folder.path / "cuda", ignore_errors=True)
         for recipe in recipes:
-            layout.put_cuda(self._stored(recipe, partial(self._unpack_cuda, recipe))[0], recipe.without, folder.path)
+            layout.put_cuda(self._stored(recipe, partial(self._unpack_cuda, recipe))[0], recipe, folder.path / "cuda")
         layout.finish_cuda(folder.path, python)
 
     def _unpack_cuda(self, recipe: Cuda, prefix: Path) -> Sequence[Pin]:
-        with self._shown(recipe.title.partition(":")[0].partition(" with")[0], (*recipe.conda, *recipe.wheels)):
-            if recipe.conda:
-                self._conda.install(recipe.conda, prefix, linked=True)
-            return self.uv.unpack(Wheels(recipe.wheels, Version("3.11"), DEBIAN_GLIBC), prefix)
+        pins = (*recipe.conda.pins, *recipe.wheels.pins)
+        with self._shown(max(pins, key=lambda pin: pin.size).name, pins):
+            self._conda.install(recipe.conda, prefix, linked=True)
+            self.uv.unpack(for_any_python(recipe.wheels), prefix)
+        return ()
 
 
 def free_store() -> None:

@@ -1,24 +1,34 @@
-"""Put unpacked packages into a folder, so that an edit there changes no other folder."""
+"""Put unpacked wheels and CUDA libraries in their places, in a project's folder or in an image's."""
 
+import filecmp
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.stored import write_whole
 from tfmatrix._install.driver_alias import driver_alias
+from tfmatrix._install.recipe import Cuda
+
+SITE_PACKAGES = r"lib(?:64)?/python[^/]+/site-packages/"
+"""How the path of a wheel's file starts, as uv installs it."""
+HEADERS = r"tensorflow(?:_core)?/include/"
 
 _LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
 _LARGE = 1_000_000
-_HEADER = re.compile(r"tensorflow(_core)?/include/(?!(.*/)?(cuda_config|cudnn_version)\.h$)")
-"""Those two say what the wheel was compiled with. The other ten thousand are only for a compiler."""
+_LEFT_OUT = re.compile(
+    rf"{HEADERS}(?!(.*/)?(cuda_config|cudnn_version)\.h$)"  # those two say what the wheel was compiled with
+    r"|\.dist-info/uv_(cache|build)\.json$|^\.lock$|^bin/python[\d.]*$|\.pyc$"
+)
+_HOSTS_PYTHON = re.compile(r"^((?:\.\./)*)(?:(lib)(?:64)?(/python)|(include)/site(/python)|(bin/pip))3\.\d+")
 _SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
+
+Put = Callable[[str, str], object]
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, str]]:
@@ -28,17 +38,15 @@ def files_in(folder: Path) -> Iterator[tuple[str, str]]:
         yield from ((start.removeprefix("./") + name, f"{parent}/{name}") for name in names)
 
 
-def _is_shared(path: str) -> bool:
-    """Root ignores a file's mode, so only the large libraries are shared, which nobody edits."""
-    return bool(_LIBRARY.fullmatch(path) or path.endswith("/ptxas")) and os.lstat(path).st_size >= _LARGE
+def share(source: str, target: str) -> None:
+    """For a project's folder. Root ignores a file's mode, so only the large libraries are linked, which nobody edits.
 
-
-def _put(source: str, target: str) -> None:
-    """A copy keeps its time, and so its bytecode stays valid in every folder."""
+    A copy keeps its time, and so its bytecode stays valid in every folder.
+    """
     os.makedirs(os.path.dirname(target), exist_ok=True)
     with suppress(FileNotFoundError):
         os.unlink(target)
-    if _is_shared(source):
+    if (_LIBRARY.fullmatch(source) or source.endswith("/ptxas")) and os.lstat(source).st_size >= _LARGE:
         with suppress(OSError):  # on a file system that has no hard links
             os.chmod(source, 0o555)
             return os.link(source, target)
@@ -46,66 +54,85 @@ def _put(source: str, target: str) -> None:
     return None
 
 
-def site_packages(folder: Path, python: str) -> Path:
-    return folder / f"lib/python{python}/site-packages"
+def move(source: str, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    shutil.move(source, target)
 
 
-def drop_headers(prefix: Path) -> None:
-    for site in prefix.glob("lib/python*/site-packages"):
-        for include in site.glob("tensorflow*/include"):
-            for name, path in list(files_in(include)):
-                if _HEADER.match(f"{include.parent.name}/include/{name}"):
-                    os.unlink(path)
-
-
-def put_wheels(prefix: Path, folder: Path, python: str) -> None:
-    """`prefix` has them as they were installed for another Python, in another place. Links are passed over."""
-    start = f"#!/bin/sh\n'''exec' {shlex.quote(str(folder / 'bin/python'))} \"$0\" \"$@\"\n' '''\n"
-    stays_inside = cache(lambda parent: Path(parent).resolve().is_relative_to(folder))
-    for name, path in files_in(prefix):
-        if os.path.islink(path) or name == ".lock" or re.fullmatch(r"bin/python[\d.]*", name):
-            continue
-        target = f"{folder}/{re.sub(r'^lib(64)?/python[^/]+/', f'lib/python{python}/', name)}"
-        if not stays_inside(os.path.dirname(target)):
-            raise StepError(f"{name} would be written outside the folder, by way of a link in a conda package")
-        if name.startswith("bin/") and (shebang := _SHEBANG.match(script := Path(path).read_bytes())):
-            write_whole(Path(target), os.fsencode(start) + script[shebang.end() :])
-        else:
-            _put(path, target)
-
-
-def _link(path: Path, target: str) -> None:
+def link(path: Path, target: str) -> None:
     if not os.path.lexists(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.symlink_to(target)
 
 
-def put_cuda(prefix: Path, without: Sequence[str], folder: Path) -> None:
-    """As a toolkit has it, under cuda/."""
-    unused = tuple(name for library in TABLES.libraries if not library.layer for name in library.files)
-    for relative, path in files_in(prefix):
-        name = relative.rpartition("/")[2]
-        place = {"ptxas": "bin", "libdevice.10.bc": "nvvm/libdevice"}.get(
-            name, "lib64" if _LIBRARY.fullmatch(name) else ""
-        )
-        if not place or name.partition(".so")[0] in without or name.startswith(unused) or "stubs/" in relative:
+def site_packages(folder: Path, python: str) -> Path:
+    return folder / f"lib/python{python}/site-packages"
+
+
+def _for_python(name: str, python: str) -> str:
+    return _HOSTS_PYTHON.sub(lambda found: "".join(found.groups("")) + python, name)
+
+
+def _record(path: str, python: str) -> bytes:
+    """A wheel's list of its files, with nothing of the machine that installed it. Scripts lose their hashes."""
+    folder, lines = os.path.dirname(os.path.dirname(path)), []
+    for line in os.fsdecode(Path(path).read_bytes()).splitlines():
+        name = line.rsplit(",", 2)[0]
+        if not (_LEFT_OUT.search(name) or _names_a_wheel_file(f"{folder}/{name}")):
+            lines.append(f"{_for_python(name, python)},," if name.startswith("../") else line)
+    return os.fsencode("".join(f"{line}\n" for line in sorted(lines)))
+
+
+def _names_a_wheel_file(path: str) -> bool:
+    """Such a wheel must look like one from an index. The probe knows by this note what was built from a folder."""
+    return path.endswith(".dist-info/direct_url.json") and b'.whl"' in Path(path).read_bytes()
+
+
+def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: str = "") -> None:
+    """`prefix` has them as they were installed for another Python. `home` is where the folder will be used."""
+    start = f"#!/bin/sh\n'''exec' {shlex.quote(str(folder / 'bin/python'))} \"$0\" \"$@\"\n' '''\n"
+    start = f"#!{home}/bin/python\n" if home else start
+    stays_inside = cache(lambda parent: Path(parent).resolve().is_relative_to(folder.resolve()))
+    for name, path in sorted(files_in(prefix)):  # so RECORD is read before direct_url.json is moved
+        if _LEFT_OUT.search(name) or os.path.islink(path) or _names_a_wheel_file(path):
             continue
-        if os.path.islink(path):
-            _link(folder / "cuda" / place / name, os.path.basename(os.path.realpath(path)))
+        target = f"{folder}/{_for_python(name, python)}"
+        if not stays_inside(os.path.dirname(target)):
+            raise StepError(f"{name} would be written outside the folder, by way of a link in a conda package")
+        if name.startswith("bin/") and (shebang := _SHEBANG.match(script := Path(path).read_bytes())):
+            write_whole(Path(target), os.fsencode(start) + script[shebang.end() :])
+        elif re.fullmatch(rf"{SITE_PACKAGES}[^/]+\.dist-info/RECORD", name):
+            write_whole(Path(target), _record(path, python))
         else:
-            _put(path, f"{folder}/cuda/{place}/{name}")
+            put(path, target)
+
+
+def put_cuda(prefix: Path, recipe: Cuda, cuda: Path, put: Put = share) -> None:
+    """As a toolkit has it. A wheel cannot hold links, so some hold one library under three names."""
+    for relative, path in sorted(files_in(prefix), reverse=True):
+        name = relative.rpartition("/")[2]
+        stem, places = name.partition(".so")[0], {"ptxas": "bin", "libdevice.10.bc": "nvvm/libdevice"}
+        place = places.get(name, "lib64" if _LIBRARY.fullmatch(name) else "")
+        if not place or stem in recipe.without or name.startswith(recipe.unused) or "stubs/" in relative:
+            continue
+        target, others = cuda / place / name, sorted(cuda.glob(f"lib64/{stem}.so*"))
+        if os.path.islink(path):
+            link(target, os.path.basename(os.path.realpath(path)))
+        elif twin := next((one for one in others if one.exists() and filecmp.cmp(one, path, shallow=False)), None):
+            link(target, twin.resolve().name)
+        else:
+            put(path, str(target))
+            target.chmod(0o555 if name == "ptxas" else target.stat().st_mode)
+    for library in sorted(cuda.glob("lib64/lib*.so.*")):  # some code asks for a library by its bare name
+        link(library.with_name(f"{library.name.partition('.so')[0]}.so"), library.name)
 
 
 def finish_cuda(folder: Path, python: str) -> None:
-    """Some code asks for a library by its bare name. XLA also seeks ptxas on PATH and beside TensorFlow."""
-    libraries = folder / "cuda/lib64"
-    for library in sorted(libraries.glob("lib*.so.*")):
-        _link(library.with_name(f"{library.name.partition('.so')[0]}.so"), library.name)
-    write_whole(libraries / "libcuda.so", driver_alias())
+    """For a project's folder. XLA also seeks ptxas on PATH and beside TensorFlow."""
+    write_whole(folder / "cuda/lib64/libcuda.so", driver_alias())
     if (folder / "cuda/bin/ptxas").exists():
-        (folder / "cuda/bin/ptxas").chmod(0o555)
-        _link(folder / "bin/ptxas", "../cuda/bin/ptxas")
-    _link(site_packages(folder, python) / "nvidia/cuda_nvcc", "../../../../cuda")
+        link(folder / "bin/ptxas", "../cuda/bin/ptxas")
+    link(site_packages(folder, python) / "nvidia/cuda_nvcc", "../../../../cuda")
 
 
 def put_start_hook(folder: Path, python: str, live: Sequence[Path]) -> None:

@@ -1,20 +1,17 @@
 """What each part of a cell is made from. A recipe's key changes only when the files that it gives do. Pure."""
 
 import hashlib
-from collections.abc import Iterable
+import json
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any, get_args
 
-from tfmatrix._compat.packages import package_facts, system_packages
-from tfmatrix._core.cells import Cell
-from tfmatrix._core.versions import Version
-from tfmatrix._lock.components import components
-from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._core.pins import Pin
 
-NUMBER = 1
-"""Raise it when the same pins would give other files."""
+NUMBER = 2
+"""Raise it when the same pins would give other files, by a change here or in dockerfiles/base/."""
 
-_CUDA_COMPONENTS = ("cuda", "cuda-blas", "cuda-solvers", "compiler", "cudnn", "collectives")
+NEEDS_A_CONTAINER = 4
+"""The installer's exit status for a recipe that it may not install on the host."""
 
 
 def key_of(*parts: object) -> str:
@@ -22,76 +19,92 @@ def key_of(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Python:
-    """Python itself, from conda-forge."""
-
-    version: Version
-    pins: tuple[Pin, ...]
+class Packages:
+    pins: tuple[Pin, ...] = ()
+    specs: tuple[str, ...] = ()
+    """Only where there is no lock. The newest that match are then taken."""
 
 
 @dataclass(frozen=True)
-class Wheels:
-    """Python packages, for this Python and this glibc."""
+class Python:
+    """Python itself, from conda-forge."""
 
-    pins: tuple[Pin, ...]
-    python: Version
-    glibc: Version
-    own_file: Path | None = field(default=None, repr=False)
-    """The user's own TensorFlow."""
+    version: str
+    conda: Packages
+
+    @property
+    def exact_version(self) -> str:
+        return next((pin.version for pin in self.conda.pins if pin.name == "python"), self.version)
 
 
 @dataclass(frozen=True)
 class Cuda:
     """Some of NVIDIA's libraries, from conda-forge or from wheels."""
 
-    title: str = field(repr=False)
-    conda: tuple[Pin, ...]
-    wheels: tuple[Pin, ...]
-    without: tuple[str, ...]
+    conda: Packages
+    wheels: Packages
+    without: tuple[str, ...] = ()
+    """Files to leave out, by their names up to `.so`."""
+    unused: tuple[str, ...] = ()
+    """How the names start of the libraries that nothing needs."""
 
 
 @dataclass(frozen=True)
-class Recipes:
-    python: Python
+class Nvcc:
+    """nvcc, with the headers of CUDA and cuDNN. The header of data/nvcc.tsv explains `deb`."""
+
+    conda: Packages
+    wheels: Packages
+    gcc: int
+    deb: str
+    deb_sha256: str
+
+
+@dataclass(frozen=True)
+class Wheels:
+    """Python packages, for this minor release of Python and this glibc."""
+
+    wheels: Packages
+    version: str
+    glibc: str
+    python: Python = field(repr=False)
+    own_file: str = field(default="", repr=False)
+    """The user's own TensorFlow. This and `sources` are paths from the recipe's own folder."""
+    beneath: tuple[Pin, ...] = field(default=(), repr=False)
+    """TensorFlow and its dependencies, for a package whose setup.py imports them."""
+    sources: tuple[str, ...] = ()
+    """Folders to build packages from."""
+    nvcc: Nvcc | None = None
+    """For one of those that compiles CUDA kernels."""
+
+
+@dataclass(frozen=True)
+class Headers:
+    """Those of this TensorFlow."""
+
     tensorflow: Wheels
-    """With its dependencies, in the versions that the project's packages leave them. Many projects share this."""
-    cuda: tuple[Cuda, ...]
-    packages: Wheels
-    """The rest of the project's."""
-    commits: tuple[Pin, ...]
-    debs: tuple[str, ...]
-    """The Debian packages that it names, or that its wheels need."""
-
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        """What conda-forge has in place of those Debian packages."""
-        return tuple(sorted({*filter(None, map(package_facts()["conda_libraries"].get, self.debs))}))
 
 
-def download_size(pins: Iterable[Pin]) -> int:
-    return sum(pin.size for pin in pins)
+@dataclass(frozen=True)
+class Toolchain:
+    """Bazel and Clang, from conda-forge."""
+
+    conda: Packages
 
 
-def recipes_of(cell: Cell, lock: Lock, glibc: Version) -> Recipes:
-    parts = {part.name: part for part in components(cell, lock)}
+Recipe = Python | Cuda | Nvcc | Wheels | Headers | Toolchain
 
-    def pins(name: str, source: str) -> tuple[Pin, ...]:
-        requests = parts[name].requests if name in parts else ()
-        return tuple(pin for request in requests if request.source == source for pin in lock.packages[request.key])
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 
-    own = {pin.name: pin for pin in pins("tensorflow", "wheels")}
-    wanted = {pin.name: pin for pin in pins("pip", "wheels")}
-    stack = tuple(wanted.get(name, pin) for name, pin in own.items())
-    implied = (deb for debs in system_packages(wanted).values() for deb in debs)
-    return Recipes(
-        Python(cell.python, pins("tensorflow", "conda")),
-        Wheels(stack, cell.python, glibc, cell.wheel.file if cell.wheel else None),
-        tuple(
-            Cuda(part.title, pins(name, "conda"), pins(name, "wheels"), part.without)
-            for name, part in parts.items()
-            if name in _CUDA_COMPONENTS
-        ),
-        Wheels(tuple(pin for name, pin in wanted.items() if name not in own), cell.python, glibc),
-        pins("sources", "git"),
-        tuple(sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})),
-    )
+
+def recipe_to_json(recipe: Recipe) -> bytes:
+    return json.dumps(recipe, indent=1, default=lambda part: {"kind": type(part).__name__, **vars(part)}).encode()
+
+
+def recipe_from_json(content: bytes) -> Recipe:
+    def typed(fields: dict[str, Any]) -> object:
+        kind = _KINDS[fields.pop("kind")]
+        return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
+
+    recipe: Recipe = json.loads(content, object_hook=typed)
+    return recipe

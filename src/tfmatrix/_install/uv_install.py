@@ -1,57 +1,94 @@
-"""Install pinned wheels with uv, which downloads and unpacks each one once."""
+"""Install Python packages with uv."""
 
+import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from uv import find_uv_bin
+
 from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Log
-from tfmatrix._install.recipe import Wheels
-from tfmatrix._lock.lock_file import Pin
-from tfmatrix._lock.wheels import UV, uv_environment, uv_platform
+from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
+from tfmatrix._install import uv_messages
+from tfmatrix._install.recipe import NEEDS_A_CONTAINER, Packages, Python, Wheels
 
-_HAS_NO_WHEEL = re.compile(r"([\w.-]+)==\S+ has no usable wheels")
+UV = find_uv_bin()
+"""Found once: the search is not safe in several threads at a time."""
+UV_SETTINGS = Path(__file__).with_name("uv.toml")
+
+_PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35", DEBIAN_GLIBC)
+"""The glibcs that uv resolves for, and that the build stages can install for."""
+_CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
 
 
-def _line(pin: Pin, own_file: Path | None = None) -> str:
-    is_own = own_file and own_file.name.startswith(pin.name.replace("-", "_") + "-")
-    spec = f"{pin.name} @ {own_file.resolve().as_uri()}" if own_file and is_own else f"{pin.name}=={pin.version}"
-    return " ".join([spec, *(f"--hash=sha256:{digest}" for digest in pin.sha256)])
+class MustBuildError(StepError):
+    """Code of the packages' own would have to run."""
+
+    exit_code = NEEDS_A_CONTAINER
+
+
+class BuildError(StepError):
+    pass
+
+
+def uv_platform(glibc: str) -> str:
+    return "x86_64-manylinux_" + [known for known in _PLATFORMS if Version(glibc) >= known][-1].replace(".", "_")
+
+
+def uv_environment(host: HostSettings) -> dict[str, str]:
+    """With the host's indexes, and without those of its settings that would change what uv does."""
+    settings = {
+        "UV_DEFAULT_INDEX": host.build_args.get("PIP_INDEX_URL"),
+        "UV_INDEX": " ".join(host.extra_indexes),
+        "UV_INSECURE_HOST": " ".join(host.trusted_hosts),
+        "SSL_CERT_FILE": host.ca_bundle,
+    }
+    kept = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
+    return kept | {name: str(value) for name, value in settings.items() if value}
+
+
+def for_any_python(wheels: Packages) -> Wheels:
+    """As NVIDIA's are."""
+    return Wheels(wheels, "3.11", DEBIAN_GLIBC, Python("3.11", Packages()))
+
+
+def _lines(recipe: Wheels) -> Iterator[str]:
+    own = Path(recipe.own_file).absolute()
+    for pin in recipe.wheels.pins:
+        is_own = recipe.own_file and own.name.startswith(pin.name.replace("-", "_") + "-")
+        spec = f"{pin.name} @ {own.as_uri()}" if is_own else f"{pin.name}=={pin.version}"
+        yield " ".join([spec, *(f"--hash=sha256:{digest}" for digest in pin.sha256)])
+    yield from (own.as_uri() if spec == own.name else spec for spec in recipe.wheels.specs)
+    yield from (Path(folder).absolute().as_uri() for folder in recipe.sources)
 
 
 @dataclass(frozen=True)
 class Uv:
     cache: Path
     host: HostSettings
-    timeout: float
+    timeout: float | None
     log: Log
 
-    def _install(self, lines: Sequence[str], *options: str | Path, **variables: str) -> None:
-        """The hashes decide which file is taken, whichever index has it."""
-        command = [
-            UV,
-            "pip",
-            "install",
-            "--no-config",
-            "--no-progress",
-            "--color=never",
-            "--no-deps",
-            "--requirements=-",
-        ]
-        env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), "UV_INDEX_STRATEGY": "unsafe-first-match"}
+    def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str | Path], **variables: str) -> None:
+        env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), **variables}
         env = {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
+        if recipe.wheels.pins:  # the hashes decide which file is taken, whichever index has it
+            env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        command = [UV, "pip", "install", "--no-progress", "--color=never", "--requirements=-"]
         try:
             with TemporaryDirectory(prefix="tfmatrix-") as nowhere:
                 done = subprocess.run(
-                    [*command, "--cache-dir", self.cache, *options],
-                    input="\n".join(lines),
+                    [*command, "--cache-dir", self.cache, "--prefix", prefix, *options],
+                    input="\n".join(_lines(recipe)),
                     cwd=nowhere,
-                    env=env | variables,
+                    env=env,
                     capture_output=True,
                     errors="replace",
                     timeout=self.timeout,
@@ -59,58 +96,38 @@ class Uv:
         except subprocess.TimeoutExpired:
             raise HostError(f"The packages were not installed in {self.timeout:g} s; --timeout allows more.") from None
         self.log(said := self.host.redact(done.stderr))
-        if done.returncode:
-            raise_if_tool_ran_out_of_disk(said, self.cache.parent)
-        if (
-            done.returncode
-            and re.search("error sending request|Failed to fetch", said)
-            and "Failed to build" not in said
-        ):
+        if not done.returncode:
+            return
+        raise_if_tool_ran_out_of_disk(said, self.cache.parent)
+        error = said[max(said.rfind("error:", 0, 2000), 0) :].strip()[-3000:]
+        if uv_messages.BUILD_FAILED.search(said):
+            raise BuildError(error)
+        if uv_messages.UNREACHABLE.search(said):
             raise HostError(f"The package index cannot be used. {' '.join(said.split())[-600:]}")
-        if done.returncode:
-            raise StepError(
-                said[said.rfind("error:", 0, 2000) :].strip()[-3000:] if "error:" in said[:2000] else said[-3000:]
-            )
+        raise (MustBuildError if uv_messages.NO_WHEEL.search(said) else StepError)(error)
 
-    def unpack(self, recipe: Wheels, prefix: Path) -> tuple[Pin, ...]:
-        """Gives the pins that have no wheel. uv is shown tfmatrix's own Python, so that none of the packages runs."""
-        wheels, sources = list(recipe.pins), list[Pin]()
-        target = (
-            "--python",
-            sys.executable,
-            "--python-version",
-            recipe.python,
-            "--python-platform",
-            uv_platform(recipe.glibc),
-        )
-        while wheels:
-            try:
-                lines = [_line(pin, recipe.own_file) for pin in wheels]
-                self._install(
-                    lines, *target, "--prefix", prefix, "--require-hashes", "--no-build", "--link-mode=hardlink"
-                )
-                break
-            except StepError as error:
-                names = _HAS_NO_WHEEL.findall(" ".join(str(error).split()))
-                if not (found := [pin for pin in wheels if pin.name in names]):
-                    raise
-                wheels, sources = [pin for pin in wheels if pin not in found], sources + found
-        return tuple(sources)
+    def unpack(self, recipe: Wheels, prefix: Path) -> None:
+        """Wheels only. uv is shown tfmatrix's own Python, so that none of the packages runs."""
+        options = ["--no-config", "--no-deps", "--no-build", "--link-mode=hardlink", "--python", sys.executable]
+        options += ["--python-version", recipe.python.exact_version, "--python-platform", uv_platform(recipe.glibc)]
+        if recipe.wheels.pins or recipe.wheels.specs:
+            self._install(recipe, prefix, options)
 
-    def build(self, python: Path, pins: Sequence[Pin], folders: Sequence[Path], prefix: Path) -> None:
-        """This runs their code on the host. An old setup.py often imports what it does not declare, so a second try
-        has the folder's own packages at hand."""
-        no_history = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if folders else {}
-        lines, options = (
-            [*map(_line, pins), *(folder.as_uri() for folder in folders)],
-            ("--link-mode=copy", "--reinstall"),
-        )
+    def unpack_those_with_wheels(self, recipe: Wheels, prefix: Path) -> tuple[Pin, ...]:
+        """Gives the other pins."""
         try:
-            self._install(lines, "--python", python, "--prefix", prefix, *options, **no_history)
-        except StepError as first:
-            try:
-                self._install(
-                    lines, "--python", python, "--prefix", prefix, *options, "--no-build-isolation", **no_history
-                )
-            except StepError:
-                raise first from None
+            self.unpack(recipe, prefix)
+        except MustBuildError as error:
+            names = uv_messages.NO_WHEEL.findall(str(error))
+            if not (sources := tuple(pin for pin in recipe.wheels.pins if pin.name in names)):
+                raise
+            rest = Packages(tuple(pin for pin in recipe.wheels.pins if pin not in sources))
+            return sources + self.unpack_those_with_wheels(replace(recipe, wheels=rest), prefix)
+        return ()
+
+    def build(self, recipe: Wheels, python: Path, prefix: Path, *options: str) -> None:
+        """This runs the packages' own code. Sources have no git history to take a version from."""
+        versions = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
+        options += () if recipe.wheels.specs else ("--no-deps", "--reinstall")
+        settings = ["--config-file", str(UV_SETTINGS), "--link-mode=copy", "--python", str(python)]
+        self._install(recipe, prefix, [*settings, *options], PYTHONDONTWRITEBYTECODE="1", **versions)

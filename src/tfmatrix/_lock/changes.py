@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from tfmatrix._core.pins import Pin
 from tfmatrix._lock.keys import LockKey, Request
-from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._lock.lock_file import Lock
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Upgrade:
 
     everything: bool = False
     packages: frozenset[str] = frozenset()
+    lists: frozenset[LockKey] = frozenset()
+    """To resolve again, keeping the versions that can stay."""
 
     def frees(self, pin: Pin) -> bool:
         return self.everything or canonicalize_name(pin.name) in self.packages
@@ -35,12 +38,12 @@ def predecessor(request: Request, before: Lock) -> LockKey | None:
 def pins_to_keep(request: Request, before: Lock, upgrade: Upgrade) -> list[Pin]:
     """Another `as-of` keeps none. What lies beneath a team's packages is kept by its own list."""
     key = predecessor(request, before)
-    if not key or key.specs.partition("as of ")[2] != request.terms.as_of:
+    if not key or key.as_of != request.terms.as_of:
         return []
     beneath = before.packages.get(request.over.key, ()) if request.over else ()
     pins = before.packages[key]
     if request.source == "git":  # a line that has changed names another commit
-        pins = tuple(pin for line, pin in zip(key.specs.split("; "), pins, strict=False) if line in request.specs)
+        pins = tuple(pin for line, pin in zip(key.specs, pins, strict=False) if line in request.specs)
     return [pin for pin in pins if not upgrade.frees(pin) and pin not in beneath]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tfmatrix._compat.images import ptxas_release
 from tfmatrix._compat.packages import system_packages
@@ -38,9 +37,6 @@ class Component:
     debs: Request | None = None
     without: tuple[str, ...] = ()
     git: Request | None = None
-    folders: tuple[Path, ...] = ()
-    nvcc: Nvcc | None = None
-    """What its stage compiles with, or installs."""
 
     @property
     def requests(self) -> list[Request]:
@@ -110,41 +106,46 @@ def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
         f"nvcc {nvcc.cuda}, with the headers of CUDA and cuDNN",
         Request("conda", tuple(conda)) if conda else None,
         Request("wheels", (*own, *wheels, *release_of(cell).collectives)),
-        nvcc=nvcc,
     )
+
+
+def _python(cell: Cell, owner: Owner) -> Component:
+    conda = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), owner)
+    return Component("python", f"Python {cell.python}", conda)
 
 
 def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
     """In TensorFlow's place, Python with what TensorFlow's build imports."""
     owner, row = Owner(cell.tensorflow, cell.python, "builder"), toolchain_of(cell.tensorflow)
-    python = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), owner)
-    tools = Request("conda", (*row["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, wheel_hash="tools"))
+    tools = Request("conda", (*row["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, part="toolchain"))
     wheels = Request("wheels", _BUILDERS_PIP, owner)
-    yield Component("tensorflow", f"Python {cell.python}", python, wheels)
+    yield _python(cell, owner)
+    yield Component("dependencies", "What TensorFlow's build imports", wheels=wheels)
     yield Component("toolchain", f"Bazel and {row['compiler']}", tools)
-    yield from _above_tensorflow(cell, lock, python, wheels)
+    yield from _above_tensorflow(cell, lock, wheels)
 
 
 def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
-    """TensorFlow, and what lies above it."""
+    """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
     release, wheel = release_of(cell), cell.wheel
-    owner = Owner(cell.tensorflow, cell.python, wheel.sha256[:16] if wheel else "")
-    itself = wheel.in_stage if wheel else f"{release.distribution}=={release.version}"
-    python = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), owner)
-    pins = (row["requirement"] for row in rows_for("pins.tsv", release.version))
+    owner = Owner(cell.tensorflow, cell.python, wheel=wheel.sha256[:16] if wheel else "")
+    specs = (wheel.file.name if wheel else f"{release.distribution}=={release.version}", "pip")
+    bounds = tuple(row["requirement"] for row in rows_for("bounds.tsv", release.version))
     own = Origins(
         hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
     )
-    wheels = Request("wheels", (itself, *pins, "pip"), owner, wheel, terms=Terms(cell.extras.as_of), origins=own)
-    yield Component("tensorflow", str(owner), python, wheels)
+    wheels = Request("wheels", specs, owner, wheel, terms=Terms(cell.extras.as_of), origins=own, bounds=bounds)
+    yield _python(cell, owner)
+    yield Component("tensorflow", f"TensorFlow {cell.tensorflow}", wheels=wheels)
+    yield Component("dependencies", "What TensorFlow needs", wheels=wheels)
     if cell.flavour == "devel":
-        yield Component("headers", "TensorFlow's headers", python, wheels)
-    yield from _above_tensorflow(cell, lock, python, wheels)
+        yield Component("headers", "TensorFlow's headers", wheels=wheels)
+    yield from _above_tensorflow(cell, lock, wheels)
 
 
-def _above_tensorflow(cell: Cell, lock: Lock, python: Request, wheels: Request) -> Iterator[Component]:
+def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Component]:
     assert wheels.owner
-    extras, owner = cell.extras, replace(wheels.owner, extras=True)
+    extras, owner = cell.extras, replace(wheels.owner, part="extras")
     git = Request("git", extras.git) if extras.git else None
     not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
     terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental)
@@ -159,16 +160,9 @@ def _above_tensorflow(cell: Cell, lock: Lock, python: Request, wheels: Request) 
     if apt := sorted({*extras.apt, *_FLAVOUR_APT.get(cell.flavour, ()), *implied}):
         yield Component("apt", "More of the base's own packages", debs=Request("debs", tuple(apt)))
     if pip or git or extras.constraints or {name for name, _ in extras.origins.elsewhere} - not_from_index:
-        yield Component("pip", "More Python packages", python, more)
+        yield Component("pip", "More Python packages", wheels=more)
     if git or extras.folders:
-        yield Component(
-            "sources",
-            "Python packages that are built from git or from folders",
-            python,
-            git=git,
-            folders=extras.folders,
-            nvcc=nvcc,
-        )
+        yield Component("sources", "Python packages that are built from git or from folders", git=git)
 
 
 def adds_system_packages(cell: Cell, lock: Lock) -> bool:

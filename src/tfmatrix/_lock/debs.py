@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
+from tfmatrix._core.pins import Pin
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Pin
 
 InBase = Callable[[Sequence[str]], str]
 """Runs a script of dockerfiles/base/ in a container of the base, and gives its output or raises StepError."""

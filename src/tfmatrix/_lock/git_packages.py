@@ -12,12 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
+from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.paths import cache_folder
-from tfmatrix._core.stored import write_whole
-from tfmatrix._lock.downloads import sha256_of
+from tfmatrix._core.pins import Pin
+from tfmatrix._core.stored import sha256_of, write_whole
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Pin
+from tfmatrix._lock.lock_file import Lock
 from tfmatrix._project.dependency_files import is_package, name_and_version, read_needs
 from tfmatrix._project.needs import Mention, Needs
 
@@ -90,6 +91,13 @@ def fetch(package: GitPackage, revision: str) -> str:
         write_whole(archive_of(commit), _git(folder, "archive", "--format=tar", commit))
         write_whole(archive_of(commit).with_suffix(".sha256"), sha256_of(archive_of(commit)).encode())
     return commit
+
+
+def fetch_archives(cells: Sequence[Cell], lock: Lock) -> None:
+    """Of their git packages, which must be locked."""
+    for request in {Request("git", cell.extras.git) for cell in cells if cell.extras.git}:
+        for line, pin in zip(request.specs, lock.packages[request.key], strict=True):
+            fetch(GitPackage.from_line(line), pin.build)
 
 
 def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:

@@ -1,20 +1,16 @@
 """A set of packages to lock together, and the key that the lock file keeps their pins under."""
 
 import hashlib
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Self, cast
+from typing import Literal
 
 from tfmatrix._core.cells import Wheel
 from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 
 PackageSource = Literal["conda", "wheels", "debs", "git"]
-
-_FORMAT_1 = re.compile(
-    r"(conda|wheels|debs|git)(?: for (extras over )?TensorFlow (\S+) on Python (\S+)(?: from (\w+))?)?: (.*)"
-)
+Part = Literal["tensorflow", "extras", "builder", "toolchain"]
+"""`extras` are a team's packages over TensorFlow. The last two are the builder flavour's Python and its compilers."""
 
 
 @dataclass(frozen=True)
@@ -23,34 +19,27 @@ class Owner:
 
     tensorflow: Version
     python: Version
-    wheel_hash: str = ""
-    extras: bool = False
-    """True for the packages that a team installs over it."""
+    part: Part = "tensorflow"
+    wheel: str = ""
+    """How the hash of the user's own TensorFlow starts."""
 
     def __str__(self) -> str:
-        wheel = f" from {self.wheel_hash}" if self.wheel_hash else ""
-        return f"{'extras over ' if self.extras else ''}TensorFlow {self.tensorflow} on Python {self.python}{wheel}"
+        part = {"tensorflow": "", "extras": "extras over "}.get(self.part, f"the {self.part} of ")
+        return f"{part}TensorFlow {self.tensorflow} on Python {self.python}{self.wheel and f' from {self.wheel}'}"
 
 
 @dataclass(frozen=True)
 class LockKey:
-    """`str` and `parse` write and read it as format 1 of the lock file has it."""
-
     source: PackageSource
     owner: Owner | None
-    specs: str
-    """Joined by semicolons. They are never split again, since a requirement's marker has one too."""
+    specs: tuple[str, ...]
+    as_of: str = ""
+    constraints: str = ""
+    """A hash, as there can be hundreds."""
+    without: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.source}{f' for {self.owner}' if self.owner else ''}: {self.specs}"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        if not (match := _FORMAT_1.fullmatch(text)):
-            raise ValueError(f"{text[:80]!r} does not name a set of packages")
-        source, extras, tensorflow, python, wheel_hash, specs = match.groups("")
-        owner = Owner(Version(tensorflow), Version(python), wheel_hash, bool(extras)) if tensorflow else None
-        return cls(cast(PackageSource, source), owner, specs)
+        return f"{self.source}{f' for {self.owner}' if self.owner else ''}: {'; '.join(self.specs)}"
 
 
 @dataclass(frozen=True)
@@ -63,13 +52,6 @@ class Terms:
     """Names that are never taken from the index."""
     incidental: tuple[str, ...] = ()
 
-    def in_words(self) -> Iterator[str]:
-        """For the key. A lock file can have hundreds of constraints, so they stand there as a hash."""
-        if self.constraints:
-            yield f"constraints {hashlib.sha256(repr(self.constraints).encode()).hexdigest()[:12]}"
-        yield from (f"without {name}" for name in self.excluded)
-        yield from [f"as of {self.as_of}"] if self.as_of else []
-
 
 @dataclass(frozen=True)
 class Request:
@@ -79,7 +61,7 @@ class Request:
     specs: tuple[str, ...]
     owner: Owner | None = None
     wheel: Wheel | None = None
-    """The user's, if one of the specs is its path."""
+    """The user's, if one of the specs is its file's name."""
     over: "Request | None" = None
     """What is installed beneath. The pins cover its packages too, and keep their versions where they can."""
     terms: Terms = Terms()
@@ -87,8 +69,11 @@ class Request:
     """Packages from git, whose own requirements are resolved with these."""
     origins: Origins = field(default_factory=Origins)
     """No part of the key: pins that are there already are checked against them."""
+    bounds: tuple[str, ...] = ()
+    """From data/bounds.tsv. No part of the key, so a new bound leaves the locks that people have as they are."""
 
     @property
     def key(self) -> LockKey:
-        parts = (*self.specs, *(self.git.specs if self.git else ()), *self.terms.in_words())
-        return LockKey(self.source, self.owner, "; ".join(parts))
+        specs, terms = (*self.specs, *(self.git.specs if self.git else ())), self.terms
+        constraints = hashlib.sha256(repr(terms.constraints).encode()).hexdigest()[:12] if terms.constraints else ""
+        return LockKey(self.source, self.owner, specs, terms.as_of, constraints, terms.excluded)

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfmatrix._compat.images import ptxas_release
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.components import Component, components, requests_of
-from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.survey import Survey, family
 
 
@@ -34,10 +35,6 @@ class Layer:
     without: tuple[str, ...] = ()
     replaces: tuple[Pin, ...] = ()
     """The dependencies of TensorFlow that it installs another version of."""
-    beneath: tuple[Pin, ...] = ()
-    """TensorFlow and its dependencies, for a package whose setup.py imports them."""
-    nvcc: "Layer | None" = None
-    """The image's own, for a package that compiles CUDA kernels."""
 
 
 def usable_base_files(cell: Cell, survey: Survey | None) -> list[str]:
@@ -81,24 +78,28 @@ def layers(cell: Cell, lock: Lock) -> Iterator[Layer]:
     """In order, and without those that would add nothing."""
     held = set(map(family, usable_base_files(cell, lock.survey)))
     itself = release_of(cell).distribution
-    beneath: tuple[Pin, ...] = ()
-    nvcc: Layer | None = None
     for part in components(cell, lock):
         pins: dict[str, tuple[Pin, ...]] = {
             r.source: lock.packages[r.key] for r in part.requests if r.key in lock.packages
         }
         if "wheels" in pins and part.wheels and part.wheels.over:
             layer = _over_tensorflow(part, pins, lock.packages.get(part.wheels.over.key, ()))
-        elif "wheels" in pins and part.name == "headers":
-            layer = Layer(part, pins | {"wheels": tuple(pin for pin in pins["wheels"] if pin.name == itself)})
-        elif part.name in ("sources", "nvcc"):
-            layer = Layer(part, pins, nvcc=nvcc)
-            nvcc = layer
+        elif "wheels" in pins and part.name in ("tensorflow", "dependencies", "headers"):
+            wanted = (pin for pin in pins["wheels"] if (pin.name == itself) != (part.name == "dependencies"))
+            layer = Layer(part, {"wheels": tuple(wanted)})
+        elif part.name == "tensorflow":  # with no lock, it is installed with its dependencies
+            continue
         else:
-            layer = _over_base(part, pins, held)
-        beneath = pins.get("wheels", ()) if part.name == "tensorflow" else beneath
+            layer = Layer(part, pins) if part.name == "nvcc" else _over_base(part, pins, held)
         if all(layer.pins.values()):
-            yield replace(layer, beneath=beneath)
+            yield layer
+
+
+def installed_pins(cell: Cell, lock: Lock) -> set[tuple[str, Pin]]:
+    """Each with its source."""
+    parts = list(layers(cell, lock))
+    pins = {(source, pin) for layer in parts for source, some in layer.pins.items() for pin in some}
+    return pins - {("wheels", pin) for layer in parts for pin in layer.replaces}
 
 
 def python_packages(cell: Cell, lock: Lock) -> dict[str, str]:

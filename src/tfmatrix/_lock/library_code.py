@@ -10,7 +10,8 @@ from tfmatrix._compat.index import connect, package_files, remote_wheel
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.wheel_facts import fatbins_in_wheel
 from tfmatrix._core.host_settings import HostSettings
-from tfmatrix._lock.conda import unpack_conda
+from tfmatrix._install.conda_install import Conda
+from tfmatrix._install.recipe import Packages
 from tfmatrix._lock.keys import Request
 from tfmatrix.probe._fatbins import Targets, count_fatbins, library_kernels
 
@@ -26,8 +27,8 @@ def _fatbins_by_file(source: str, spec: str, host: HostSettings) -> Iterator[tup
                     yield Path(member).name, fatbins_in_wheel(wheel, re.escape(member))
         return
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
-        unpack_conda(spec, Path(folder), host)
-        for path in (path for path in Path(folder).rglob("*") if wanted.match(path.name) and not path.is_symlink()):
+        Conda(Path(folder, "cache"), host).install(Packages(specs=(spec,)), files := Path(folder, "files"), linked=True)
+        for path in (path for path in files.rglob("*") if wanted.match(path.name) and not path.is_symlink()):
             with path.open("rb") as library:
                 yield path.name, count_fatbins(library)
 

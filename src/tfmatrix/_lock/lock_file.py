@@ -7,22 +7,23 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, get_args
 
 from tfmatrix._core.bases import by_digest
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.pins import SHA256, Pin
 from tfmatrix._core.stored import write_whole
-from tfmatrix._core.versions import Version
-from tfmatrix._lock.keys import LockKey
-from tfmatrix._lock.survey import DEBIAN_GLIBC, Survey
+from tfmatrix._core.versions import DEBIAN_GLIBC, Version
+from tfmatrix._lock.format_1 import as_format_2
+from tfmatrix._lock.keys import LockKey, Owner, PackageSource, Part
+from tfmatrix._lock.survey import Survey
 
-SCHEMA = 1
+SCHEMA = 2
 MAX_BYTES = 50_000_000
 
-_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 _RELEASE_FACTS = {
     **dict.fromkeys(("cuda", "cudnn"), r"\d+\.\d+"),
-    **dict.fromkeys(("pythons", "sass", "ptx"), r"\d+\.\d+(,\d+\.\d+)*"),
+    "pythons": r"\d+\.\d+(,\d+\.\d+)*",
     "kernels": r"((sm|compute)_\d{2,3}a?(@\d+\.\d+)?[ ;]?)+",
     "distribution": "tensorflow",
     "sonames": r"[\w.,]+",
@@ -30,28 +31,9 @@ _RELEASE_FACTS = {
 }
 
 
-@dataclass(frozen=True)
-class Pin:
-    name: str
-    version: str
-    size: int
-    sha256: tuple[str, ...]
-    """One for conda and debs; for wheels, one per file that suits the image; for git, none."""
-    build: str = ""
-    """conda's build, or git's commit."""
-
-    def __post_init__(self) -> None:
-        words = all(_WORD.fullmatch(word) for word in (self.name, self.version, self.build or "none"))
-        fixed = self.sha256 or re.fullmatch(r"[0-9a-f]{40,64}", self.build)
-        if not (words and isinstance(self.size, int) and fixed and all(map(_SHA256.fullmatch, self.sha256))):
-            raise ValueError(f"{self.name[:80]!r} needs a plain name and version, a size and a SHA-256")
-
-
-def checksum_entry(key: LockKey, pins: Iterable[Pin]) -> tuple[str, str]:
+def checksum_of(pins: Iterable[Pin]) -> str:
     facts = sorted([pin.name, pin.version, pin.build, *pin.sha256] for pin in pins)
-    return hashlib.sha256(str(key).encode()).hexdigest()[:12], hashlib.sha256(json.dumps(facts).encode()).hexdigest()[
-        :12
-    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -64,15 +46,13 @@ class Lock:
     """What the wheels say of TensorFlow releases that are newer than the tables."""
     survey: Survey | None = None
     """Of a base other than plain Debian 12."""
-    checksums: dict[str, str] = field(default_factory=dict)
-    """Of each list of pins as it was resolved, by the hash of its key. The first release wrote none."""
+    checksums: dict[LockKey, str] = field(default_factory=dict)
+    """Of each list of pins as it was resolved. The first release wrote none."""
+    schema: int = SCHEMA
+    """Of the file that it was read from."""
 
     def was_edited(self, key: LockKey) -> bool:
-        name, checksum = checksum_entry(key, self.packages[key])
-        return self.checksums.get(name, checksum) != checksum
-
-    def has_checksum(self, key: LockKey) -> bool:
-        return checksum_entry(key, ())[0] in self.checksums
+        return self.checksums.get(key) not in (None, checksum_of(self.packages[key]))
 
     @property
     def glibc(self) -> Version:
@@ -83,6 +63,17 @@ class Lock:
         return by_digest(self.base, self.base_digest)
 
 
+def _key_of(listed: dict[str, Any]) -> LockKey:
+    owner, words = None, [listed.get(name, "") for name in ("as-of", "constraints", "wheel")]
+    if "tensorflow" in listed:
+        owner = Owner(Version(listed["tensorflow"]), Version(listed["python"]), listed["part"], words[2])
+    specs, without = tuple(listed["asked"]), tuple(listed.get("without", ()))
+    known = listed["source"] in get_args(PackageSource) and (not owner or owner.part in get_args(Part))
+    if not (known and all(isinstance(word, str) for word in (*words, *specs, *without))):
+        raise ValueError("a list of packages does not say what it is for")
+    return LockKey(listed["source"], owner, specs, words[0], words[1], without)
+
+
 def read_lock(path: Path) -> Lock:
     """Empty if there is no file."""
     if not path.exists():
@@ -91,47 +82,53 @@ def read_lock(path: Path) -> Lock:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is not a file of at most {MAX_BYTES:,} bytes")
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if data["schema"] != SCHEMA:
+        if data["schema"] not in (1, SCHEMA):
             raise InputError(f"{path} has format {data['schema']}, and this tfmatrix reads {SCHEMA}; upgrade tfmatrix.")
+        data = as_format_2(data) if data["schema"] == 1 else data
         digest = data["base"].get("digest", "")
-        if digest and not re.fullmatch(f"sha256:{_SHA256.pattern}", digest):
+        if digest and not re.fullmatch(f"sha256:{SHA256.pattern}", digest):
             raise ValueError("the base's digest is not a SHA-256")
+        lists = {_key_of(listed): listed for listed in data.get("packages", ())}
         packages = {
-            LockKey.parse(key): tuple(Pin(**{**pin, "sha256": tuple(pin["sha256"])}) for pin in pins)
-            for key, pins in data["packages"].items()
+            key: tuple(Pin(**{**pin, "sha256": tuple(pin["sha256"])}) for pin in listed["pins"])
+            for key, listed in lists.items()
         }
         if not all(pins or key.source == "debs" for key, pins in packages.items()):  # the base may have them all
             raise ValueError("a list of packages is empty")
         releases = data.get("releases", {})
         for version, facts in releases.items():
-            names = _RELEASE_FACTS.keys() - ({"sass", "ptx"} if "kernels" in facts else {"kernels"})
-            if not all(re.fullmatch(_RELEASE_FACTS[name], facts[name]) for name in names):
+            if not all(re.fullmatch(pattern, facts[name]) for name, pattern in _RELEASE_FACTS.items()):
                 raise ValueError(f"the facts of {version[:20]!r} are not plain versions and names")
-        checksums = {name: str(checksum) for name, checksum in data.get("checksums", {}).items()}
+        checksums = {key: str(listed["checksum"]) for key, listed in lists.items() if listed.get("checksum")}
         holds = data["base"].get("survey")
         survey = Survey(**{**holds, "files": tuple(holds["files"])}) if holds else None
-        return Lock(data["base"]["name"], digest, packages, releases, survey, checksums)
+        return Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it and run `tfmatrix lock`.") from error
 
 
-def _inline(pin: Pin) -> str:
-    fields = {"name": pin.name, "version": pin.version, "build": pin.build, "size": pin.size, "sha256": pin.sha256}
-    return ", ".join(f"{name} = {json.dumps(value)}" for name, value in fields.items() if value != "")
+def _lines(fields: dict[str, Any]) -> list[str]:
+    """An empty text is left out."""
+    return [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value != ""]
+
+
+def _list_lines(lock: Lock, key: LockKey) -> list[str]:
+    """One pin to a line, which makes a lock's diff readable."""
+    asked = {"asked": key.specs, "as-of": key.as_of, "constraints": key.constraints, "without": key.without or ""}
+    fields = {"source": key.source, **(asdict(key.owner) if key.owner else {}), **asked}
+    columns = ("name", "version", "build", "file", "size", "sha256")
+    pins = (", ".join(_lines({name: getattr(pin, name) for name in columns})) for pin in lock.packages[key])
+    heading = _lines(fields | {"checksum": lock.checksums.get(key, "")})
+    return ["", "[[packages]]", *heading, "pins = [", *(f"  {{ {pin} }}," for pin in pins), "]"]
 
 
 def format_lock(lock: Lock) -> str:
     lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}", "", "[base]", f"name = {json.dumps(lock.base)}"]
-    if lock.base_digest:
-        lines.append(f"digest = {json.dumps(lock.base_digest)}")
-    if lock.survey:
-        lines += ["", "[base.survey]", *(f"{k} = {json.dumps(v)}" for k, v in asdict(lock.survey).items())]
-    lines += ["", "[packages]"]
-    for key, pins in sorted((str(key), pins) for key, pins in lock.packages.items()):
-        lines += [f"{json.dumps(key)} = [", *(f"  {{ {_inline(pin)} }}," for pin in pins), "]"]
-    if lock.checksums:
-        lines += ["", "[checksums]", *(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in sorted(lock.checksums.items()))]
+    lines += _lines({"digest": lock.base_digest})
+    lines += ["", "[base.survey]", *_lines(asdict(lock.survey))] if lock.survey else []
+    for key in sorted(lock.packages, key=lambda key: (str(key), repr(key))):
+        lines += _list_lines(lock, key)
     for version, facts in sorted(lock.releases.items()):
         lines += ["", f"[releases.{json.dumps(version)}]", *(f"{k} = {json.dumps(v)}" for k, v in facts.items())]
     return "\n".join(lines) + "\n"

@@ -1,6 +1,5 @@
 """With `as-of`, a project's pins give way where they cannot hold. Each change is told."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import StepError
+from tfmatrix._install import uv_messages
 
 
 def _without_versions(spec: str) -> str:
@@ -50,14 +50,11 @@ class Wishes:
 
     def settle_conflict(self, said: str, tensorflows_own: Sequence[str]) -> bool:
         """Loosen one pin that uv's explanation names: a dependency of TensorFlow if it can, or else the last."""
-        explanation = said.partition("hint:")[0]
-        named = list(
-            dict.fromkeys(re.findall(r"(?<![\w.-])([a-z0-9][a-z0-9-]*)(?:\[\S*]|\{.*?})?[<>=!~]", explanation)[::-1])
-        )
+        named = uv_messages.names_in_conflict(said)
         for name in sorted(filter(self._bounded, named), key=lambda name: name not in tensorflows_own):
-            needs = re.search(rf"(\S+ depends on {name}[<>=!~]\S*[\d*])", explanation)
+            needs = uv_messages.demand_for(name, said)
             others = " and ".join(other for other in named if other != name) or "the version that this TensorFlow needs"
-            return self.loosen(name, f"It conflicts: {needs[1]}." if needs else f"It conflicts with {others}.")
+            return self.loosen(name, f"It conflicts: {needs}." if needs else f"It conflicts with {others}.")
         spare = next(
             (spec for name in named for spec in self.specs if name_of(spec) == name and name in self.incidental), None
         )

@@ -15,9 +15,10 @@ from packaging.utils import canonicalize_version
 from tfmatrix._compat.packages import package_facts
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.public_indexes import PYPI, without_login
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._lock.lock_file import Lock
 
 _MIRRORED = "TFMATRIX_MIRRORED_INDEXES"
 

@@ -11,36 +11,29 @@ import requests
 from packaging.utils import parse_wheel_filename
 
 from tfmatrix._compat.gpu_code import kernels_of, machine_code_in
-from tfmatrix._compat.index import TIMEOUT, connect
+from tfmatrix._compat.index import connect, fetch
 from tfmatrix._compat.tables import release_from
 from tfmatrix._compat.wheel_facts import wheel_facts
 from tfmatrix._core.cells import Wheel
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.progress import Note
-from tfmatrix._core.stored import read_cache, write_json
+from tfmatrix._core.stored import read_cache, sha256_of, write_json
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._lock.downloads import sha256_of
 from tfmatrix._plan.matrix import WheelSource
 
 
 def _download(url: str, sha256: str, file: Path) -> None:
     """No message quotes the address, which may hold a token."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_suffix(".partial")
-    with connect(read_host_settings()) as session, partial.open("wb") as output:
+    with connect(read_host_settings()) as session:
         try:
-            with session.get(url, stream=True, timeout=TIMEOUT) as response:
-                if not response.ok:
-                    raise ValueError(f"its server answers {response.status_code}")
-                output.writelines(response.iter_content(1 << 20))
+            fetch(session, url, sha256, file)
         except requests.RequestException as error:
+            if error.response is not None:
+                raise ValueError(f"its server answers {error.response.status_code}") from None
             raise HostError(f"{file.name} cannot be downloaded ({type(error).__name__}); check its `url`.") from None
-    if (found := sha256_of(partial)) != sha256:
-        partial.unlink()
-        raise ValueError(f"its SHA-256 is {found}, and not the one given")
-    partial.replace(file)
 
 
 def _from_name(name: str) -> dict[str, str]:

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from packaging.version import Version as PackageVersion
 
 from tfmatrix._compat.packages import name_of
-from tfmatrix._compat.tables import rows_for
 from tfmatrix._core.errors import StepError
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
+from tfmatrix._install import uv_messages
 from tfmatrix._lock.keys import Request, Terms
-from tfmatrix._lock.lock_file import Pin
 from tfmatrix._lock.origin_checks import held_to_origins
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
@@ -54,11 +54,7 @@ def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: It
             solution = _ask_uv(resolver, specs, terms, preferred)
             break
         except StepError as error:
-            yanked = re.findall(r"([\w.-]+==[\w.!+]+) was yanked", str(error))
-            if not (
-                pins := {pin for pin in yanked if re.search(rf"depends? on {re.escape(pin)}", str(error))}
-                - {*preferred}
-            ):
+            if not (pins := uv_messages.yanked_pins(str(error)) - {*preferred}):
                 raise
             preferred += sorted(pins)
     _refuse_strangers(resolver, solution, _pinned([*specs, *terms.constraints]))
@@ -125,10 +121,8 @@ def resolve_wheels(request: Request, resolver: Resolver, note: Note, kept: Seque
     """TensorFlow with its dependencies, or NVIDIA's wheels alone."""
     specs = specs_on_host(request)
     if request.owner:
-        bounds = (row["requirement"] for row in rows_for("bounds.tsv", request.owner.tensorflow))
-        terms = replace(request.terms, constraints=(*request.terms.constraints, *bounds))
         try:
-            specs = list(solve(resolver, specs, terms, kept, note).specs.values())
+            specs = list(solve(resolver, specs, request.terms, kept, note).specs.values())
         except StepError as error:
             raise StepError(" ".join(resolver.unavailable(specs).values()) or str(error)) from error
     return held_to_origins(request, resolver.pins(request, specs), (), {}, resolver.host)

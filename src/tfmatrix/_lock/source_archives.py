@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from packaging.version import Version as PackageVersion
 
-from tfmatrix._compat.index import TIMEOUT, connect, package_files
+from tfmatrix._compat.index import connect, fetch, package_files
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.stored import write_whole
@@ -59,13 +59,12 @@ def requirements_in(content: bytes) -> list[str]:
 
 
 def source_requirements(host: HostSettings, name: str, version: str) -> list[str]:
-    with connect(host) as session:
+    with connect(host) as session, TemporaryDirectory(prefix="tfmatrix-") as folder:
         files = (file for file in package_files(session, host, name) if file.version == PackageVersion(version))
-        if not (url := next((file.url for file in files if not file.tags), None)):
+        if not (archive := next((file for file in files if not file.tags), None)):
             raise StepError(f"{name} {version} has only a source archive, and tfmatrix cannot find it in the index.")
-        answer = session.get(url, timeout=TIMEOUT)
-        answer.raise_for_status()
-    try:
-        return requirements_in(answer.content)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise StepError(f"The source archive of {name} {version} is damaged.") from error
+        try:
+            fetch(session, archive.url, archive.sha256, Path(folder, "archive"))
+            return requirements_in(Path(folder, "archive").read_bytes())
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
+            raise StepError(f"The source archive of {name} {version} is damaged.") from error

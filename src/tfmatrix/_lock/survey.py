@@ -7,10 +7,7 @@ from pathlib import PurePosixPath
 
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.versions import Version
-
-DEBIAN_GLIBC, USUAL_GLIBC, OLDEST_GLIBC = map(Version, ("2.36", "2.28", "2.17"))
-"""The glibc of the build stages, the one that packages are usually locked for, and the one for older bases."""
+from tfmatrix._core.versions import OLDEST_GLIBC, Version
 
 _PATH = re.compile(r"/[\w./+-]+", re.ASCII)
 

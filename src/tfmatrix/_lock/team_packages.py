@@ -7,10 +7,10 @@ from dataclasses import replace
 from tfmatrix._compat.packages import companions, misfits, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
 from tfmatrix._lock.git_packages import git_requirements
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Pin
 from tfmatrix._lock.loosening import Wishes
 from tfmatrix._lock.origin_checks import held_to_origins, refuse_unknown_places
 from tfmatrix._lock.solving import solve

@@ -11,16 +11,17 @@ from tfmatrix._core.bases import is_plain_debian
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import ConflictError, InputError, NoEngineError, StepError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
-from tfmatrix._core.versions import Version
+from tfmatrix._core.versions import OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._lock.changes import Upgrade, differences, pins_to_keep, predecessor, same_role
 from tfmatrix._lock.components import adds_system_packages, requests_of
 from tfmatrix._lock.debs import InBase, resolve_debs
 from tfmatrix._lock.git_packages import resolve_git
 from tfmatrix._lock.keys import LockKey, Request
-from tfmatrix._lock.lock_file import Lock, Pin, checksum_entry, read_lock
+from tfmatrix._lock.lock_file import Lock, checksum_of, read_lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
-from tfmatrix._lock.survey import OLDEST_GLIBC, USUAL_GLIBC, Survey
+from tfmatrix._lock.survey import Survey
 
 _RESOLVERS = 4
 
@@ -76,7 +77,7 @@ def _python_of(request: Request, lock: Lock) -> Version:
     """The patch that the image gets. NVIDIA's wheels suit any Python."""
     if not request.owner:
         return Version("3.11")
-    owner = replace(request.owner, extras=False)
+    owner = replace(request.owner, part="tensorflow") if request.over else request.owner
     conda = (pin for key, pins in lock.packages.items() if (key.source, key.owner) == ("conda", owner) for pin in pins)
     return next((Version(pin.version) for pin in conda if pin.name == "python"), owner.python)
 
@@ -85,7 +86,7 @@ def _resolve(
     lock: Lock, sources: Sources, note: Note, request: Request, kept: Sequence[Pin]
 ) -> tuple[Pin, ...] | StepError:
     # Imported here: a run that has nothing to resolve does not pay for loading the resolvers.
-    from tfmatrix._lock.conda import resolve_conda
+    from tfmatrix._install.conda_search import find_conda
     from tfmatrix._lock.solving import resolve_wheels
     from tfmatrix._lock.team_packages import resolve_extras
     from tfmatrix._lock.wheels import Resolver
@@ -98,7 +99,7 @@ def _resolve(
         if request.source == "git":
             return resolve_git(request, kept)
         if request.source == "conda":
-            return resolve_conda(request, sources.host, glibc)
+            return find_conda(request.specs, sources.host, glibc if request.owner else None)
         if not request.over:
             return resolve_wheels(request, resolver, note, kept)
         from_git = lock.packages[request.git.key] if request.git else ()
@@ -120,7 +121,8 @@ def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], n
 
 
 def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade, host: HostSettings) -> bool:
-    if upgrade.everything or request.key not in before.packages or before.was_edited(request.key):
+    key = request.key
+    if upgrade.everything or key in upgrade.lists or key not in before.packages or before.was_edited(key):
         return True
     moved = any(
         lock.packages.get(one.key) != before.packages.get(one.key) for one in (request.over, request.git) if one
@@ -135,20 +137,21 @@ def _say_changes(request: Request, before: Lock, pins: Sequence[Pin], note: Note
         note("\n  ".join([f"Changed, in the {request.source} for {request.owner or 'all cells'}:", *changes]))
 
 
-def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> list[LockKey]:
-    """Of the wheels that have no checksum, those that do not resolve to themselves."""
-    requests = [r for r in requests_of(cells, lock).values() if r.source == "wheels" and not lock.has_checksum(r.key)]
+def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> frozenset[LockKey]:
+    """Of the wheels that have no checksum, those that do not resolve to themselves. Raises HostError with no index."""
+    locked = [cell for cell in cells if requests_of([cell], lock).keys() <= lock.packages.keys()]
+    requests = [r for r in requests_of(locked, lock).values() if r.source == "wheels" and r.key not in lock.checksums]
 
     def is_sound(request: Request) -> bool:
         pins = lock.packages[request.key]
-        again = _resolve(lock, sources, lambda text: None, request, pins)
+        again = _resolve(lock, sources, lambda text: None, replace(request, bounds=()), pins)
         if isinstance(again, StepError) or any(differences(pins, again)):
             return False
         hashes = {pin.name: set(pin.sha256) for pin in again}
         return all(hashes[pin.name].intersection(pin.sha256) for pin in pins)
 
     with ThreadPoolExecutor(_RESOLVERS) as pool:
-        return [request.key for request, sound in zip(requests, pool.map(is_sound, requests), strict=True) if not sound]
+        return frozenset(r.key for r, sound in zip(requests, pool.map(is_sound, requests), strict=True) if not sound)
 
 
 def _refusal(errors: Sequence[StepError]) -> Refusal:
@@ -200,13 +203,9 @@ def update_lock(
     packages = {
         key: pins for key, pins in packages.items() if key in needed or any(same_role(key, one) for one in unlocked)
     }
-    checksums = before.checksums | dict(
-        checksum_entry(r.key, packages[r.key]) for r in resolved if r.key in packages.keys() - errors.keys()
-    )
-    names = {checksum_entry(key, ())[0] for key in packages}
-    lock = replace(
-        lock, packages=packages, checksums={name: value for name, value in checksums.items() if name in names}
-    )
+    checksums = {key: before.checksums[key] for key in packages if key in before.checksums}
+    checksums |= {r.key: checksum_of(packages[r.key]) for r in resolved if r.key in packages and r.key not in errors}
+    lock = replace(lock, packages=packages, checksums=checksums)
     return lock, {cell_id: _refusal(found) for cell_id, found in failures.items() if found}
 
 

@@ -1,8 +1,6 @@
 """Resolve wheels with uv, for the image's Python and platform and not the host's."""
 
 import json
-import os
-import re
 import subprocess
 import sys
 import tomllib
@@ -13,61 +11,36 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
-from uv import find_uv_bin
 
 from tfmatrix._compat.index import IndexFile, files_by_package
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
-from tfmatrix._core.paths import DOCKERFILES
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.public_indexes import is_public
 from tfmatrix._core.versions import Version
+from tfmatrix._install import uv_messages
+from tfmatrix._install.uv_install import UV, UV_SETTINGS, uv_environment, uv_platform
 from tfmatrix._lock.availability import why_unavailable
 from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Pin
 from tfmatrix._lock.source_archives import source_requirements
-from tfmatrix._lock.survey import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC
 from tfmatrix._project.needs import applies
-
-UV = find_uv_bin()
-"""Found once: the search is not safe in several threads at a time."""
-
-_PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35", DEBIAN_GLIBC)
-"""The glibcs that uv resolves for, and that the build stages can install for."""
 
 _TIMEOUT = 900
 _MAX_SOURCE_ARCHIVES = 150
-_SETTINGS = (DOCKERFILES / "tools/uv.toml").read_text(encoding="utf-8")
-
-_CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
+_SETTINGS = UV_SETTINGS.read_text(encoding="utf-8")
 
 _NO_PYTHON_CAN_START = {"PYTHONHASHSEED": "tfmatrix runs no build on the host"}
 """uv has no switch to consider source archives without running their setup.py. Python refuses to start with this value,
 so every such build fails at once. uv's own look at the interpreter ignores the environment, and still works."""
 
 
-def uv_platform(glibc: Version) -> str:
-    return "x86_64-manylinux_" + [known for known in _PLATFORMS if glibc >= known][-1].replace(".", "_")
-
-
-def uv_environment(host: HostSettings) -> dict[str, str]:
-    """With the host's indexes, and without those of its settings that would change what uv does."""
-    settings = {
-        "UV_DEFAULT_INDEX": host.build_args.get("PIP_INDEX_URL"),
-        "UV_INDEX": " ".join(host.extra_indexes),
-        "UV_INSECURE_HOST": " ".join(host.trusted_hosts),
-        "SSL_CERT_FILE": host.ca_bundle,
-    }
-    kept = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
-    return kept | {name: str(value) for name, value in settings.items() if value}
-
-
 def specs_on_host(request: Request) -> list[str]:
-    """Its specs, with a user's wheel where the host has it."""
+    """Its specs and bounds, with a user's wheel where the host has it."""
     wheel = request.wheel
     return [
-        f"{wheel.release.distribution} @ {wheel.file.resolve().as_uri()}" if wheel and spec == wheel.in_stage else spec
-        for spec in request.specs
+        f"{wheel.release.distribution} @ {wheel.file.resolve().as_uri()}" if wheel and spec == wheel.file.name else spec
+        for spec in (*request.specs, *request.bounds)
     ]
 
 
@@ -124,14 +97,14 @@ class Resolver:
     def run(self, specs: Sequence[str], *options: str) -> str:
         """Each time that uv stops at a source archive, it is told what the archive requires and run again."""
         done = self._try(specs, options)
-        while unbuilt := re.search(r"Failed to (?:download and )?build `([\w.-]+)==([\w.!+]+)`", done.stderr):
+        while unbuilt := uv_messages.NOT_BUILT.search(done.stderr):
             if unbuilt.groups() in self.source_metadata or len(self.source_metadata) > _MAX_SOURCE_ARCHIVES:
                 break
             self.source_metadata[unbuilt[1], unbuilt[2]] = source_requirements(self.host, unbuilt[1], unbuilt[2])
             done = self._try(specs, options)
         said = self.host.redact(" ".join(line for line in done.stderr.split("\n") if not line.startswith("warning:")))
         said = " ".join(said.split()).removeprefix("error: ")
-        if done.returncode and re.search("No solution|Failed to build|is incompatible with", done.stderr):
+        if done.returncode and uv_messages.NO_SOLUTION.search(done.stderr):
             raise StepError(said)
         extras = (urlsplit(url) for url in self.host.extra_indexes)
         if done.returncode and (dead := [at for url in extras if (at := url.netloc.rpartition("@")[2]) in done.stderr]):

@@ -1,7 +1,7 @@
 """The two kinds of tar that engines load an image from. Each may leave out layers that the engine has."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfmatrix._core.streams import END_OF_TAR, tar_entry
 from tfmatrix._oci.blobs import Blob
@@ -13,30 +13,21 @@ def _path(digest: str) -> str:
     return f"blobs/{digest.replace(':', '/')}"
 
 
-def _entries(blobs: Iterable[Blob]) -> Iterator[bytes]:
+def _tar(blobs: Iterable[Blob], files: Mapping[str, object]) -> Iterator[bytes]:
     for blob in {blob.digest: blob for blob in blobs}.values():
         yield from tar_entry(_path(blob.digest), blob.size, blob.read())
-
-
-def _tar(blobs: Iterable[Blob], files: Mapping[str, object]) -> Iterator[bytes]:
-    yield from _entries(blobs)
     for name, data in files.items():
         content = json.dumps(data).encode()
         yield from tar_entry(name, len(content), [content])
     yield END_OF_TAR
 
 
-def docker_archive(configure: Callable[[], ImageConfig], tag: str, sent: Sequence[Blob]) -> Iterator[bytes]:
-    """For the classic store and Podman. `sent` are the top layers; each of the others is an empty file, never read.
-
-    `configure` is called once `sent` have been read, so they can be hashed on their way.
-    """
-    yield from _entries(sent)
-    config = configure()
-    paths = [*config.diff_ids[: len(config.diff_ids) - len(sent)], *(blob.digest for blob in sent)]
-    empty = [Blob("", path, 0, tuple) for path in paths if all(path != blob.digest for blob in sent)]
-    image = {"Config": _path(config.blob.digest), "RepoTags": [tag], "Layers": list(map(_path, paths))}
-    yield from _tar([*empty, config.blob], {"manifest.json": [image]})
+def docker_archive(config: ImageConfig, tag: str, sent: Sequence[Blob]) -> Iterator[bytes]:
+    """For the classic store and Podman. `sent` are the top layers; each of the others is an empty file, never read."""
+    held = [Blob("", diff_id, 0, tuple) for diff_id in config.diff_ids[: len(config.diff_ids) - len(sent)]]
+    paths = [_path(blob.digest) for blob in (*held, *sent)]
+    image = {"Config": _path(config.blob.digest), "RepoTags": [tag], "Layers": paths}
+    return _tar([*held, *sent, config.blob], {"manifest.json": [image]})
 
 
 def oci_archive(config: ImageConfig, tag: str, layers: Sequence[Blob], sent: Sequence[Blob]) -> Iterator[bytes]:

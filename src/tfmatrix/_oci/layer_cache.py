@@ -1,9 +1,8 @@
-"""The wheels, layers and image configurations that all of a user's folders share.
+"""The layers and image configurations that all of a user's folders share.
 
 Each folder notes the entries that it uses, under the stage that uses them. An entry is deleted when no folder does.
 """
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -11,20 +10,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from filelock import FileLock
 
 from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.progress import Meter
-from tfmatrix._core.stored import read_cache, write_json, write_whole
+from tfmatrix._core.stored import read_cache, sha256_of, write_json, write_whole
 from tfmatrix._core.streams import file_chunks
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._oci.blobs import LAYER_TYPE, Blob, NewLayer, Piece, StoredLayer
+from tfmatrix._oci.blobs import LAYER_TYPE, Blob, StoredLayer, write_layer
 from tfmatrix._oci.image_config import ImageConfig
 
-_KINDS = ("wheels", "splices", "layers", "stages", "images")
-"""A splice is a layer that can be kept before its hashes are known. It is named for the pieces that it is made of."""
+_LAYER_FILE = "layer.tar.gz"
 
 
 @dataclass(frozen=True)
@@ -73,59 +71,25 @@ class LayerCache:
         """What a run that was killed left there."""
         shutil.rmtree(self._notes / "scratch", ignore_errors=True)
 
-    def _keep(self, kind: str, name: str, pieces: Iterable[Piece], own_file: Path | None, **facts: object) -> None:
-        folder = self.entry(kind, name)
-        folder.mkdir(parents=True, exist_ok=True)
-        kept = own_file and own_file.replace(folder / "own.gz")
-        listed = [(str(kept if path == own_file else path), *span) for path, *span in pieces]
-        with self._locked():
-            write_json(folder / "layer.json", {**facts, "pieces": listed})
+    def add_layer(self, layer: StoredLayer) -> StoredLayer:
+        """Its file is moved, unless the cache has the layer already."""
+        if known := self.layer(layer.diff_id):
+            return known
+        (folder := self.entry("layers", layer.diff_id)).mkdir(parents=True, exist_ok=True)
+        kept = replace(layer, file=layer.file.replace(folder / _LAYER_FILE))
+        write_json(folder / "layer.json", {"tar_size": kept.tar_size, "digest": kept.digest, "size": kept.gzip.size})
+        return kept
 
-    def _kept(self, kind: str, name: str, *facts: str) -> tuple[Any, ...] | None:
-        """These facts and then the pieces, if all are still there. The entries that hold them are noted as used."""
-        with suppress(KeyError, TypeError, ValueError, OSError):
-            data = read_cache(self.entry(kind, name) / "layer.json")
-            pieces = tuple((Path(path), offset, length) for path, offset, length in data["pieces"])
-            for folder in {path.parent for path, *_ in pieces}:
-                self.entry(folder.parent.name, folder.name)
-            if all(path.stat().st_size >= offset + length for path, offset, length in pieces):
-                return *(data[fact] for fact in facts), pieces
-        return None
-
-    def add_layer(self, layer: StoredLayer, own_file: Path | None = None) -> StoredLayer:
-        """`own_file` has those of the layer's bytes that are not in the cache yet. It is moved."""
-        if not self.layer(layer.diff_id):
-            self._keep("layers", layer.diff_id, layer.pieces, own_file, tar_size=layer.tar_size, digest=layer.digest)
-        return self.layer(layer.diff_id) or layer
+    def add_tar(self, tar: Iterable[bytes]) -> StoredLayer:
+        with self.scratch() as scratch:
+            return self.add_layer(write_layer(tar, scratch / _LAYER_FILE))
 
     def layer(self, diff_id: str) -> StoredLayer | None:
-        found = self._kept("layers", diff_id, "tar_size", "digest")
-        return StoredLayer(diff_id, *found) if found else None
-
-    def add_splice(self, layer: NewLayer, own_file: Path) -> str:
-        """Its name. `own_file` has the layer's bytes that are in no wheel. It is moved."""
-        with own_file.open("rb") as own:
-            digest = hashlib.file_digest(own, "sha256")
-        digest.update(repr([(path != own_file and str(path), *span) for path, *span in layer.pieces]).encode())
-        self._keep("splices", digest.hexdigest(), layer.pieces, own_file, tar_size=layer.tar_size)
-        return digest.hexdigest()
-
-    def splice(self, name: str) -> StoredLayer | NewLayer | None:
-        """With its hashes, once `note_hashes` has been given them."""
-        if (diff_id := self.noted("splices", name).get("layer")) and (layer := self.layer(diff_id)):
-            return layer
-        found = self._kept("splices", name, "tar_size")
-        return NewLayer(*found) if found else None
-
-    def note_hashes(self, splice: str, layer: StoredLayer) -> StoredLayer:
-        self.note("splices", splice, "layer", layer.diff_id)
-        return self.add_layer(layer)
-
-    def discard(self, layers: Iterable[StoredLayer | NewLayer]) -> None:
-        """Deletes their own bytes. A wheel stays, as its hash is checked before it is spliced again."""
-        for folder in {path.parent for layer in layers for path, *_ in layer.pieces if path.suffix != ".whl"}:
-            if folder.is_relative_to(self._root):
-                shutil.rmtree(folder, ignore_errors=True)
+        folder = self.entry("layers", diff_id)
+        with suppress(KeyError, OSError):
+            if (facts := read_cache(folder / "layer.json"))["size"] == (folder / _LAYER_FILE).stat().st_size:
+                return StoredLayer(diff_id, facts["tar_size"], facts["digest"], folder / _LAYER_FILE)
+        return None
 
     def zstd(self, layer: StoredLayer, meter: Meter) -> Blob:
         """It is compressed the first time that it is asked for."""
@@ -133,8 +97,8 @@ class LayerCache:
         with FileLock(folder / "zstd.lock"):
             if not any(folder.glob("*.zst")):
                 with self.scratch() as scratch, meter(f"compressing {layer.diff_id[7:19]}", layer.tar_size) as advance:
-                    digest = layer.write_zstd(scratch / "layer", advance)
-                    (scratch / "layer").replace(folder / f"{digest[7:]}.zst")
+                    layer.write_zstd(new := scratch / "layer", advance)
+                    new.replace(folder / f"{sha256_of(new)}.zst")
         file = next(folder.glob("*.zst"))
         return Blob(f"{LAYER_TYPE}zstd", f"sha256:{file.stem}", file.stat().st_size, lambda: file_chunks(file))
 
@@ -163,6 +127,6 @@ class LayerCache:
                 if not Path(os.fsdecode(path.read_bytes())).exists():
                     shutil.rmtree(path.parent)
             used = {name for file in self._root.glob("folders/*/uses/*") for name in file.read_text("utf-8").split()}
-            for entry in (entry for kind in _KINDS for entry in self._root.glob(f"{kind}/*")):
-                if f"{entry.parent.name}/{entry.name}" not in used:
+            for entry in list(self._root.glob("*/*")):
+                if entry.parent.name != "folders" and f"{entry.parent.name}/{entry.name}" not in used:
                     shutil.rmtree(entry)

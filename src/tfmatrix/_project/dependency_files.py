@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 from packaging.utils import canonicalize_name
 
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.conda_files import read_environment
 from tfmatrix._project.needs import MAX_BYTES, Mention, Needs
 from tfmatrix._project.pip_files import read_pip_file, read_pip_lines
@@ -76,9 +77,7 @@ def _read(needs: Needs, mention: Mention) -> list[Mention]:
     elif not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is not a file of at most {MAX_BYTES:,} bytes.")
     elif name in PYTHON_FILES:
-        needs.pythons += [
-            f"=={found}" for found in re.findall(r"\b[23]\.\d+", path.read_text("latin-1").replace("\0", ""))[:1]
-        ]
+        needs.pythons += [f"=={found}" for found in re.findall(r"\b[23]\.\d+", read_text(path))[:1]]
     elif name.endswith((".yml", ".yaml")):
         return read_pip_lines(needs, read_environment(needs, path), path)
     elif name == "pipfile":

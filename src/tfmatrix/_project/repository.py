@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.dependency_files import PACKAGE_FILES, PYTHON_FILES, is_package, read_needs
 from tfmatrix._project.needs import Mention, Needs
 from tfmatrix._project.scripts import Code, read_code
@@ -31,13 +32,6 @@ class Repository:
     needs: Needs
 
 
-def _start_of(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(100_000)
-
-
 def _candidates(folder: Path) -> list[Path]:
     """Best first: by kind, the GPU's before the plain one before the CPU's, and then the shortest name."""
     ranked = []
@@ -45,7 +39,7 @@ def _candidates(folder: Path) -> list[Path]:
         name = path.relative_to(folder).as_posix().lower().replace("/", "-")
         kind = next((index for index, pattern in enumerate(_KINDS) if re.fullmatch(pattern, name)), None)
         if name.endswith((".yml", ".yaml")) and not re.search(
-            rb"(?m)^dependencies:\s*(#.*\n\s*)*[-\[]", _start_of(path).replace(b"\0", b"")
+            r"(?m)^dependencies:\s*(#.*\n\s*)*[-\[]", read_text(path, 100_000)
         ):
             continue
         if kind is not None:
@@ -91,7 +85,8 @@ def read_repository(folder: Path) -> Repository:
     if not files:
         needs.add_each(source.packages, folder)
     code = [*folder.glob("*/__init__.py"), *folder.glob("src/**/*.py"), *folder.glob("*.py")]
-    declared = (folder / "setup.py").is_file() or b"[build-system]" in _start_of(folder / "pyproject.toml")
+    settings = read_text(folder / "pyproject.toml", 100_000) if (folder / "pyproject.toml").is_file() else ""
+    declared = (folder / "setup.py").is_file() or "[build-system]" in settings
     itself = is_package(folder) and declared and bool(code) and folder.resolve() not in map(Path.resolve, needs.folders)
-    opted_out = re.search(rb"package(-mode)? *= *false", _start_of(folder / "pyproject.toml"))
+    opted_out = re.search(r"package(-mode)? *= *false", settings)
     return Repository(tuple(files), itself and not opted_out, () if files else tuple(needs.requirements), source, needs)

@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from tfmatrix._compat.packages import is_well_known, package_facts
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.git import repository_root
 from tfmatrix._project.source_files import MAX_BYTES, MAX_FILES, walk
 
@@ -41,7 +42,7 @@ class Code:
 
 
 def _text(path: Path) -> str:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = read_text(path)
     if path.suffix == ".py":
         return text
     with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -87,9 +88,9 @@ def _names_in(root: Path) -> Iterator[str]:
             if re.fullmatch(r"(.*\.)?(py[cdix]?|so|ipynb|i|f90)(\.in)?", suffixes) or (here / name).is_symlink():
                 yield stem
             elif name == ".gitmodules" and (here / name).stat().st_size < MAX_BYTES:
-                yield from re.findall(r"(?m)^\s*path *=.*?([\w-]+)/?\s*$", (here / name).read_text("latin-1"))
+                yield from re.findall(r"(?m)^\s*path *=.*?([\w-]+)/?\s*$", read_text(here / name))
             elif name == ".gitignore" and (here / name).stat().st_size < MAX_BYTES:
-                yield from re.findall(r"(?m)^(?:[^#\n]*/)?(\w+)(?:\.py|\.so)\s*$", (here / name).read_text("latin-1"))
+                yield from re.findall(r"(?m)^(?:[^#\n]*/)?(\w+)(?:\.py|\.so)\s*$", read_text(here / name))
 
 
 def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.needs import Mention, Needs
 from tfmatrix._project.sources import place_in_words
 
@@ -39,7 +40,7 @@ def _add(needs: Needs, given: dict[str, Any], extras: tuple[str, ...], path: Pat
 
 def setup_cfg(path: Path) -> dict[str, Any]:
     parser = configparser.RawConfigParser(strict=False)
-    parser.read_string(path.read_text(encoding="utf-8-sig", errors="replace"))
+    parser.read_string(read_text(path))
     metadata, options, extras = (
         dict(parser[s]) if s in parser else {} for s in ("metadata", "options", "options.extras_require")
     )

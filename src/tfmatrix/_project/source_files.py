@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.git import ignored_paths
 
@@ -80,7 +81,7 @@ def package_files(folder: Path) -> list[Path]:
 def import_folders(folder: Path) -> list[Path]:
     """What goes on PYTHONPATH to import its package as it is now. None if that takes a build."""
     files = [folder / name for name in PACKAGE_FILES]
-    settings = "\n".join(file.read_text("latin-1") for file in files if file.is_file())
+    settings = "\n".join(read_text(file) for file in files if file.is_file())
     if re.search("(?i)ext.modules|cmake|meson|maturin", settings) and any(p.suffix in _COMPILED for p in walk(folder)):
         return []
     source, moved = (

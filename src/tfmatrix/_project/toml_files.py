@@ -10,6 +10,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.needs import MAX_BYTES, Mention, Needs, git_line, local_folder
 from tfmatrix._project.sources import place_in_words
 
@@ -17,7 +18,7 @@ from tfmatrix._project.sources import place_in_words
 def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over {MAX_BYTES:,} bytes.")
-    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return tomllib.loads(read_text(path))
 
 
 def _poetry_specifiers(text: str) -> str:

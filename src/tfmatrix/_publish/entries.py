@@ -11,7 +11,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.results import Result, Status
 from tfmatrix._core.stored import known_fields
 from tfmatrix._core.versions import Version
-from tfmatrix._lock.layers import layers
+from tfmatrix._lock.layers import installed_pins
 from tfmatrix._lock.lock_file import Lock
 
 
@@ -53,7 +53,7 @@ class Entry:
     ptxas: bool
     validations: tuple[Validation, ...]
     drivers: dict[str, str] = field(default_factory=dict, compare=False)
-    """By capability, where it needs a newer driver than the minimum. The first release did not write it."""
+    """By capability, where it needs a newer driver than the minimum."""
     failures: tuple[Failure, ...] = ()
     later: dict[str, Any] = field(default_factory=dict, compare=False)
     """The entry as it was read, so that keys which a later release added are written back."""
@@ -66,13 +66,7 @@ class Entry:
 
     @property
     def driver_floor(self) -> DriverFloor:
-        """For an entry without `drivers`, the tables add what they know of the release."""
-        known = (
-            self.cell.tensorflow in TABLES.tensorflows and not self.cell.wheel_name and self.cell.cuda in TABLES.cudas
-        )
-        from_tables: dict[str, str] = dict(driver_floor(self.cell).by_capability.items()) if known else {}
-        drivers = self.drivers or {**from_tables, **dict.fromkeys(self.jit_capabilities, self.jit_driver)}
-        by_capability = {Version(capability): Version(driver) for capability, driver in drivers.items()}
+        by_capability = {Version(capability): Version(driver) for capability, driver in self.drivers.items()}
         return DriverFloor(Version(self.minimum_driver), Version(self.minimum_driver_wsl2), by_capability)
 
     @property
@@ -106,10 +100,13 @@ class Entry:
         validations = tuple(Validation(**known_fields(Validation, item)) for item in data["validations"])
         failures = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
         given: dict[str, Any] = {**known, "validations": validations, "failures": failures, "later": data}
-        return cls(**given)
+        entry = cls(**given)
+        return entry if "drivers" in data else replace(entry, drivers=_drivers_from_tables(entry))
 
     def to_json(self) -> dict[str, Any]:
         own = {name: value for name, value in asdict(self).items() if value or name not in ("drivers", "failures")}
+        if self.later and "drivers" not in self.later:  # a guess from our tables is not written for others
+            own.pop("drivers", None)
         return {
             **own.pop("later"),
             **own,
@@ -119,13 +116,18 @@ class Entry:
         }
 
 
+def _drivers_from_tables(entry: Entry) -> dict[str, str]:
+    """For an entry of the first release."""
+    cell = entry.cell
+    known = cell.tensorflow in TABLES.tensorflows and not cell.wheel_name and cell.cuda in TABLES.cudas
+    from_tables: dict[str, str] = dict(driver_floor(cell).by_capability.items()) if known else {}
+    return from_tables | dict.fromkeys(entry.jit_capabilities, entry.jit_driver)
+
+
 def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
     """The entry of the image that passed in these results."""
     floor, supported, slow = driver_floor(cell), supported_capabilities(cell), slow_starting(cell)
     drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
-    parts = list(layers(cell, lock))
-    pins = {pin for layer in parts for some in layer.pins.values() for pin in some}
-    pins -= {pin for layer in parts for pin in layer.replaces}
     validations = (
         Validation(
             result.status.value,
@@ -151,7 +153,7 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         minimum_driver_wsl2=floor.windows,
         jit_driver=max((drivers[capability] for capability in slow if capability in drivers), default=floor.linux),
         drivers=dict(drivers.items()),
-        packages=tuple(sorted({f"{pin.name}=={pin.version}" for pin in pins})),
+        packages=tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)})),
         ptxas=cell.ptxas,
         validations=tuple(dict.fromkeys(validations)),
     )

@@ -7,8 +7,9 @@ from urllib.parse import quote, unquote
 
 from tfmatrix import __version__
 from tfmatrix._core.cells import Cell
-from tfmatrix._lock.layers import layers
-from tfmatrix._lock.lock_file import Lock, Pin
+from tfmatrix._core.pins import Pin
+from tfmatrix._lock.layers import installed_pins
+from tfmatrix._lock.lock_file import Lock
 
 SBOM_TYPE = "application/vnd.cyclonedx+json"
 
@@ -16,11 +17,8 @@ _URL_STARTS = {"wheels": "pkg:pypi", "git": "pkg:pypi", "conda": "pkg:conda", "d
 
 
 def _locked(cell: Cell, lock: Lock) -> Iterator[tuple[str, Pin]]:
-    parts = list(layers(cell, lock))
-    replaced = {pin for layer in parts for pin in layer.replaces}
-    for source, pins in (item for layer in parts for item in layer.pins.items()):
-        for pin in (pin for pin in pins if pin not in replaced):
-            yield f"{_URL_STARTS[source]}/{quote(pin.name)}@{quote(pin.version)}", pin
+    for source, pin in sorted(installed_pins(cell, lock), key=repr):
+        yield f"{_URL_STARTS[source]}/{quote(pin.name)}@{quote(pin.version)}", pin
 
 
 def _identity(url: str) -> tuple[str, str, str]:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from tfmatrix._render.graph import MIRROR_ARGS, Graph
+from tfmatrix._core.host_settings import MIRROR_ARGS
+from tfmatrix._render.graph import Graph
 
 
 def bake_target(cell_id: str) -> str:

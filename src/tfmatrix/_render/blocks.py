@@ -29,15 +29,17 @@ class Section:
 
     def step(self, earlier: Sequence[Stage]) -> Step:
         """Its text, linked to the earlier stages that it copies from."""
-        by_reference = {str(number): stage for number, stage in enumerate(earlier)} | {s.name: s for s in earlier}
+        by_name = {stage.name: stage for stage in earlier}
         words = (word for arguments in self.arguments_of("COPY", "ADD", "RUN") for word in arguments)
         sources = re.findall(r"(?:^| )(?:--)?from=(\S+)", " ".join(words).lower())
-        if missing := [source for source in sources if source.isdecimal() and source not in by_reference]:
-            raise InputError(f"--from={missing[0]} names no earlier stage; name your stage with AS, and use that name.")
+        if numbers := [source for source in sources if source.isdecimal()]:
+            raise InputError(
+                f"--from={numbers[0]} is a number, which can change; name your stage with AS, and use that name."
+            )
         copies = (words for words in self.arguments_of("COPY", "ADD") if not any(w.startswith("--from") for w in words))
         return Step(
             self.text,
-            {source: by_reference[source] for source in sources if source in by_reference},
+            {source: by_name[source] for source in sources if source in by_name},
             tuple(re.split(r"[*?$]", word.lstrip("./"))[0] for words in copies for word in words[:-1]),
             tuple(word.partition("=")[0] for words in self.arguments_of("ARG") for word in words),
         )

@@ -28,7 +28,20 @@ class OnDisk(bytes):
         return stand_in
 
 
-_CONTEXT_FOLDERS = ("base", "files", "host", "pins", "probe", "tools")
+_CONTEXT_FOLDERS = ("base", "files", "host", "installer", "pins", "probe", "tools")
+
+
+def write_files(folder: Path, files: Context, *, link: bool = False) -> None:
+    """With `link`, a large file is not copied."""
+    for path, content in files.items():
+        if not isinstance(content, OnDisk):
+            write_whole(folder / path, content)
+        elif not (folder / path).exists():  # its path has its hash
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            if link:
+                (folder / path).symlink_to(content.path.resolve())
+            else:
+                shutil.copyfile(content.path, folder / ".partial").replace(folder / path)
 
 
 def write_context(folder: Path, context: Context, ca_bundle: bytes) -> None:
@@ -36,14 +49,9 @@ def write_context(folder: Path, context: Context, ca_bundle: bytes) -> None:
         present = (path for path in (folder / part).rglob("*") if path.is_file())
         if any(path.relative_to(folder).as_posix() not in context for path in present):
             shutil.rmtree(folder / part)
-    for path, content in (context | {CA_FILE: ca_bundle}).items():
-        if not isinstance(content, OnDisk):
-            write_whole(folder / path, content)
-        elif not (folder / path).exists():  # its path has its hash
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(content.path, folder / ".partial").replace(folder / path)
-        for parent in Path(path).parents[:-1]:  # COPY keeps a folder's mode, whatever the umask made it
-            (folder / parent).chmod(0o755)
+    write_files(folder, context | {CA_FILE: ca_bundle})
+    for parent in {parent for path in context for parent in Path(path).parents[:-1]}:
+        (folder / parent).chmod(0o755)  # COPY keeps a folder's mode, whatever the umask made it
 
 
 def tar_of(context: Context) -> Iterator[bytes]:
@@ -56,7 +64,3 @@ def tar_of(context: Context) -> Iterator[bytes]:
         else:
             yield from tar_entry(path, len(content), filter(None, [content]), mode=file_mode(content))
     yield END_OF_TAR
-
-
-def archive(context: Context) -> bytes:
-    return b"".join(tar_of(context))

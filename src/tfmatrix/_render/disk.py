@@ -1,4 +1,4 @@
-"""Estimate the space that a run needs, if the engine and the cache of wheels are on one disk."""
+"""Estimate the space that a run needs, if the engine and the cache of layers are on one disk."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,9 +9,9 @@ _CONTAINERD = 1.5
 """That image store keeps each layer compressed as well."""
 
 
-def loads_at_once(jobs: int) -> int:
-    """More than the jobs, as the engine keeps less than one core busy with each."""
-    return jobs + 2
+def cells_at_once(jobs: int, remove: bool) -> int:
+    """More than the jobs, as a cell mostly waits for the engine. With --remove, each takes disk space."""
+    return jobs if remove else 2 * jobs
 
 
 def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: bool, containerd: bool) -> int:
@@ -27,6 +27,6 @@ def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: 
     if not sizes:
         return 0
     peak = max(sum(size for key, size in sizes.items() if at in spans[key]) for at in range(len(missing)))
-    loads = min(jobs if remove else loads_at_once(jobs), len(missing))
-    in_flight = sum(sorted(sizes.values())[-loads:])  # the engine holds a layer's tar while it unpacks it
+    loads = min(cells_at_once(jobs, remove), len(missing))
+    in_flight = sum(sorted(sizes.values())[-loads:])  # a layer is a folder first, and a tar while the engine unpacks it
     return int((peak + in_flight + _TOOLS) * (_CONTAINERD if containerd else 1))

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from tfmatrix._core.versions import Version
-from tfmatrix._lock.lock_file import Pin
+from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._render.context import Context
 
-MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "CONDA_CHANNEL", "DEBIAN_MIRROR")
-"""The build arguments that name mirrors. They may hold passwords, so only stages outside the image declare them."""
+LAYER_TIME = 1_000_000_000
+"""Every gathered file has this time, so that the same files always make the same layer."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Step:
 
     text: str
     stages: "Mapping[str, Stage]" = field(default_factory=dict)
-    """The stages that it copies from, by the name or number that the text gives them."""
+    """The stages that it copies from, by the name that the text gives them."""
     paths: tuple[str, ...] = ()
     """How the paths that it copies from the build context start."""
     arguments: tuple[str, ...] = ()
@@ -46,6 +44,8 @@ class Stage:
     """The FROM instruction, if a user wrote it."""
     size: int = 0
     """An estimate of the bytes that it takes on the disk."""
+    identity: str = ""
+    """If it is given, this counts for the stage's key in place of its files."""
 
     @property
     def text(self) -> str:
@@ -69,40 +69,6 @@ class ToolsStage(Stage):
         return next(step for step in self.steps if step.text.endswith(f"RUN {self.command}"))
 
 
-@dataclass(frozen=True)
-class PinnedWheel:
-    """A line of a stage's pins/wheels that the host can download for it."""
-
-    line: str
-    pin: Pin
-    python: Version
-    file: Path | None = None
-    """The user's own, if it is one."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LibrariesStage(Stage):
-    """Those of a GatherStage's files that are its main wheel's large libraries. It is in no Dockerfile.
-
-    They need no installer, so as a layer of their own they are loaded while the GatherStage is still at work.
-    """
-
-    parent: str = field(init=False, default="scratch")
-    steps: tuple[Step, ...] = field(init=False)
-    wheel: PinnedWheel
-    folder: str
-    """Where the GatherStage installs the wheel."""
-    time: int
-    """The time that it gives every file."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", (Step(f"# {self.wheel.line} {self.folder} {self.time}"),))
-
-    @property
-    def wheels(self) -> tuple[PinnedWheel]:
-        return (self.wheel,)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GatherStage(Stage):
     """Runs one command, to put the files of a layer under /out.
@@ -111,19 +77,17 @@ class GatherStage(Stage):
     """
 
     steps: tuple[Step, ...] = field(init=False)
-    pins: str = ""
-    """The folder of the context that becomes /pins/, if it downloads anything."""
+    reads: tuple[str, ...]
+    """Paths of the context, which it finds under /tfmatrix."""
     command: str
-    wheels: tuple[PinnedWheel, ...] = ()
-    dropped: str = ""
-    """A regular expression for how the names start of those files in the wheels that the command only deletes."""
-    libraries: LibrariesStage | None = None
-    installs: bool = False
-    """True if it unpacks packages, which takes much longer than splicing wheels."""
+    recipe: str = ""
+    """The path of the recipe that the command installs, if it does. Only such a stage downloads anything."""
 
     def __post_init__(self) -> None:
-        inputs = (copy_step(self.pins, "/pins/"), Step(f"ARG {' '.join(MIRROR_ARGS)}")) if self.pins else ()
-        object.__setattr__(self, "steps", (*inputs, Step(f"RUN {self.command}")))
+        copies = (copy_step(path, f"/tfmatrix/{path}") for path in self.reads)
+        first = Step(f"ARG {' '.join(MIRROR_ARGS)}" if self.recipe else "USER 0")
+        run = Step(f"RUN {self.command} \\\n && find /out -exec touch -h -d @{LAYER_TIME} {{}} +")
+        object.__setattr__(self, "steps", (first, *copies, run))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,7 +95,7 @@ class LayerStage(Stage):
     """Adds what a GatherStage gathered to its parent, as one layer."""
 
     steps: tuple[Step, ...] = field(init=False)
-    source: GatherStage | LibrariesStage
+    source: GatherStage
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", (layer_step(self.source),))

@@ -1,7 +1,5 @@
 """Turn a cell into the graph of its image. The same input gives the same bytes."""
 
-import hashlib
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,15 +12,16 @@ from tfmatrix._compat.toolchains import FIRST_HERMETIC, configure_settings
 from tfmatrix._core.bases import installer_base
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._core.stored import read_with_run_bit
+from tfmatrix._install.recipe import key_of
 from tfmatrix._lock.layers import Layer, layers, usable_base_files
 from tfmatrix._lock.lock_file import Lock
+from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._lock.survey import Survey, family
 from tfmatrix._render.blocks import Section, read_block
-from tfmatrix._render.context import Context
-from tfmatrix._render.files import base_scripts, installed_probe, pin_files, tool_scripts
+from tfmatrix._render.files import named_files, scripts
 from tfmatrix._render.graph import (
-    MIRROR_ARGS,
     FilesStage,
     GatherStage,
     Graph,
@@ -33,7 +32,9 @@ from tfmatrix._render.graph import (
     copy_step,
     layer_step,
 )
-from tfmatrix._render.recipes import component_stage, system_stage, tools_stage, unpacked_size
+from tfmatrix._render.own_stages import debs_stage, recipe_stage, script_stage, tools_stage, unpacked_size
+from tfmatrix._render.probe_files import CLAIMS_FILE, checks_key, installed_probe
+from tfmatrix._render.tasks import last_task
 from tfmatrix._render.templates import fill_blocks
 
 CELL_LABEL, INPUTS_LABEL = "io.tfmatrix.cell", "io.tfmatrix.inputs"
@@ -47,10 +48,11 @@ _NO_GPUS_YET = Step(f"ENV {_GPUS}=void")
 
 
 class _Stages:
-    """The stages of one Dockerfile, as they are added. `top` is the image so far."""
+    """The stages of one Dockerfile, and their files, as they are added. `top` is the image so far."""
 
     def __init__(self, blocks: Mapping[str, list[Section]]) -> None:
         self.all: list[Stage] = []
+        self.files = scripts().copy()
         self.top: Stage | str = "${BASE}"
         self._blocks = blocks
 
@@ -73,17 +75,26 @@ class _Stages:
         if block:
             self.add_users_stages(block)
 
+    def put_gathered(self, source: GatherStage, size: int = 0) -> None:
+        self.top = self.add(LayerStage(self.name(f"with-{source.name}"), self.top, size=size, source=source))
+
+    def put_script(self, name: str, script: str, comment: str) -> None:
+        self.put_gathered(self.add(script_stage(self.name(name), self.top, script, comment)))
+
     def put_layer(self, layer: Layer, source: Stage) -> None:
-        name = f"with-{layer.component.name}"
+        name, size = layer.component.name, unpacked_size(layer)
+        if name == "python":
+            self.put_script("system", "system-files", "The loader's cache, and the profile")
+            self.put_on_top("stack", _NO_GPUS_YET, block="stack")
         if layer.replaces:
             names = shlex.join(pin.name for pin in layer.replaces)
             self.put_on_top("without-replaced", Step(f"RUN python -B -m pip uninstall --quiet --yes {names}"))
         if isinstance(source, GatherStage):
-            self.top = self.add(LayerStage(self.name(name), self.top, size=unpacked_size(layer), source=source))
+            self.put_gathered(source, size)
         else:
-            self.put_on_top(
-                name, layer_step(source), Step("RUN /var/cache/tfmatrix/install-debs"), size=unpacked_size(layer)
-            )
+            self.put_on_top("with-apt", layer_step(source), Step("RUN /var/cache/tfmatrix/install-debs"), size=size)
+        if name in ("dependencies", "pip", "sources"):
+            self.put_script(f"{name}-bytecode", "compile-modules", "Only the image's own Python can compile this")
 
 
 def _adopt_cuda(cell: Cell, survey: Survey) -> tuple[Step, ...]:
@@ -110,52 +121,33 @@ def _builders_settings(cell: Cell) -> dict[str, str]:
     }
 
 
-def _take_system_step(texts: dict[str, str], lock: Lock) -> tuple[str, str] | None:
-    """Takes our RUN out of the block `stack`, if it comes first there, and gives its comment and its command.
-
-    Its few files are then gathered like a component's. A layer that the engine makes can only be had by saving it with
-    all those beneath. The RUN stays on a base that may lack tar, and where a user counts on the stages' numbers.
-    """
-    command = texts.pop("system", "")
-    found = command and re.match(rf"((?:#.*\n)*)RUN {re.escape(command)}\n", texts["stack"])
-    if not found or lock.survey or any(re.search(r"(?i)from=\d", text) for text in texts.values()):
-        return None
-    texts["stack"] = texts["stack"][found.end() :]
-    return found[1].strip().removeprefix("# "), command
-
-
-def _stages(
-    cell: Cell,
-    lock: Lock,
-    blocks: Mapping[str, list[Section]],
-    system: tuple[str, str] | None,
-    labels: Mapping[str, str],
-) -> tuple[Stage, ...]:
+def _stages(cell: Cell, lock: Lock, blocks: Mapping[str, list[Section]], labels: Mapping[str, str]) -> _Stages:
     """First a stage to gather each component, and then a stage per layer, from the most shared to the least."""
-    stages = _Stages(blocks)
+    stages, recipes, gathered = _Stages(blocks), image_recipes(cell, lock), []
     tools = stages.add(tools_stage(stages.name("tools")))
-    gathered = [
-        (one, stages.add(component_stage(stages.name(one.component.name), cell, one, tools)))
-        for one in layers(cell, lock)
-    ]
+    for layer in layers(cell, lock):
+        name, recipe = stages.name(layer.component.name), recipes.get(layer.component.name)
+        source, files = (
+            recipe_stage(name, recipe, named_files(cell, recipe), tools, layer) if recipe else debs_stage(name, layer)
+        )
+        gathered.append((layer, stages.add(source)))
+        stages.files |= files
     stages.add_users_stages("stages")
     if lock.survey and (lock.survey.files or lock.survey.user):
         stages.put_on_top("on-base", *_adopt_cuda(cell, lock.survey))
     for layer, source in gathered:
-        if layer.component.name == "tensorflow":
-            if system:
-                files = stages.add(system_stage(stages.name("system"), stages.top, *system))
-                stages.top = stages.add(LayerStage(stages.name("with-system"), stages.top, source=files))
-            stages.put_on_top("stack", _NO_GPUS_YET, block="stack")
         stages.put_layer(layer, source)
     if blocks["image"] != [Section("")]:
         stages.put_on_top("extended", block="image")
-    stages.top = stages.add(FilesStage(stages.name("with-probe"), stages.top, folder="probe/"))
+    stages.files |= installed_probe(cell, lock)
+    checks = key_of(checks_key(), stages.files[CLAIMS_FILE])
+    stages.top = stages.add(FilesStage(stages.name("with-probe"), stages.top, identity=checks, folder="probe/"))
     if blocks["start"] != [Section("")]:
         stages.put_on_top("started", block="start")
     theirs = any(_GPUS in section.text for name in ("stack", "image", "start") for section in blocks[name])
     variables = ({} if theirs else {_GPUS: "all"}) | (_builders_settings(cell) if cell.flavour == "builder" else {})
-    return *stages.all, SettingsStage(stages.name("image"), stages.all[-1], variables=variables, labels=labels)
+    stages.add(SettingsStage(stages.name("image"), stages.all[-1], variables=variables, labels=labels))
+    return stages
 
 
 def _labels(cell: Cell, base: str, inputs: str, source: str) -> dict[str, str]:
@@ -166,21 +158,6 @@ def _labels(cell: Cell, base: str, inputs: str, source: str) -> dict[str, str]:
     about |= {"base.name": base, "source": source}
     standard = {f"org.opencontainers.image.{name}": value for name, value in about.items() if value}
     return {**standard, CELL_LABEL: cell.id, INPUTS_LABEL: inputs}
-
-
-def _files(cell: Cell, lock: Lock) -> Context:
-    parts = list(layers(cell, lock))
-    return {
-        **tool_scripts(),
-        **{path: content for layer in parts for path, content in pin_files(cell, layer).items()},
-        **(base_scripts() if lock.survey or any(layer.component.debs for layer in parts) else {}),
-        **(
-            {f"files/{name}": read_with_run_bit(path) for name, path in cell.extras.files}
-            if cell.extras.template
-            else {}
-        ),
-        **installed_probe(cell, lock),
-    }
 
 
 def _refuse_mistakes(template: Path | None, before_stages: Section, image: Stage) -> None:
@@ -206,7 +183,7 @@ def _account(cell: Cell) -> dict[str, object]:
     }
 
 
-def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], inputs: str, source: str) -> Graph:
+def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], labels: Mapping[str, str]) -> Graph:
     template = cell.extras.template
     texts = fill_blocks(
         template,
@@ -217,13 +194,13 @@ def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], in
         driver_cuda=driver_cuda(cell),
         **_account(cell),
     )
-    heading, labels = texts.pop("heading"), _labels(cell, bases["BASE"], inputs, source)
-    system = _take_system_step(texts, lock)
+    heading = texts.pop("heading")
     blocks = {name: read_block(text) if template else [Section(text)] for name, text in texts.items()}
-    stages, before_stages = _stages(cell, lock, blocks, system, labels), blocks["stages"][0]
-    _refuse_mistakes(template, before_stages, stages[-1])
+    stages, before_stages = _stages(cell, lock, blocks, labels), blocks["stages"][0]
+    _refuse_mistakes(template, before_stages, stages.all[-1])
+    theirs = {f"files/{name}": read_with_run_bit(path) for name, path in cell.extras.files if template}
     preamble = before_stages.text and f"{before_stages.text}\n"
-    return Graph(stages, _files(cell, lock), bases, f"{repository}:{cell.id}", f"{heading}\n", preamble)
+    return Graph(tuple(stages.all), stages.files | theirs, bases, f"{repository}:{cell.id}", f"{heading}\n", preamble)
 
 
 def default_bases(lock: Lock) -> dict[str, str]:
@@ -231,11 +208,11 @@ def default_bases(lock: Lock) -> dict[str, str]:
 
 
 def inputs_key(cell: Cell, lock: Lock) -> str:
-    """Changes when anything that goes into the cell's image does. It is the same on every machine."""
-    context = _graph(cell, lock, "", default_bases(lock), "", "").context
-    return hashlib.sha256(repr(sorted(context.items())).encode()).hexdigest()[:20]
+    """The key of the cell's image as the lock names its base, so it is the same on every machine."""
+    bases = default_bases(lock)
+    return last_task(_graph(cell, lock, "", bases, {CELL_LABEL: cell.id}), bases).key
 
 
 def cell_graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], source: str = "") -> Graph:
     """`source` is the address of the project. GHCR gives that project's workflows access to an image that names it."""
-    return _graph(cell, lock, repository, bases, inputs_key(cell, lock), source)
+    return _graph(cell, lock, repository, bases, _labels(cell, bases["BASE"], inputs_key(cell, lock), source))

@@ -13,11 +13,13 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._engine import buildx
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.transfer import push
+from tfmatrix._install.recipe import key_of
+from tfmatrix._lock.lock_file import Lock
 from tfmatrix._oci.uploads import Uploader
+from tfmatrix._publish.standing import why_stale
 from tfmatrix._render.bake import bake_target
 from tfmatrix._render.tasks import Task
 from tfmatrix._run.open_project import Project
-from tfmatrix._validate.user_tests import tests_key
 from tfmatrix._validate.validator import Validator, expectation
 
 
@@ -39,19 +41,18 @@ class BuildOptions:
 class CellBuild:
     project: Project
     cell: Cell
+    lock: Lock
     task: Task
     builder: Builder
     validator: Validator
     uploader: Uploader | None
     options: BuildOptions
 
-    def reserve(self) -> list[Task]:
+    def missing(self) -> list[Task]:
         """The tasks that `run` will carry out. Call it for every cell before any is run."""
         if self._earlier_result or (self.options.buildx and self.builder.existing(self.task)):
             return []
-        if self.options.buildx:
-            return list({task.key: task for task in self.task.walk()}.values())
-        return self.builder.reserve(self.task)
+        return list(self.task.with_needs.values()) if self.options.buildx else self.builder.missing(self.task)
 
     def run(self, progress: Progress) -> Result:
         result = self._earlier_result or self._build_and_validate(progress)
@@ -63,7 +64,8 @@ class CellBuild:
             result = self._push(result, progress)
         if self.options.remove and result.image_id and not result.removed:
             result = replace(result, removed=all([self.builder.engine.remove(tag) for tag in self._tags]))  # noqa: C419
-            self.builder.release_cache(self.task)
+        if self.options.remove:
+            self.builder.release(self.task)
         return result
 
     @cached_property
@@ -83,18 +85,20 @@ class CellBuild:
 
     @cached_property
     def _conditions(self) -> str:
-        return f"{self.task.key}-{self.validator.key(self.cell, self._expected)}-{tests_key(self.cell.extras)}"
+        """What it is measured on here. `why_stale` knows the rest."""
+        return key_of(self.task.key, self._expected, self.validator.gpus_of(self.cell))
 
     @cached_property
     def _earlier_result(self) -> Result | None:
         """A result of this very image under the same conditions or, with --remove, of one that was removed."""
         saved, image_id = read_cache(self.project.workspace.result_file(self.cell.id)), self.builder.existing(self.task)
-        if saved.get("inputs") == self._conditions:
+        if saved.get("conditions") == self._conditions:
             with suppress(KeyError, TypeError, ValueError):
                 result = Result.from_json(saved["result"])
                 gone = self.options.remove and not image_id and not self._needs_push(result)
                 stands = result.is_settled and (self.options.to_run or result.status is not Status.FAILED)
-                if stands and (result.image_id == image_id or gone):
+                current = not why_stale({result.inputs}, {result.tests}, self.cell, self.lock)
+                if stands and current and (result.image_id == image_id or gone):
                     return replace(result, image=self._tags[0], reused=True, removed=not image_id)
         return None
 
@@ -112,8 +116,6 @@ class CellBuild:
             except StepError as error:
                 log(str(error))
                 return Result.failure(cell.id, tag, None, "build", "build-failed", str(error))
-            finally:
-                builder.release(self.task)
             progress.step(cell.id, "validating")
             return self.validator.validate(cell, tag, image_id, self._expected, log)
 
@@ -140,6 +142,6 @@ class CellBuild:
         return self._save(replace(result, digest=digests[0], config_digest=digests[1]))
 
     def _save(self, result: Result) -> Result:
-        saved = {"inputs": self._conditions, "result": result.to_json()}
+        saved = {"conditions": self._conditions, "result": result.to_json()}
         write_json(self.project.workspace.result_file(self.cell.id), saved)
         return result

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,21 +12,19 @@ from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base
-from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._lock.changes import Upgrade
-from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock, write_lock
 from tfmatrix._lock.update import Refusal, Sources, update_lock
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._plan.select import by_stack
 from tfmatrix._publish.merge import keep_results
 from tfmatrix._render.bake import bake_file
-from tfmatrix._render.disk import peak_disk_use
-from tfmatrix._render.recipes import tools_graph
+from tfmatrix._render.disk import cells_at_once, peak_disk_use
 from tfmatrix._render.tasks import Task, last_task
 from tfmatrix._run.build_cell import BuildOptions, CellBuild
 from tfmatrix._run.choose_bases import both_bases, in_base
@@ -90,7 +87,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
     uploader = (
         Uploader(open_registry(project.matrix.repository), options.zstd, options.uploads) if options.push else None
     )
-    with open_builder(workspace, running, note) as builder, ExitStack() as stack:
+    with open_builder(workspace, running, note) as builder:
         engine, host = builder.engine, builder.settings.host
         if options.buildx:
             require_buildx()
@@ -101,9 +98,6 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         base, debian = both_bases(builder, name, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
-        if not options.buildx and requests_of(project.chosen.cells, lock).keys() - lock.packages.keys():
-            log = stack.enter_context(workspace.log("tools"))  # locking mostly waits, and every new cell needs these
-            stack.enter_context(builder.ahead(last_task(tools_graph(), image_ids), Watch(log)))
         lock, refusals = lock_with_engine(project, lock, builder, base, options.locked, note)
 
         cells = by_stack([cell for cell in project.chosen.cells if cell.id not in refusals])
@@ -113,9 +107,10 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         tasks = {cell_id: last_task(graph, image_ids) for cell_id, graph in graphs.items()}
 
         validator = Validator(engine, debian, gpus, running.jobs, running.timeout)
-        builds = [CellBuild(project, cell, tasks[cell.id], builder, validator, uploader, options) for cell in cells]
-        missing = {build.task: build.reserve() for build in builds}
-        builder.drop_unreserved()
+        builds = [
+            CellBuild(project, cell, lock, tasks[cell.id], builder, validator, uploader, options) for cell in cells
+        ]
+        missing = {build.task: build.missing() for build in builds}
         if options.check_disk:
             _check_disk(engine, debian, missing, running.jobs, options.remove)
 
@@ -127,7 +122,6 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         work |= {build.cell.id: partial(build.run, progress) for build in builds}
         about = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
         empty = Report((), tuple(cell.id for cell in project.chosen.cells), about)
-        # More cells are under way than can work, so that a stage is always ready. Each takes disk space.
-        at_once = running.jobs if options.remove or options.buildx else 3 * running.jobs
+        at_once = cells_at_once(running.jobs, options.remove or options.buildx)
         keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
         return Built(run_cells(work, empty, keep, engine, at_once, progress), engine, gpus)

@@ -11,7 +11,7 @@ from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.base import BOOTSTRAPPED, Base, get_base
 from tfmatrix._engine.base_shell import run_in_base
 from tfmatrix._engine.builder import Builder, Watch
-from tfmatrix._render.recipes import tools_graph
+from tfmatrix._render.own_stages import tools_graph
 from tfmatrix._render.tasks import last_task
 
 
@@ -22,7 +22,7 @@ def installers_base(builder: Builder, name: str, digest: str, workspace: Workspa
     if not is_plain_debian(name) or (host.secrets and not is_official_debian(name) and not on_a_mirror):
         name, digest = DEFAULT_BASE, ""
     debian = get_base(builder.engine, name, digest, host, workspace.log_file("base"), note)
-    builder.use_tools(last_task(tools_graph(), {"DEBIAN": debian.image_id}))
+    builder.tools = last_task(tools_graph(), {"DEBIAN": debian.image_id})
     return debian
 
 

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from tfmatrix._core.bases import is_plain_debian
 from tfmatrix._core.errors import HostError, InputError, StepError
+from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Note
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
@@ -18,10 +19,12 @@ from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._install.conda_search import with_files
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.debs import InBase
-from tfmatrix._lock.lock_file import Lock, checksum_entry, write_lock
+from tfmatrix._lock.keys import LockKey
+from tfmatrix._lock.lock_file import SCHEMA, Lock, write_lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.survey import files_to_survey, read_survey
 from tfmatrix._lock.update import Refusal, Sources, unsound_lists, update_lock, with_base
@@ -29,7 +32,6 @@ from tfmatrix._render.files import base_scripts
 from tfmatrix._run.choose_bases import in_base
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
-from tfmatrix._run.workers import new_builder
 
 _TIMEOUT = 1800
 
@@ -49,28 +51,30 @@ def with_survey(lock: Lock, base: Base, in_base: InBase, workspace: Workspace) -
     return with_base(lock, lock.base, read_survey(lock.base, base.user, known["output"]))
 
 
-def _with_unsound_lists_marked(project: Project, lock: Lock, sources: Sources) -> Lock:
-    """A list of the first release has no checksum. If the index can be asked and shows an edit, it gets a wrong one."""
-    cells = [cell for cell in project.chosen.cells if requests_of([cell], lock).keys() <= lock.packages.keys()]
+def _unsound_lists(project: Project, lock: Lock, host: HostSettings) -> frozenset[LockKey]:
+    """A list of the first release has no checksum, so only the index can show an edit."""
     with suppress(HostError):
-        marks = {checksum_entry(key, ())[0]: "edited" for key in unsound_lists(lock, cells, sources)}
-        return replace(lock, checksums=lock.checksums | marks)
-    return lock
+        return unsound_lists(lock, project.chosen.cells, Sources(host, None))
+    return frozenset()
+
+
+def _in_todays_format(lock: Lock, host: HostSettings) -> Lock:
+    """With the file of each conda package. One that the channel does not give now is looked up when it is needed."""
+    packages = dict(lock.packages)
+    with suppress(HostError):
+        for key in (key for key in lock.packages if key.source == "conda"):
+            with suppress(StepError):
+                packages[key] = with_files(packages[key], host)
+    return replace(lock, packages=packages, schema=SCHEMA)
 
 
 def check_lock(project: Project) -> None:
     """For `lock --locked`."""
-    lock = project_lock(project, locked=True)
-    lock = _with_unsound_lists_marked(project, lock, Sources(read_host_settings(), lambda command: ""))
-    if edited := next(filter(lock.was_edited, lock.packages), None):
-        raise InputError(
-            f"{project.workspace.lock_file} is stale: the pins of {edited} were edited. Run `tfmatrix lock`."
-        )
-    for request in requests_of(project.chosen.cells, lock).values():
-        if not keeps_to_origins(request, lock, read_host_settings()):
-            raise InputError(
-                f"{project.workspace.lock_file} is stale: the project names other files. Run `tfmatrix lock`."
-            )
+    lock, host, file = project_lock(project, locked=True), read_host_settings(), project.workspace.lock_file
+    if edited := min(_unsound_lists(project, lock, host), key=str, default=None):
+        raise InputError(f"{file} is stale: the pins of {edited} were edited. Run `tfmatrix lock`.")
+    if not all(keeps_to_origins(request, lock, host) for request in requests_of(project.chosen.cells, lock).values()):
+        raise InputError(f"{file} is stale: the project names other files. Run `tfmatrix lock`.")
 
 
 def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: str | None) -> dict[str, Refusal]:
@@ -81,9 +85,8 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
     def open_base(name: str, digest: str) -> tuple[Builder, Base]:
         """Only when it is needed: most locks need no engine."""
         engine = Engine(workspace.id)
-        builder = stack.enter_context(
-            closing(new_builder(engine, workspace, build_settings(engine, host, network, _TIMEOUT), 1))
-        )
+        settings = build_settings(engine, host, network, _TIMEOUT)
+        builder = stack.enter_context(closing(Builder(engine, workspace, settings, 1)))
         return builder, get_base(engine, name, digest, host, workspace.log_file("base"), note)
 
     def run_script(lock: Lock, command: Sequence[str]) -> str:
@@ -109,7 +112,7 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
         }
         if unknown := sorted(upgrade.packages - pinned):
             raise InputError(f"{unknown[0]} is not locked for these cells, so it cannot be upgraded.")
-        lock = _with_unsound_lists_marked(project, lock, sources)
+        upgrade = replace(upgrade, lists=_unsound_lists(project, lock, host))
         lock, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, upgrade, sources, note)
-        write_lock(workspace.lock_file, lock)
+        write_lock(workspace.lock_file, _in_todays_format(lock, host))
     return refusals

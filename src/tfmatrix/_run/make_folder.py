@@ -14,17 +14,19 @@ from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Log, Progress
 from tfmatrix._core.results import Result
 from tfmatrix._core.stored import write_json
-from tfmatrix._core.versions import Version
+from tfmatrix._core.versions import USUAL_GLIBC, Version
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._install import layout
 from tfmatrix._install.installer import Installer
-from tfmatrix._install.recipe import Recipes, key_of, recipes_of
-from tfmatrix._lock.lock_file import Lock, Pin
-from tfmatrix._lock.survey import USUAL_GLIBC
+from tfmatrix._install.recipe import Packages, Wheels, key_of
+from tfmatrix._lock.git_packages import fetch_archives
+from tfmatrix._lock.lock_file import Lock
+from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
-from tfmatrix._render.files import claims, package_claims
-from tfmatrix._run.build_packages import BuildInContainer, BuildOnHost
+from tfmatrix._render.files import named_files
+from tfmatrix._render.probe_files import claims, package_claims
+from tfmatrix._run.build_packages import Building
 from tfmatrix._run.live_code import live_packages
 from tfmatrix._validate.folder_checks import FolderChecks
 from tfmatrix._validate.places import OnHost, Place
@@ -47,6 +49,7 @@ class Wanted:
 @dataclass(frozen=True)
 class Made:
     folder: Folder
+    place: Place
     caches: Path
     result: Result
 
@@ -59,13 +62,13 @@ class FolderMaker:
     wanted: Wanted
     place: Place
     installer: Installer
-    building: BuildInContainer | BuildOnHost
+    building: Building
     progress: Progress
     log: Log
 
     @cached_property
-    def _recipes(self) -> Recipes:
-        return recipes_of(self.cell, self.lock, self.wanted.glibc)
+    def _recipes(self) -> FolderRecipes:
+        return folder_recipes(self.cell, self.lock, self.wanted.glibc)
 
     @cached_property
     def _live(self) -> dict[Path, list[str]]:
@@ -73,7 +76,7 @@ class FolderMaker:
 
     @cached_property
     def _stack(self) -> str:
-        return key_of(self._recipes.python, self._recipes.tensorflow)
+        return key_of(self._recipes.tensorflow.python, self._recipes.tensorflow)
 
     @cached_property
     def _cuda(self) -> set[str]:
@@ -93,11 +96,11 @@ class FolderMaker:
             for path in ([folder / name for name in PACKAGE_FILES] if folder in self._live else package_files(folder))
             if path.is_file()
         ]
-        return {key_of(self._recipes.commits, files)} if self._recipes.commits or files else set()
+        return {key_of(self._recipes.sources, files)} if self._recipes.sources else set()
 
     @cached_property
     def _own(self) -> set[str]:
-        return {*map(key_of, self._recipes.packages.pins), *self._sources}
+        return {*map(key_of, self._recipes.packages.wheels.pins), *self._sources}
 
     def _choose(self) -> tuple[Folder, set[str]]:
         """A folder, and the keys of the parts that it has. Parts are only ever added to one."""
@@ -137,30 +140,38 @@ class FolderMaker:
         about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
         write_json(folder.marker, {"parts": sorted(parts), "project": str(self.workspace.real_path.parent), **about})
 
-    def _build(self, folder: Folder, build: Callable[[Path], None]) -> None:
-        with self.installer.scratch(folder) as prefix:
-            build(prefix)
-            layout.put_wheels(prefix, folder.path, self.cell.python)
-
-    def _build_archives(self, folder: Folder, pins: list[Pin]) -> None:
-        if pins:
-            self.progress.step(self.cell.id, f"building {', '.join(pin.name for pin in pins)} from source")
-            self._build(folder, partial(self.building.archives, self.cell, self.lock, pins, folder))
+    def _build(self, folder: Folder, recipe: Wheels | None) -> None:
+        if recipe and (recipe.wheels.pins or recipe.sources):
+            if recipe.sources:
+                fetch_archives([self.cell], self.lock)
+            else:
+                self.progress.step(
+                    self.cell.id, f"building {', '.join(p.name for p in recipe.wheels.pins)} from source"
+                )
+            with self.installer.scratch(folder) as prefix:
+                self.building(recipe, named_files(self.cell, recipe), folder.python, prefix)
+                layout.put_wheels(prefix, folder.path, self.cell.python)
 
     def _add_stack(self, folder: Folder) -> None:
-        self.installer.add_python(self._recipes.python, folder)
-        self._build_archives(folder, self.installer.add_tensorflow(self._recipes.tensorflow, folder))
+        recipe = self._recipes.tensorflow
+        self.installer.add_python(recipe.python, folder)
+        self._build(
+            folder, replace(recipe, wheels=Packages(self.installer.add_tensorflow(recipe, folder)), own_file="")
+        )
 
     def _add_packages(self, folder: Folder, parts: set[str]) -> None:
-        new = [pin for pin in self._recipes.packages.pins if key_of(pin) not in parts]
-        self._build_archives(folder, self.installer.add_packages(self._recipes.packages, new, folder))
+        recipe = self._recipes.packages
+        new = replace(recipe, wheels=Packages(tuple(pin for pin in recipe.wheels.pins if key_of(pin) not in parts)))
+        self._build(folder, replace(recipe, wheels=Packages(self.installer.add_packages(new, folder))))
 
     def make(self) -> Made:
         cell, recipes, installer, (folder, parts) = self.cell, self._recipes, self.installer, self._choose()
         add = partial(self._add, folder, parts)
         add({self._stack, key_of(recipes.tensorflow)}, "Python and TensorFlow", lambda: self._add_stack(folder))
         if isinstance(self.place, OnHost):
-            libraries = partial(installer.add_libraries, self._libraries, recipes.python, self.wanted.glibc, folder)
+            libraries = partial(
+                installer.add_libraries, self._libraries, recipes.tensorflow.python, self.wanted.glibc, folder
+            )
             add(set(map(key_of, self._libraries)), "system libraries", libraries)
         if self.wanted.cuda or cell.tensorflow < "1.14":  # 1.13 cannot be imported without it
             add(self._cuda, "CUDA", lambda: installer.add_cuda(recipes.cuda, cell.python, folder))
@@ -182,10 +193,8 @@ class FolderMaker:
         result = checks.of_stack(bool(parts & self._own))
 
         add(self._own - self._sources, "the project's packages", lambda: self._add_packages(folder, parts))
-        sources = partial(self.building.sources, cell, self.lock, folder)
-        add(self._sources, "packages from git and from folders", lambda: self._build(folder, sources))
+        add(self._sources, "packages from git and from folders", lambda: self._build(folder, recipes.sources))
         self._mark(folder, parts)
         own_claims = package_claims(cell, self.lock) | ({"flavour": cell.flavour} if cell.flavour != "runtime" else {})
-        return Made(
-            folder, checks.caches, checks.with_own_packages(result, [sorted(self._own), recipes.debs], own_claims)
-        )
+        result = checks.with_own_packages(result, [sorted(self._own), recipes.debs], own_claims)
+        return Made(folder, self.place, checks.caches, result)

@@ -14,16 +14,16 @@ from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.results import Result
 from tfmatrix._core.stored import read_cache
+from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.foreground import has_images
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import kernel_volume
 from tfmatrix._host.chosen_gpus import Chosen, chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
-from tfmatrix._lock.survey import DEBIAN_GLIBC
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
-from tfmatrix._render.stages import inputs_key
+from tfmatrix._publish.standing import why_stale
 from tfmatrix._render.templates import files_read_for
 from tfmatrix._run.build_cell import BuildOptions
 from tfmatrix._run.build_images import build_images
@@ -111,7 +111,7 @@ def this_machine(running: RunOptions) -> Machine:
 def _has_current_image(project: Project, cell: Cell) -> bool:
     saved = read_cache(project.workspace.result_file(cell.id)).get("result", {})
     with suppress(InputError):  # a git package that is not locked yet
-        if saved.get("image_id") and saved["inputs"] == inputs_key(cell, project_lock(project)):
+        if saved.get("image_id") and not why_stale({saved["inputs"]}, {saved["tests"]}, cell, project_lock(project)):
             return has_images([saved["image_id"]])
     return False
 
@@ -181,10 +181,11 @@ def _as_folders(
         outcomes = folders_on_host(project, host, replace(wanted, cuda=wanted.cuda or bool(host.gpus)), progress)
     else:
         outcomes = folders_for_containers(project, running, wanted, progress)
-    for cell, place, made in outcomes:
-        if isinstance(made, Result) or not place:
-            yield _ready(project, these[cell.id], made if isinstance(made, Result) else made.result, None, "")
+    for cell, made in outcomes:
+        if isinstance(made, Result):
+            yield _ready(project, these[cell.id], made, None, "")
             continue
+        place = made.place
         ready = _ready(project, these[cell.id], made.result, place.gpus, _NO_GPU_HERE if way.no_docker else NO_GPU)
         variables = place.variables(made.folder, made.caches)
         ready = replace(ready, folder=str(made.folder.path), caches=str(made.caches), variables=variables)

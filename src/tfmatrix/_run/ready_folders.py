@@ -1,7 +1,6 @@
 """Lock a project, and make its cells' folders ready: for a container, or for this host with no engine."""
 
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,34 +15,35 @@ from tfmatrix._core.folders import folders_root
 from tfmatrix._core.progress import Log, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
-from tfmatrix._core.versions import Version
+from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._engine.gather import can_install_here
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.installer import Installer
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.layers import layers
 from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
-from tfmatrix._lock.survey import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Survey
+from tfmatrix._lock.survey import Survey
 from tfmatrix._lock.update import Refusal, Sources, update_lock
 from tfmatrix._publish.merge import keep_results
 from tfmatrix._render.folder_graphs import debs_task
 from tfmatrix._run.build_images import lock_with_engine
-from tfmatrix._run.build_packages import BuildInContainer, BuildOnHost
+from tfmatrix._run.build_packages import build_here, build_in_container
 from tfmatrix._run.choose_bases import both_bases
 from tfmatrix._run.make_folder import FolderMaker, Made, Wanted
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
 from tfmatrix._run.use_gpus import gpus_to_use
 from tfmatrix._run.workers import RunOptions, open_builder
-from tfmatrix._validate.places import InContainer, OnHost, Place
+from tfmatrix._validate.places import InContainer, OnHost
 
-Outcome = tuple[Cell, Place | None, Made | Result]
+Outcome = tuple[Cell, Made | Result]
 """A result alone says why there is no folder."""
 
 
 def host_glibc() -> Version | None:
     """None where the wheels cannot run."""
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64") or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+    if not can_install_here() or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
         return None
     with suppress(OSError):
         version = Version((os.confstr("CS_GNU_LIBC_VERSION") or "0").split()[-1])
@@ -62,7 +62,7 @@ def needs_an_image(cell: Cell, base: str) -> list[str]:
 
 
 def can_mount_a_folder() -> bool:
-    return platform.system() == "Linux" and platform.machine() == "x86_64" and ":" not in str(folders_root())
+    return can_install_here() and ":" not in str(folders_root())
 
 
 def left_out_on_host(cell: Cell, base: str) -> list[str]:
@@ -71,21 +71,17 @@ def left_out_on_host(cell: Cell, base: str) -> list[str]:
 
 
 def _outcome(
-    project: Project, cell: Cell, refusal: Refusal | None, make: Callable[[Log], tuple[Place, Made]], progress: Progress
+    project: Project, cell: Cell, refusal: Refusal | None, make: Callable[[Log], Made], progress: Progress
 ) -> Outcome:
-    place: Place | None = None
     with project.workspace.log(cell.id) as log:
         try:
-            if refusal:
-                made: Made | Result = Result.failure(cell.id, "", None, "lock", refusal.code, refusal.why)
-            else:
-                place, made = make(log)
+            made = Result.failure(cell.id, "", None, "lock", refusal.code, refusal.why) if refusal else make(log)
         except StepError as error:
             made = Result.failure(cell.id, "", None, "build", "build-failed", str(error))
     result = with_findings(made.result if isinstance(made, Made) else made)
     keep_results(project.workspace.report_file, Report((replace(result, id=f"folder-{cell.id}"),), (), {}))
     progress.finished(result)
-    return cell, place, replace(made, result=result) if isinstance(made, Made) else result
+    return cell, replace(made, result=result) if isinstance(made, Made) else result
 
 
 def lock_on_host(project: Project, glibc: Version, progress: Progress) -> tuple[Lock, dict[str, Refusal]]:
@@ -108,14 +104,13 @@ def folders_on_host(project: Project, place: OnHost, wanted: Wanted, progress: P
         raise HostError(f"A folder needs Linux on x86-64, with glibc {OLDEST_GLIBC} or later. Use Docker here.")
     wanted = replace(wanted, glibc=glibc)
 
-    def make(cell: Cell, log: Log) -> tuple[Place, Made]:
+    def make(cell: Cell, log: Log) -> Made:
         if cell.flavour == "builder":
             raise StepError("a builder has no TensorFlow, and needs Docker")
         installer = Installer(read_host_settings(), wanted.timeout, log, progress.meter)
         plain = replace(cell, flavour="runtime") if cell.flavour == "devel" else cell
-        return place, FolderMaker(
-            project.workspace, plain, lock, wanted, place, installer, BuildOnHost(installer.uv), progress, log
-        ).make()
+        building = partial(build_here, installer.uv)
+        return FolderMaker(project.workspace, plain, lock, wanted, place, installer, building, progress, log).make()
 
     with project.workspace.exclusive(progress.note):
         lock, refusals = lock_on_host(project, glibc, progress)
@@ -129,15 +124,9 @@ def _base_tag(project: Project, cell: Cell) -> str:
 
 def _image_for(cell: Cell, lock: Lock, builder: Builder, bases: dict[str, str], project: Project, watch: Watch) -> str:
     """The base, and on it the cell's Debian packages if it has any."""
-    if not (layer := next((one for one in layers(cell, lock) if one.component.debs), None)):
-        builder.name_image(bases["BASE"], _base_tag(project, cell))
-        return bases["BASE"]
-    task = debs_task(cell, layer, bases)
-    builder.reserve(task)
-    try:
-        builder.name_image(image_id := builder.build(task, watch), _base_tag(project, cell))
-    finally:
-        builder.release(task)
+    layer = next((one for one in layers(cell, lock) if one.component.debs), None)
+    image_id = builder.build(debs_task(layer, bases), watch) if layer else bases["BASE"]
+    builder.name_image(image_id, _base_tag(project, cell))
     return image_id
 
 
@@ -146,18 +135,18 @@ def folders_for_containers(
 ) -> Iterator[Outcome]:
     workspace, note = project.workspace, progress.note
 
-    def make(cell: Cell, log: Log) -> tuple[Place, Made]:
+    def make(cell: Cell, log: Log) -> Made:
         watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
         access = None if cell.cpu_only else gpus
         place = InContainer(engine, _image_for(cell, lock, builder, bases, project, watch), access)
         installer = Installer(host, wanted.timeout, log, progress.meter)
-        building = BuildInContainer(builder, bases, watch)
+        building = partial(build_in_container, builder, bases, watch)
         these = replace(wanted, cuda=wanted.cuda or bool(access))
         made = FolderMaker(workspace, cell, lock, these, place, installer, building, progress, log).make()
         paths = {"image": _base_tag(project, cell), "folder": str(made.folder.path), "caches": str(made.caches)}
         for_export = {**paths, "variables": place.variables(made.folder, made.caches)}
         write_json(workspace.mount_file(cell.id), for_export)
-        return place, made
+        return made
 
     with open_builder(workspace, running, note) as builder:
         engine, host, lock = builder.engine, builder.settings.host, project_lock(project)

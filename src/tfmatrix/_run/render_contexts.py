@@ -11,7 +11,7 @@ from tfmatrix._core.progress import Note
 from tfmatrix._core.stored import write_whole
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import requests_of
-from tfmatrix._lock.git_packages import GitPackage, fetch
+from tfmatrix._lock.git_packages import fetch_archives
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.update import lock_for
 from tfmatrix._render.bake import bake_file
@@ -33,9 +33,7 @@ def write_contexts(
     on_github = [os.environ.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")]
     source = "/".join(on_github) if re.fullmatch(r"https://[\w.:-]+/[\w.-]+/[\w.-]+", "/".join(on_github)) else ""
     graphs = {cell.id: cell_graph(cell, lock, project.matrix.repository, bases, source) for cell in cells}
-    for request in (request for request in requests_of(cells, lock).values() if request.source == "git"):
-        for line, pin in zip(request.specs, lock.packages[request.key], strict=True):
-            fetch(GitPackage.from_line(line), pin.build)
+    fetch_archives(cells, lock)
     for cell_id, graph in graphs.items():
         write_context(project.workspace.folder / cell_id, graph.context, host.ca_certificates)
     return graphs

@@ -5,22 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.progress import Meter, Note, Progress
+from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine import containers
 from tfmatrix._engine.builder import Builder
-from tfmatrix._engine.classic import BuildSettings, build_settings
+from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._lock.downloads import Downloads
-from tfmatrix._oci.layer_cache import LayerCache
-from tfmatrix._render.graph import PinnedWheel
 
 
 @dataclass(frozen=True)
@@ -40,22 +35,13 @@ class RunOptions:
             object.__setattr__(self, "gpu", "require")
 
 
-def _download(downloads: Downloads, wheel: PinnedWheel, cache: LayerCache, meter: Meter) -> Path | None:
-    with cache.scratch() as scratch:
-        return downloads.wheel(wheel.pin, wheel.python, wheel.file, partial(cache.entry, "wheels"), scratch, meter)
-
-
-def new_builder(engine: Engine, workspace: Workspace, settings: BuildSettings, jobs: int) -> Builder:
-    return Builder(engine, workspace, settings, jobs, partial(_download, Downloads(settings.host)))
-
-
 @contextmanager
 def open_builder(workspace: Workspace, options: RunOptions, note: Note) -> Iterator[Builder]:
     with workspace.exclusive(note), engine_errors():
         engine = Engine(workspace.id)
         containers.remove_leftovers(engine)
         settings = build_settings(engine, read_host_settings(), options.network, options.timeout)
-        with closing(new_builder(engine, workspace, settings, options.jobs)) as builder:
+        with closing(Builder(engine, workspace, settings, options.jobs)) as builder:
             yield builder
 
 

@@ -10,26 +10,24 @@ import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import StepError
 from tfmatrix._core.folders import Folder, store_folder
 from tfmatrix._core.progress import Log
 from tfmatrix._core.results import Check, Result, Status
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._engine.containers import Job
 from tfmatrix._install.recipe import key_of
-from tfmatrix._render.context import archive
-from tfmatrix._render.files import STAND_IN_FOLDER, portable_probe, stand_in_driver
+from tfmatrix._render.probe_files import checks_key
 from tfmatrix._validate.places import OnHost, Place
-from tfmatrix._validate.probe_report import TIME_TO_REPORT, read_result, time_limits
-from tfmatrix._validate.pytest_results import pytest_checks
-from tfmatrix._validate.user_tests import check_from_output, check_of, job_of, tests_key
+from tfmatrix._validate.probe_report import PROBE_FOLDER, run_probe
+from tfmatrix._validate.user_tests import run_test, tests_key
 
-_START = 'cd /tmp/tfmatrix-probe && exec python -m probe "$@"'
+_START = f'cd {PROBE_FOLDER} && exec python -m probe "$@"'
 _COMPILE_FIRST = "python -c 'import tensorflow' > /dev/null 2>&1; "
 """The preflight imports TensorFlow in three processes at once, and each would compile it."""
 _OWN_CHECKS = ("import", "packages", "jupyter")
@@ -57,9 +55,8 @@ class FolderChecks:
 
     def _file(self, *installed: object) -> Path:
         """What a project's own packages may have had a hand in stays with that project."""
-        files = portable_probe("") | stand_in_driver()
         where = os.confstr("CS_GNU_LIBC_VERSION") if isinstance(self.place, OnHost) else "container"
-        key = key_of(self.stack, self.claims, self.place.gpus, where, sorted(files.items()), *installed)
+        key = key_of(self.stack, self.claims, self.place.gpus, where, checks_key(), *installed)
         return (self.state if installed else store_folder()) / "results" / f"{key}.json"
 
     def _known(self, file: Path) -> Result | None:
@@ -68,19 +65,13 @@ class FolderChecks:
         return None
 
     def _probe(self, claims: Mapping[str, Any], caches: Path, *, on_gpus: bool) -> Result:
-        name, image_id = self.cell.id, f"folder-{self.stack}"
         start = ("" if claims.get("no_cuda") or claims.get("only") else _COMPILE_FIRST) + _START
-        options = ["--json", "--gpu", "require" if on_gpus else "off", "--stand-in", f"/tmp/{STAND_IN_FOLDER}"]
-        command = ["sh", "-c", start, "sh", *options, "--expect", json.dumps(claims), *time_limits(self.timeout)]
-        files = [archive(portable_probe("tfmatrix-probe") | stand_in_driver())]
-        job = Job(command, files, environment={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""})
+        variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}
+        job = Job(["sh", "-c", start, "sh", "--expect", json.dumps(claims)], environment=variables)
         caches.mkdir(parents=True, exist_ok=True)
-        try:
-            done = self.place.run(self.folder, caches, job, self.timeout + TIME_TO_REPORT, on_gpus=on_gpus)
-        except StepError as error:
-            return Result.failure(name, str(self.folder.path), image_id, "validate", "probe-failed", str(error))
-        self.log(done.stderr + done.stdout)
-        return read_result(name, str(self.folder.path), image_id, done)
+        run = partial(self.place.run, self.folder, caches, on_gpus=on_gpus)
+        about = (self.cell.id, str(self.folder.path), f"folder-{self.stack}")
+        return run_probe(run, job, "require" if on_gpus else "off", self.timeout, self.log, about)
 
     def _kept(self, file: Path, result: Result) -> Result:
         if result.is_settled:
@@ -117,18 +108,8 @@ class FolderChecks:
             checks += (one for one in self._probe(only, self.caches, on_gpus=False).checks if one.name != "gpu")
         for test in self.cell.extras.tests:
             self.step(f"test: {test.name}")
-            if test.needs_gpu and not self.place.gpus:
-                checks.append(check_of(test, "skipped", "it needs a GPU"))
-                continue
-            try:
-                done = self.place.run(
-                    self.folder, self.caches, job_of(test, self.cell.extras), self.timeout, on_gpus=True
-                )
-            except StepError as error:
-                checks.append(check_of(test, "failed", str(error)))
-                continue
-            self.log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
-            checks += [check_from_output(test, done), *pytest_checks(f"test: {test.name}", done.result_file)]
+            run = partial(self.place.run, self.folder, self.caches, on_gpus=True)
+            checks += run_test(test, self.cell.extras, run, bool(self.place.gpus), self.timeout, self.log)
         return Result(self.cell.id, "", "folder", Status.CPU_PASSED, tuple(checks))
 
     def with_own_packages(self, stack: Result, own_packages: object, claims: Mapping[str, Any]) -> Result:

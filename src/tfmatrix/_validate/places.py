@@ -1,21 +1,19 @@
 """Where a folder's Python runs: on the host, or in a container that has the folder read-only."""
 
-import io
 import subprocess
-import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.folders import Folder, host_environment
-from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import Finished, Job
 from tfmatrix._engine.foreground import calling_user
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import KERNEL_SETTINGS
+from tfmatrix._render.context import write_files
 
 _OUR_FILES = "/tmp/tfmatrix-"
 _SYSTEM_PATH = "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -25,6 +23,31 @@ def _variables(folder: Folder, caches: Path) -> dict[str, str]:
     """`caches` keeps what Python and the driver compile."""
     bytecode = {"TFMATRIX_BYTECODE": f"{caches}/bytecode", "TFMATRIX_BYTECODE_OF": str(folder.path)}
     return {**bytecode, **KERNEL_SETTINGS, "CUDA_CACHE_PATH": f"{caches}/kernels", "PYTHONNOUSERSITE": "1"}
+
+
+def run_job_here(variables: dict[str, str], job: Job, timeout: float) -> Finished:
+    """The job's files under /tmp go to a folder of its own."""
+    with TemporaryDirectory(prefix="tfmatrix-") as own:
+
+        def moved(text: str) -> str:
+            return text.replace(_OUR_FILES, f"{own}/tfmatrix-")
+
+        write_files(Path(own), job.files)
+        variables = variables | {"TMPDIR": own, **{name: moved(value) for name, value in job.environment.items()}}
+        try:
+            done = subprocess.run(
+                [*map(moved, job.command)],
+                cwd=own,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise StepError(f"not done in {timeout:g} s; --timeout allows more.") from None
+        written = Path(moved(job.result_file))
+        return Finished(done.returncode, done.stdout, done.stderr, written.read_bytes() if written.is_file() else b"")
 
 
 @dataclass(frozen=True)
@@ -39,36 +62,8 @@ class OnHost:
         return _variables(folder, caches) | ({} if self.visible is None else {"CUDA_VISIBLE_DEVICES": self.visible})
 
     def run(self, folder: Folder, caches: Path, job: Job, timeout: float, *, on_gpus: bool) -> Finished:
-        """The job's files under /tmp go to a folder of its own."""
-        with TemporaryDirectory(prefix="tfmatrix-") as own:
-
-            def moved(text: str) -> str:
-                return text.replace(_OUR_FILES, f"{own}/tfmatrix-")
-
-            for archive in job.archives:
-                with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-                    for entry in (entry for entry in files if entry.isfile()):
-                        write_whole(Path(own, entry.name), (files.extractfile(entry) or io.BytesIO()).read())
-                        Path(own, entry.name).chmod(entry.mode)
-            variables = host_environment(folder, self.variables(folder, caches))
-            variables |= {"TMPDIR": own, **{name: moved(value) for name, value in job.environment.items()}}
-            variables.pop("PYTHONPATH", None)
-            try:
-                done = subprocess.run(
-                    [*map(moved, job.command)],
-                    cwd=own,
-                    env=variables,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    errors="replace",
-                    timeout=timeout,
-                )
-            except subprocess.TimeoutExpired:
-                raise StepError(f"not done in {timeout:g} s; --timeout allows more.") from None
-            written = Path(moved(job.result_file))
-            return Finished(
-                done.returncode, done.stdout, done.stderr, written.read_bytes() if written.is_file() else b""
-            )
+        variables = host_environment(folder, self.variables(folder, caches))
+        return run_job_here({name: value for name, value in variables.items() if name != "PYTHONPATH"}, job, timeout)
 
 
 @dataclass(frozen=True)

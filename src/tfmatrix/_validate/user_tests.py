@@ -3,11 +3,13 @@
 import hashlib
 
 from tfmatrix._core.cells import Extras, UserTest
+from tfmatrix._core.errors import StepError
+from tfmatrix._core.progress import Log
 from tfmatrix._core.results import Check
 from tfmatrix._core.stored import file_mode, read_with_run_bit
-from tfmatrix._engine.containers import Finished, Job
-from tfmatrix._render.context import archive
-from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE
+from tfmatrix._engine.containers import Job
+from tfmatrix._validate.probe_report import Run
+from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks
 
 _FOLDER = "tfmatrix-files"
 _START = (
@@ -27,24 +29,27 @@ def tests_key(extras: Extras) -> str | None:
     return hashlib.sha256(ascii([_START, tests, files]).encode()).hexdigest()[:20]
 
 
-def job_of(test: UserTest, extras: Extras) -> Job:
-    files = {f"{_FOLDER}/{name}": read_with_run_bit(path) for name, path in extras.files}
-    return Job(
-        ["sh", "-c", _START, test.command],
-        [archive(files)] if files else [],
-        user=None,
-        environment=ASK_FOR_RESULTS,
-        result_file=RESULTS_FILE,
-    )
-
-
-def check_of(test: UserTest, outcome: str, detail: str) -> Check:
+def _check(test: UserTest, outcome: str, detail: str) -> Check:
     code = "user-test-failed" if outcome == "failed" else None
     return Check(f"test: {test.name}", outcome, f"{code}: {detail}" if code else detail, code)
 
 
-def check_from_output(test: UserTest, done: Finished) -> Check:
+def run_test(test: UserTest, extras: Extras, run: Run, has_gpus: bool, timeout: float, log: Log) -> list[Check]:
+    """Its own check and, if it is pytest, one for each of its tests."""
+    if test.needs_gpu and not has_gpus:
+        return [_check(test, "skipped", "it needs a GPU")]
+    files = {f"{_FOLDER}/{name}": read_with_run_bit(path) for name, path in extras.files}
+    job = Job(
+        ["sh", "-c", _START, test.command], files, user=None, environment=ASK_FOR_RESULTS, result_file=RESULTS_FILE
+    )
+    try:
+        done = run(job, timeout)
+    except StepError as error:
+        return [_check(test, "failed", str(error))]
+    log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
     lines = (done.stdout + done.stderr).strip().splitlines()
     if done.status:
-        return check_of(test, "failed", f"exit status {done.status}\n" + "\n".join(lines[-8:])[-2000:])
-    return check_of(test, "passed", "".join(lines[-1:])[-200:] or "exit status 0")
+        own = _check(test, "failed", f"exit status {done.status}\n" + "\n".join(lines[-8:])[-2000:])
+    else:
+        own = _check(test, "passed", "".join(lines[-1:])[-200:] or "exit status 0")
+    return [own, *pytest_checks(own.name, done.result_file)]

@@ -1,15 +1,14 @@
 """Run the probe in an image, with the stand-in driver beside it, and read what it measured."""
 
-import hashlib
 import json
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tfmatrix._compat.tables import TABLES
-from tfmatrix._core.cells import Cell, UserTest
+from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Log
@@ -19,12 +18,10 @@ from tfmatrix._engine.base import Base
 from tfmatrix._engine.client import Engine, label
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import KERNEL_SETTINGS, kernel_volume, shared_kernels
-from tfmatrix._render.context import archive
-from tfmatrix._render.files import STAND_IN_FOLDER, claims, portable_probe, stand_in_driver
+from tfmatrix._render.probe_files import claims
 from tfmatrix._render.stages import INPUTS_LABEL
-from tfmatrix._validate.probe_report import TIME_TO_REPORT, foreign_id, read_result, time_limits
-from tfmatrix._validate.pytest_results import pytest_checks
-from tfmatrix._validate.user_tests import check_from_output, check_of, job_of, tests_key
+from tfmatrix._validate.probe_report import PROBE_FOLDER, START_WITH_PYTHON, foreign_id, probe_files, run_probe
+from tfmatrix._validate.user_tests import run_test, tests_key
 
 _START_OUR_PROBE = """
 diff -r /tmp/tfmatrix-probe/probe /opt/tfmatrix/probe > /dev/null 2>&1 && exec tfmatrix-validate "$@"
@@ -56,14 +53,9 @@ class Validator:
     def _gpus_for(self, cell: Cell | None) -> GpuAccess | None:
         return None if cell and cell.cpu_only else self._gpus
 
-    def key(self, cell: Cell, expected: dict[str, Any]) -> str:
-        """A hash of all that a result depends on, other than the image, which holds the probe."""
-        conditions = [
-            hashlib.sha256(repr(stand_in_driver()).encode()).hexdigest(),
-            expected,
-            (gpus := self._gpus_for(cell)) and gpus.identity,
-        ]
-        return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:20]
+    def gpus_of(self, cell: Cell) -> str:
+        """The models and the driver that it is validated on."""
+        return gpus.identity if (gpus := self._gpus_for(cell)) else ""
 
     def _run(self, cell: Cell | None, image_id: str, job: containers.Job, timeout: float) -> containers.Finished:
         """With the GPUs, if there are any. `cell` is None for an image that tfmatrix did not build."""
@@ -75,63 +67,46 @@ class Validator:
             return containers.run(self._engine, image_id, job, timeout)
 
     def _probe(self, cell: Cell | None, image: str, image_id: str, job: containers.Job, log: Log) -> Result:
-        name = cell.id if cell else foreign_id(image)
-        options = [
-            "--json",
-            "--gpu",
+        about, gpu = (
+            (cell.id if cell else foreign_id(image), image, image_id),
             "require" if self._gpus_for(cell) else "off",
-            "--stand-in",
-            f"/tmp/{STAND_IN_FOLDER}",
-        ]
-        try:
-            files = [archive(portable_probe("tfmatrix-probe") | stand_in_driver())]
-            job = replace(job, command=[*job.command, *options, *time_limits(self._timeout)], archives=files)
-            probe = self._run(cell, image_id, job, self._timeout + TIME_TO_REPORT)
-        except StepError as error:
-            return Result.failure(name, image, image_id, "validate", "probe-failed", str(error))
-        log(probe.stderr + probe.stdout)
-        result = read_result(name, image, image_id, probe)
+        )
+        result = run_probe(partial(self._run, cell, image_id), job, gpu, self._timeout, log, about)
         if cell and (reason := cell.cpu_only):
             unused = Check("gpu", "skipped", f"{reason.code}: {reason.message}", reason.code)
             result = replace(result, checks=tuple(unused if check.name == "gpu" else check for check in result.checks))
         return replace(result, size=(self._engine.inspect(image_id) or {}).get("Size"))
 
-    def _test(self, test: UserTest, cell: Cell, image_id: str, log: Log) -> list[Check]:
-        if test.needs_gpu and not self._gpus_for(cell):
-            return [check_of(test, "skipped", "it needs a GPU")]
-        try:
-            done = self._run(cell, image_id, job_of(test, cell.extras), self._timeout)
-        except StepError as error:
-            return [check_of(test, "failed", str(error))]
-        log(f"--- test: {test.name}\n{done.stdout}{done.stderr}")
-        return [check_from_output(test, done), *pytest_checks(f"test: {test.name}", done.result_file)]
-
     def _packages(self, image_id: str) -> list[list[str]]:
-        """Empty for an image of the first release, whose probe cannot list them."""
-        job = containers.Job(
-            ["sh", "-c", "cd /opt/tfmatrix && /opt/python/bin/python -B -m probe._inventory"], user="0"
-        )
-        with suppress(StepError, ValueError):
-            return list(json.loads(containers.run(self._engine, image_id, job, self._timeout).stdout))
-        return []
+        """By today's probe, as that of an old image cannot list them."""
+        command = ["sh", "-c", f"cd {PROBE_FOLDER} && /opt/python/bin/python -B -m probe._inventory"]
+        job = containers.Job(command, probe_files(), user="0")
+        if (done := containers.run(self._engine, image_id, job, self._timeout)).status:
+            raise StepError(f"its packages cannot be listed: {done.stderr[-500:].strip()}")
+        return list(json.loads(done.stdout))
 
     def validate(self, cell: Cell, image: str, image_id: str, expected: dict[str, Any], log: Log) -> Result:
         """With the probe, and then with the team's own tests."""
         job = containers.Job(["sh", "-c", _START_OUR_PROBE, "sh", "--expect", json.dumps(expected)])
         with self._slots:
             key, result = tests_key(cell.extras), self._probe(cell, image, image_id, job, log)
-            checks = tuple(one for test in cell.extras.tests for one in self._test(test, cell, image_id, log))
+            how = (cell.extras, partial(self._run, cell, image_id), bool(self._gpus_for(cell)), self._timeout, log)
+            checks = tuple(one for test in cell.extras.tests for one in run_test(test, *how))
+        packages = list[list[str]]()
+        try:
+            packages = self._packages(image_id) if result.status is not Status.FAILED else []
+        except StepError as error:
+            checks += (Check("inventory", "failed", f"probe-failed: {error}", "probe-failed"),)
         return replace(
             result,
             status=Status.FAILED if any(check.outcome == "failed" for check in checks) else result.status,
             checks=result.checks + checks,
             inputs=label(self._engine.inspect(image_id), INPUTS_LABEL),
             tests=key,
-            packages=self._packages(image_id) if result.status is not Status.FAILED else (),
+            packages=packages,
         )
 
     def validate_foreign(self, image: str, image_id: str, python: str | None, log: Log) -> Result:
         """With the probe copied in, as the image's own user."""
-        start = 'cd /tmp/tfmatrix-probe && exec "${0:-$(command -v python || echo python3)}" -B -m probe "$@"'
-        job = containers.Job(["sh", "-c", start, python or ""], user=None)
+        job = containers.Job(["sh", "-c", START_WITH_PYTHON, python or ""], user=None)
         return self._probe(None, image, image_id, job, log)

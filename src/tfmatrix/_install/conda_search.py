@@ -1,9 +1,9 @@
-"""Resolve conda-forge packages with rattler, for the image's platform and not the host's."""
+"""Find conda-forge's packages with rattler, for the image's platform and not the host's."""
 
 import asyncio
 import os
-import shutil
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rattler import (
     BuildString,
@@ -14,7 +14,6 @@ from rattler import (
     PackageName,
     RepoDataRecord,
     Version,
-    install,
     solve,
 )
 from rattler.exceptions import FetchRepoDataError, GatewayError, SolverError
@@ -22,15 +21,11 @@ from rattler.networking import RetryMiddleware
 
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
-from tfmatrix._lock.keys import Request
-from tfmatrix._lock.lock_file import Pin
-from tfmatrix._lock.survey import USUAL_GLIBC
+from tfmatrix._core.pins import Pin
 
 _TIMEOUT = 900
 _REQUEST_TIMEOUT = 300
 """An index can be tens of megabytes."""
-_PACKAGE_TIMEOUT = 3600
-"""CUDA's are about a gigabyte."""
 
 
 def channel_of(host: HostSettings) -> str:
@@ -60,20 +55,27 @@ async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
     )
 
 
-async def _records(request: Request, channel: str, glibc: str) -> list[RepoDataRecord]:
+async def _records(specs: Sequence[str], channel: str, glibc: str | None) -> list[RepoDataRecord]:
     gateway = Gateway(client=patient_client(_REQUEST_TIMEOUT))
-    records = [await _newest(gateway, channel, spec) for spec in request.specs]
-    if not request.owner:
+    records = await asyncio.gather(*(_newest(gateway, channel, spec) for spec in specs))
+    if not glibc:
         return records
     versions = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
     system = [GenericVirtualPackage(PackageName(n), Version(v), BuildString("0")) for n, v in versions.items()]
-    return await solve([channel], request.specs, gateway, ["linux-64", "noarch"], virtual_packages=system)
+    return await solve([channel], specs, gateway, ["linux-64", "noarch"], virtual_packages=system)
 
 
-def _find(request: Request, host: HostSettings, glibc: str) -> list[RepoDataRecord]:
+def _pin(record: RepoDataRecord) -> Pin:
+    if not record.sha256:
+        raise HostError(f"The conda channel gives no SHA-256 for {record.file_name}; lock through one that does.")
+    name, file = record.name.normalized, "/".join([record.url.split("/")[-2], record.file_name])
+    return Pin(name, str(record.version), record.size or 0, (record.sha256.hex(),), str(record.build), file)
+
+
+def find_conda(specs: Sequence[str], host: HostSettings, glibc: str | None = None) -> tuple[Pin, ...]:
+    """The newest that match. Given a glibc, they come with the dependencies that suit it."""
     try:
-        channel = channel_of(host)
-        return asyncio.run(asyncio.wait_for(_records(request, channel, glibc), _TIMEOUT))
+        records = asyncio.run(asyncio.wait_for(_records(specs, channel_of(host), glibc), _TIMEOUT))
     except SolverError as error:
         raise StepError(host.redact(" ".join(str(error).split()))) from None
     except (GatewayError, FetchRepoDataError, TimeoutError) as error:
@@ -81,25 +83,15 @@ def _find(request: Request, host: HostSettings, glibc: str) -> list[RepoDataReco
             "The conda channel cannot be used; check TFMATRIX_CONDA_CHANNEL, https_proxy and SSL_CERT_FILE. "
             + host.redact(" ".join(str(error).split()))
         ) from None
+    return tuple(sorted(map(_pin, records), key=lambda pin: pin.name))
 
 
-def unpack_conda(spec: str, folder: Path, host: HostSettings) -> None:
-    records = _find(Request("conda", (spec,)), host, USUAL_GLIBC)
-    files, cache, client = folder / "files", folder / "cache", patient_client(_PACKAGE_TIMEOUT)
-    asyncio.run(
-        install(records, files, cache_dir=cache, client=client, execute_link_scripts=False, show_progress=False)
-    )
-    shutil.rmtree(cache)
+def exact_spec(pin: Pin) -> str:
+    return f"{pin.name} =={pin.version} {pin.build}"
 
 
-def resolve_conda(request: Request, host: HostSettings, glibc: str = USUAL_GLIBC) -> tuple[Pin, ...]:
-    pins = []
-    for record in _find(request, host, glibc):
-        if not record.sha256:
-            raise HostError(f"The conda channel gives no SHA-256 for {record.file_name}; lock through one that does.")
-        pins.append(
-            Pin(
-                record.name.normalized, str(record.version), record.size or 0, (record.sha256.hex(),), str(record.build)
-            )
-        )
-    return tuple(sorted(pins, key=lambda pin: pin.name))
+def with_files(pins: Sequence[Pin], host: HostSettings) -> tuple[Pin, ...]:
+    """The channel is asked for the file of each pin that names none."""
+    specs = [f"{exact_spec(pin)}[sha256={pin.sha256[0]}]" for pin in pins if not pin.file]
+    found = {pin.name: pin.file for pin in find_conda(specs, host)} if specs else {}
+    return tuple(replace(pin, file=pin.file or found[pin.name]) for pin in pins)

@@ -1,10 +1,11 @@
-"""Write the bytecode of the files named. The image's own Python runs this, from 3.6 on."""
+"""Write under /out the bytecode that the files named lack. The image's own Python runs this, from 3.6 on."""
 
 import gc
 import marshal
 import py_compile
 import sys
 from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType
 
@@ -30,7 +31,9 @@ def settle(compiled: Path) -> None:
 
 gc.disable()  # compiling makes no cycles, and a process gets only one batch
 for source in sys.argv[1:]:
+    if Path(cache_from_source(source)).exists():
+        continue
     with suppress(py_compile.PyCompileError):  # some packages ship files for other Pythons
-        written = py_compile.compile(source, doraise=True)
+        written = py_compile.compile(source, "/out" + cache_from_source(source), doraise=True)
         if sys.hexversion < 0x030B0000:
             settle(Path(str(written)))

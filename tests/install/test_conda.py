@@ -1,22 +1,22 @@
 """A conda channel that takes a request and never answers it, lacks what was pinned, or limits connections."""
 
-import asyncio
 import hashlib
 import io
 import json
-import runpy
 import tarfile
 import threading
 import time
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tfmatrix._core.paths import DOCKERFILES
-from tfmatrix._host.settings import read_host_settings
-from tfmatrix._lock import conda
-from tfmatrix._lock.keys import Request
+from tfmatrix._core.errors import StepError
+from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.pins import Pin
+from tfmatrix._install import conda_install, conda_search
+from tfmatrix._install.recipe import Packages
 
 RECORD = {"name": "tiny", "version": "1.0", "build": "0", "build_number": 0, "depends": [], "sha256": "ab" * 32}
 
@@ -46,55 +46,46 @@ def stalls_once(tmp_path, monkeypatch):
     assert first.locked()
 
 
-def test_locking_asks_again(stalls_once, monkeypatch):
-    monkeypatch.setenv("TFMATRIX_CONDA_CHANNEL", stalls_once)
-    monkeypatch.setattr(conda, "_REQUEST_TIMEOUT", 1)
-    monkeypatch.setattr(conda, "_TIMEOUT", 30)
-    assert [pin.name for pin in conda.resolve_conda(Request("conda", ("tiny",)), read_host_settings())] == ["tiny"]
+def host_with(channel):
+    return HostSettings(None, {"CONDA_CHANNEL": channel})
 
 
-def test_a_build_stage_asks_again(stalls_once):
-    newest = runpy.run_path(DOCKERFILES / "tools/get_conda.py")["newest"]
-    newest.__globals__.update(CHANNEL=stalls_once, TIMEOUT=1)
-    (record,) = asyncio.run(asyncio.wait_for(newest(["tiny"]), 30))
-    assert record.file_name == "tiny-1.0-0.tar.bz2"
+def test_locking_asks_again_and_notes_the_file(stalls_once, monkeypatch):
+    monkeypatch.setattr(conda_search, "_REQUEST_TIMEOUT", 1)
+    (pin,) = conda_search.find_conda(["tiny"], host_with(stalls_once))
+    assert pin.file == "linux-64/tiny-1.0-0.tar.bz2"
+    assert conda_search.with_files([replace(pin, file="")], host_with(stalls_once)) == (pin,)
+    with pytest.raises(StepError, match="has no tiny"):
+        conda_search.with_files([replace(pin, file="", sha256=("0" * 64,))], host_with(stalls_once))
 
 
 def write_package(folder, name):
     index = json.dumps(RECORD | {"name": name, "license": "MIT", "subdir": folder.name}).encode()
-    entry, package = tarfile.TarInfo("info/index.json"), folder / f"{name}-1.0-0.tar.bz2"
-    entry.size = len(index)
+    package = folder / f"{name}-1.0-0.tar.bz2"
     with tarfile.open(package, "w:bz2") as tar:
-        tar.addfile(entry, io.BytesIO(index))
-    return hashlib.sha256(package.read_bytes()).hexdigest()
+        for path, content in {"info/index.json": index, "info/files": name.encode(), name: b""}.items():
+            (entry := tarfile.TarInfo(path)).size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    return Pin(
+        name, "1.0", 0, (hashlib.sha256(package.read_bytes()).hexdigest(),), "0", f"{folder.name}/{package.name}"
+    )
 
 
-@pytest.fixture
-def download(stalls_once, tmp_path):
-    """The package is in the last place that is tried, and another file of its name is in the first."""
-    (tmp_path / "linux-64/tiny-1.0-0.conda").write_text("another")
+def test_a_pinned_package_is_asked_for_again_needs_no_index_and_is_checked(stalls_once, tmp_path, monkeypatch):
     for index_file in tmp_path.glob("*/repodata.json"):
         index_file.unlink()
-    pinned = runpy.run_path(DOCKERFILES / "tools/get_conda.py")["all_pinned"]
-    pinned.__globals__.update(CHANNEL=stalls_once, TIMEOUT=1, DOWNLOADS=tmp_path / "downloads")
-    right = write_package(tmp_path / "noarch", "tiny")
-    return lambda sha256=right: asyncio.run(asyncio.wait_for(pinned([f"tiny-1.0-0 {sha256} 0"]), 30))[0]
-
-
-def test_a_pinned_package_is_found_by_its_hash_with_no_index(download):
-    record = download()
-    assert (record.file_name, record.license) == ("tiny-1.0-0.tar.bz2", "MIT")
-
-
-def test_a_package_with_another_hash_is_refused(download):
-    with pytest.raises(LookupError, match=r"no package that matches tiny-1\.0-0 0{64}; it gave .*404"):
-        download("0" * 64)
+    monkeypatch.setattr(conda_install, "_TIMEOUT", 1)
+    pin, conda = write_package(tmp_path / "noarch", "tiny"), conda_install.Conda(tmp_path / "c", host_with(stalls_once))
+    conda.install(Packages((pin,)), tmp_path / "right")
+    assert (tmp_path / "right/tiny").exists()
+    with pytest.raises(StepError, match="mismatch"):
+        conda.install(Packages((replace(pin, sha256=("0" * 64,)),)), tmp_path / "wrong")
 
 
 def test_many_pinned_packages_come_from_a_mirror_that_allows_few_connections(tmp_path):
     (tmp_path / "linux-64").mkdir()
     names, allowed = [f"p{number}" for number in range(24)], threading.Semaphore(8)
-    pins = [f"{name}-1.0-0 {write_package(tmp_path / 'linux-64', name)} 0" for name in names]
+    pins = tuple(write_package(tmp_path / "linux-64", name) for name in names)
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -107,10 +98,9 @@ def test_many_pinned_packages_come_from_a_mirror_that_allows_few_connections(tmp
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         server.socket.listen(64)
-        pinned = runpy.run_path(DOCKERFILES / "tools/get_conda.py")["all_pinned"]
-        pinned.__globals__.update(CHANNEL=f"http://127.0.0.1:{server.server_port}", DOWNLOADS=tmp_path / "downloads")
+        conda = conda_install.Conda(tmp_path / "cache", host_with(f"http://127.0.0.1:{server.server_port}"))
         try:
-            records = asyncio.run(asyncio.wait_for(pinned(pins), 60))
+            conda.install(Packages(pins), tmp_path / "prefix")
         finally:
             server.shutdown()
-    assert [record.name.normalized for record in records] == names
+    assert all((tmp_path / "prefix" / name).exists() for name in names)

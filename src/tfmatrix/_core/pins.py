@@ -1,0 +1,38 @@
+"""One package, at one version, with the hashes of its files."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+SHA256 = re.compile(r"[0-9a-f]{64}")
+_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str
+    size: int
+    sha256: tuple[str, ...]
+    """One for conda and debs; for wheels, one per file that suits the image; for git, none."""
+    build: str = ""
+    """conda's build, or git's commit."""
+    file: str = field(default="", repr=False)
+    """A conda package's path in its channel, if that is known. It changes no key."""
+
+    def __post_init__(self) -> None:
+        words = all(_WORD.fullmatch(word) for word in (self.name, self.version, self.build or "none"))
+        fixed = self.sha256 or re.fullmatch(r"[0-9a-f]{40,64}", self.build)
+        if not (words and isinstance(self.size, int) and fixed and all(map(SHA256.fullmatch, self.sha256))):
+            raise ValueError(f"{self.name[:80]!r} needs a plain name and version, a size and a SHA-256")
+        if self.file and not re.fullmatch(rf"(linux-64|noarch)/{re.escape(self.stem)}\.(conda|tar\.bz2)", self.file):
+            raise ValueError(f"the file of {self.name} is not named for its version and build")
+
+    @property
+    def stem(self) -> str:
+        """As conda names a package."""
+        return f"{self.name}-{self.version}-{self.build}"
+
+
+def download_size(pins: Iterable[Pin]) -> int:
+    return sum(pin.size for pin in pins)

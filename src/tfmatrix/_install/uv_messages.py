@@ -1,0 +1,27 @@
+"""All that tfmatrix reads in uv's messages, since uv has no structured errors. Each is tested against the real uv."""
+
+import re
+
+NO_WHEEL = re.compile(r"([\w.-]+)==\S+\s+has\s+no\s+usable\s+wheels")
+NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([\w.!+]+)`")
+BUILD_FAILED = re.compile(r"Failed to build|The build backend returned an error")
+NO_SOLUTION = re.compile(r"No solution|Failed to build|is incompatible with")
+UNREACHABLE = re.compile(r"error sending request|Failed to fetch")
+
+
+def yanked_pins(said: str) -> set[str]:
+    """The yanked releases that a package asks for by their version."""
+    yanked = re.findall(r"([\w.-]+==[\w.!+]+) was yanked", said)
+    return {pin for pin in yanked if re.search(rf"depends? on {re.escape(pin)}", said)}
+
+
+def names_in_conflict(said: str) -> list[str]:
+    """The last first."""
+    names = re.findall(r"(?<![\w.-])([a-z0-9][a-z0-9-]*)(?:\[\S*]|\{.*?})?[<>=!~]", said.partition("hint:")[0])
+    return list(dict.fromkeys(reversed(names)))
+
+
+def demand_for(name: str, said: str) -> str | None:
+    """As in "a==1.0 depends on b<2"."""
+    found = re.search(rf"\S+ depends on {name}[<>=!~]\S*[\d*]", said.partition("hint:")[0])
+    return found[0] if found else None

@@ -1,0 +1,108 @@
+"""The recipes of a cell: one for each layer of its image, and those of its folder. Pure."""
+
+from dataclasses import dataclass, replace
+
+from tfmatrix._compat.packages import name_of, package_facts, system_packages
+from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import InputError
+from tfmatrix._core.pins import Pin
+from tfmatrix._core.versions import DEBIAN_GLIBC
+from tfmatrix._install.recipe import Cuda, Headers, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
+from tfmatrix._lock.components import NVCCS_OWN_WHEELS, components, image_nvcc
+from tfmatrix._lock.git_packages import GitPackage
+from tfmatrix._lock.keys import Request
+from tfmatrix._lock.layers import Layer, layers
+from tfmatrix._lock.lock_file import Lock
+
+UNUSED_LIBRARIES = tuple(name for library in TABLES.libraries if not library.layer for name in library.files)
+
+
+def _packages(layer: Layer, request: Request | None) -> Packages:
+    if not request or request.source in layer.pins:
+        return Packages(layer.pins[request.source] if request else ())
+    requests = filter(None, [request.over, request])
+    return Packages(specs=tuple(spec for one in requests for spec in (*one.specs, *one.bounds)))
+
+
+def _source_folders(cell: Cell, layer: Layer) -> tuple[str, ...]:
+    if cell.extras.git and "git" not in layer.pins:
+        raise InputError("Packages from git must be locked before they can be built. Run `tfmatrix lock`.")
+    commits = zip(cell.extras.git, layer.pins.get("git", ()), strict=True)
+    from_git = (f"{pin.build}/{GitPackage.from_line(line).subdirectory}" for line, pin in commits)
+    return *from_git, *(f"folder-{number}" for number in range(len(cell.extras.folders)))
+
+
+def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
+    """By the name of the component. Debian's packages have none, as the base's own apt installs them."""
+    found, own_file = dict[str, Recipe](), f"{cell.wheel.sha256[:16]}/{cell.wheel.file.name}" if cell.wheel else ""
+    for_python, compiler = Wheels(Packages(), cell.python, DEBIAN_GLIBC, Python(cell.python, Packages())), None
+    for layer in layers(cell, lock):
+        part, name = layer.component, layer.component.name
+        conda, wheels = _packages(layer, part.conda), _packages(layer, part.wheels)
+        has_tensorflow = name in ("tensorflow", "headers") or wheels.specs
+        these = replace(for_python, wheels=wheels, own_file=own_file if has_tensorflow else "")
+        if name == "python":
+            found[name] = python = Python(cell.python, conda)
+            for_python = replace(for_python, python=python)
+        elif name in ("tensorflow", "dependencies", "pip"):
+            found[name] = these
+            beneath = () if name == "pip" or these.own_file else wheels.pins
+            for_python = replace(for_python, beneath=for_python.beneath + beneath)
+        elif name == "sources":
+            found[name] = replace(these, sources=_source_folders(cell, layer), nvcc=compiler)
+        elif name == "headers":
+            found[name] = Headers(replace(these, wheels=replace(wheels, specs=wheels.specs[:1])))
+        elif name == "toolchain":
+            found[name] = Toolchain(conda)
+        elif name == "nvcc" and part.wheels and (release := image_nvcc(cell, lock)):
+            found[name] = nvcc = Nvcc(conda, wheels, release.gcc, release.deb, release.sha256)
+            own = part.wheels.specs[:NVCCS_OWN_WHEELS]  # the others are large, and only there for their headers
+            pins = tuple(pin for pin in wheels.pins if pin.name in map(name_of, own))
+            compiler = replace(nvcc, wheels=Packages(pins, () if pins else own))
+        elif not part.debs:
+            found[name] = Cuda(conda, wheels, layer.without, UNUSED_LIBRARIES)
+    return found
+
+
+@dataclass(frozen=True)
+class FolderRecipes:
+    tensorflow: Wheels
+    """With its dependencies, in the versions that the project's packages leave them. Many projects share this."""
+    cuda: tuple[Cuda, ...]
+    packages: Wheels
+    """The rest of the project's."""
+    sources: Wheels | None
+    debs: tuple[str, ...]
+    """The Debian packages that it names, or that its wheels need."""
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """What conda-forge has in place of those Debian packages."""
+        return tuple(sorted({*filter(None, map(package_facts()["conda_libraries"].get, self.debs))}))
+
+
+def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
+    """A folder has nothing of the base's."""
+    parts, recipes = (
+        {part.name: part for part in components(cell, lock)},
+        image_recipes(cell, replace(lock, survey=None)),
+    )
+
+    def pins(name: str) -> dict[str, Pin]:
+        request = parts[name].wheels if name in parts else None
+        return {pin.name: pin for pin in (lock.packages[request.key] if request else ())}
+
+    own, wanted, python, sources = pins("tensorflow"), pins("pip"), recipes["python"], recipes.get("sources")
+    assert isinstance(python, Python)
+    stack = tuple(wanted.get(name, pin) for name, pin in own.items())
+    others = tuple(pin for name, pin in wanted.items() if name not in own)
+    beneath = tuple(pin for pin in stack if not (cell.wheel and cell.wheel.sha256 in pin.sha256))
+    implied = (deb for debs in system_packages(wanted).values() for deb in debs)
+    return FolderRecipes(
+        Wheels(Packages(stack), cell.python, glibc, python, str(cell.wheel.file.resolve()) if cell.wheel else ""),
+        tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
+        Wheels(Packages(others), cell.python, glibc, python, beneath=beneath),
+        sources if isinstance(sources, Wheels) else None,
+        tuple(sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})),
+    )

@@ -1,0 +1,93 @@
+"""The stages that gather each layer's files. They run `_install`, and the scripts in dockerfiles/."""
+
+import shlex
+
+from tfmatrix._core.bases import DEFAULT_BASE
+from tfmatrix._core.host_settings import MIRROR_ARGS
+from tfmatrix._core.pins import download_size
+from tfmatrix._install.recipe import Recipe, key_of, recipe_to_json
+from tfmatrix._lock.layers import Layer
+from tfmatrix._render.context import Context
+from tfmatrix._render.files import tool_scripts
+from tfmatrix._render.graph import GatherStage, Graph, Stage, Step, ToolsStage, copy_step
+
+_UNPACKED = {"tensorflow": 2.7, "headers": 0.5, "nvcc": 0.3}
+_UNPACKED |= dict.fromkeys(("python", "dependencies", "toolchain", "pip", "sources", "apt"), 4.5)
+_UNPACKED_LIBRARIES = 1.9
+"""Bytes in a layer per byte downloaded: a little above the measured ratios."""
+
+_UNKNOWN_SIZE = 1_000_000_000
+"""For a component whose mirror gives no sizes."""
+
+
+def _download_size(layer: Layer) -> int:
+    return sum(map(download_size, layer.pins.values())) or _UNKNOWN_SIZE
+
+
+def unpacked_size(layer: Layer) -> int:
+    return int(_download_size(layer) * _UNPACKED.get(layer.component.name, _UNPACKED_LIBRARIES))
+
+
+def _described(layer: Layer) -> str:
+    """With what it asks for, unless that is a team's text, which stays out of the Dockerfile."""
+    asked = (request for request in layer.component.requests if not request.over and request.source != "git")
+    return "\n#   ".join([layer.component.title, *(spec for request in asked for spec in request.specs)])
+
+
+def tools_stage(name: str) -> Stage:
+    steps = (
+        copy_step("tools/", "/usr/local/bin/"),
+        copy_step("host/", "/host/"),
+        Step(f"ARG {' '.join(MIRROR_ARGS)}\nRUN setup"),
+        Step("ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"),
+    )
+    comment = "What the installer needs. That, the CA bundle and the mirrors never reach the image."
+    return ToolsStage(name, "${DEBIAN}", steps, comment, command="setup")
+
+
+def tools_graph() -> Graph:
+    return Graph((tools_stage("tools"),), tool_scripts(), {"DEBIAN": DEFAULT_BASE})
+
+
+def recipe_stage(
+    name: str, recipe: Recipe, beside: Context, tools: Stage, layer: Layer | None = None
+) -> tuple[GatherStage, Context]:
+    """With its files in the context. `beside` has those that the recipe names."""
+    folder = f"pins/{name}/"
+    files = {folder + path: content for path, content in {**beside, "recipe.json": recipe_to_json(recipe)}.items()}
+    install = f"python3 -B -m tfmatrix._install /tfmatrix/{folder}recipe.json /out /opt/scratch --in-container"
+    stage = GatherStage(
+        name,
+        tools,
+        comment=_described(layer) if layer else "",
+        size=_download_size(layer) if layer else 0,
+        identity=key_of(recipe, sorted(beside.items())),
+        reads=("installer/", folder),
+        command=f"PYTHONPATH=/tfmatrix/installer {install} \\\n && rm -rf /opt/*",
+        recipe=f"{folder}recipe.json",
+    )
+    return stage, files
+
+
+def debs_stage(name: str, layer: Layer) -> tuple[Stage, Context]:
+    """With its pins. The base's own apt downloads them."""
+    assert layer.component.debs
+    steps = (
+        Step("USER 0"),
+        *(copy_step(folder, f"/tfmatrix/{folder}") for folder in ("base/", "host/")),
+        copy_step("pins/apt/", "/pins/"),
+        Step(
+            f"ARG DEBIAN_MIRROR\nRUN /tfmatrix/base/get-debs fetch /pins/debs {shlex.join(layer.component.debs.specs)}"
+        ),
+    )
+    pins = "".join(f"{pin.name}={pin.version} {pin.sha256[0]}\n" for pin in layer.pins.get("debs", ()))
+    stage = Stage(name, "${BASE}", steps, layer.component.title, size=_download_size(layer))
+    return stage, {"pins/apt/debs": pins.encode()}
+
+
+def script_stage(name: str, image: Stage | str, script: str, comment: str) -> GatherStage:
+    """Runs one of dockerfiles/base/ in the image so far.
+
+    A layer that the engine makes can only be had by saving it with all those beneath, so its files are gathered.
+    """
+    return GatherStage(name, image, comment=comment, reads=("base/",), command=f"/tfmatrix/base/{script}")

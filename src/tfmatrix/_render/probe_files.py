@@ -1,0 +1,122 @@
+"""The probe's files, what it checks a cell against, and the key of what it measures."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from tfmatrix._compat.causes import cause_table
+from tfmatrix._compat.gpu_code import code_for
+from tfmatrix._compat.images import one_of_each_generation, supported_capabilities
+from tfmatrix._compat.packages import name_of
+from tfmatrix._compat.tables import TABLES, release_of
+from tfmatrix._compat.toolchains import toolchain_of
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.paths import DOCKERFILES, PACKAGE
+from tfmatrix._install.driver_alias import driver_alias
+from tfmatrix._install.recipe import key_of
+from tfmatrix._lock.components import image_nvcc
+from tfmatrix._lock.layers import python_packages
+from tfmatrix._lock.lock_file import Lock
+from tfmatrix._project.needs import applies
+from tfmatrix._render.context import Context
+from tfmatrix._render.files import files_of
+
+STAND_IN_FOLDER = "tfmatrix-stand-in"
+CLAIMS_FILE = "probe/opt/tfmatrix/cell.json"
+
+CHECKS_NUMBER = 1
+"""Raise it when a text with a space in it, such as a kernel's source, changes what the probe measures."""
+
+
+def _code_of(source: bytes) -> list[object]:
+    """Without comments, docstrings and messages. It is the same on every Python."""
+
+    def counts(node: ast.AST) -> bool:
+        value = node.value if isinstance(node, ast.Expr) else node
+        return not (isinstance(value, ast.Constant) and isinstance(value.value, str) and " " in value.value)
+
+    def shape(node: ast.AST) -> list[object]:
+        parts = ast.iter_child_nodes(node)
+        parts = (part for part in parts if not (isinstance(node, ast.JoinedStr) and isinstance(part, ast.Constant)))
+        words = [value for _, value in ast.iter_fields(node) if isinstance(value, str | bytes | int | float)]
+        return [type(node).__name__, words, *map(shape, filter(counts, parts))]
+
+    return shape(ast.parse(source))
+
+
+@cache
+def checks_key() -> str:
+    """Changes when what the probe or the stand-in driver does changes, and not when only their words do."""
+    stand_in = re.sub(r"(?s)/\*.*?\*/|//[^\n]*|\s", "", (DOCKERFILES / "stand-in.c").read_text(encoding="utf-8"))
+    modules = [_code_of(source) for source in files_of(PACKAGE / "probe", "").values()]
+    return key_of(CHECKS_NUMBER, modules, stand_in, dict(TABLES.soname_macros))
+
+
+def stand_in_driver() -> Context:
+    """One library, under the names of the driver and of its management library."""
+    library = (DOCKERFILES / "stand-in.so").read_bytes()
+    return {f"{STAND_IN_FOLDER}/{name}": library for name in ("libcuda.so.1", "libnvidia-ml.so.1")}
+
+
+def _libraries_opened_later(cell: Cell) -> list[str]:
+    collectives = " ".join(release_of(cell).collectives)
+    held = (lib for lib in TABLES.libraries if lib.layer != "collectives" or lib.package in collectives)
+    return [name for library in held if cell.cuda >= library.opened_from for name in library.opened]
+
+
+def claims(cell: Cell) -> dict[str, Any]:
+    """What the probe checks an image of this cell against."""
+    supported = supported_capabilities(cell)
+    return {
+        **cell.versions,
+        "flavour": cell.flavour,
+        "own_wheel": bool(cell.wheel_name),
+        "cudnn_built": release_of(cell).cudnn,
+        "capabilities": supported,
+        "compile_for": one_of_each_generation(supported),
+        "ptx_versions": {capability: code_for(release_of(cell).kernels, capability).ptx for capability in supported},
+        "ptxas": cell.ptxas,
+        "libraries": _libraries_opened_later(cell),
+    }
+
+
+def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
+    """With the parts of our tables that it needs, since it can import nothing of ours."""
+    tables = {"soname_macros": dict(TABLES.soname_macros), "causes": cause_table()}
+    return {
+        **files_of(PACKAGE / "probe", f"{folder}/probe"),
+        f"{folder}/cell.json": json.dumps(expected, indent=2).encode() + b"\n",
+        f"{folder}/tables.json": json.dumps(tables).encode(),
+    }
+
+
+def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
+    """The packages that must import, if the cell adds any."""
+    locked = python_packages(cell, lock)
+    asked = (name_of(spec) for spec in cell.extras.pip if applies(Requirement(spec), cell.python))
+    packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
+    return packages if cell.extras.pip or cell.extras.git or cell.extras.folders else {}
+
+
+def installed_probe(cell: Cell, lock: Lock) -> Context:
+    expected = claims(cell) | package_claims(cell, lock)
+    programs = ["tfmatrix-validate"]
+    if image_nvcc(cell, lock):
+        expected["builds_for"] = cell.builds_for or expected["compile_for"]
+        programs += ["tfmatrix-build-op"] if cell.flavour == "devel" else []
+    if cell.flavour == "builder":
+        expected["toolchain"] = toolchain_of(cell.tensorflow)["builder"].split(",")
+    launchers = {f"probe/usr/local/bin/{name}": (DOCKERFILES / name).read_bytes() for name in programs}
+    alias = {"probe/usr/local/nvidia/lib64/libcuda.so": driver_alias()}
+    return {**_probe("probe/opt/tfmatrix", expected), **launchers, **alias}
+
+
+def portable_probe(folder: str) -> Context:
+    """For an installation that tfmatrix did not build. It claims no versions, and a GPU that all releases support."""
+    builds = {f"{tf.version.minor} for CUDA {tf.cuda}": tf.cudnn for tf in TABLES.tensorflows.values()}
+    return _probe(folder, {"capabilities": ["7.5"], "libraries": [], "cudnn_by_build": builds})
