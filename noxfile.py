@@ -59,8 +59,8 @@ def lint(session: nox.Session) -> None:
 def update_data(session: nox.Session) -> None:
     """Add new TensorFlow releases to the tables, and lock the shipped matrix, whose `latest` moves with them."""
     install(session)
-    session.run("python", "-m", "tfmatrix._run.update_tables")
-    session.run("python", "-m", "tfmatrix._run.update_tables", "grid")  # a new process, which reads the new rows
+    session.run("python", "-m", "scripts.update_tables")
+    session.run("python", "-m", "scripts.update_tables", "grid")  # a new process, which reads the new rows
     session.run("tfmatrix", "lock")
 
 

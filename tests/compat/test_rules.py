@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from scripts.grid import with_grid
 from tfmatrix._compat.choose import AUTO, choose
 from tfmatrix._compat.gpus import find_gpu
-from tfmatrix._compat.grid import with_grid
 from tfmatrix._compat.images import supported_capabilities
 from tfmatrix._compat.tables import TABLES
 

@@ -82,8 +82,8 @@ def keys_that_change(tmp_path):
     return after
 
 
-def test_a_comment_or_a_reworded_message_changes_no_key(keys_that_change):
-    assert not keys_that_change(
+def test_a_comment_or_a_reworded_message_changes_no_layers_key_and_no_results(keys_that_change):
+    assert {"image"} == keys_that_change(  # its label is new
         ("tools/setup", "# Turn", "# Make"),
         ("base/get-debs", "need a base", "want a base"),
         ("cell.Dockerfile.j2", "{% block stack %}", "{% block stack %}\n# A comment"),

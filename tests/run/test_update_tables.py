@@ -21,7 +21,7 @@ FORGOTTEN = [row["minor"] for row in rows("tensorflow.tsv")[-2:]]
 
 @pytest.fixture
 def forgetful(tmp_path):
-    for name in ("src", "dockerfiles"):
+    for name in ("src", "dockerfiles", "scripts"):
         shutil.copytree(CHECKOUT / name, tmp_path / name)
     for name in ("tensorflow.tsv", "tensorflow-wheels.tsv"):
         path = tmp_path / "src/tfmatrix/data" / name
@@ -43,7 +43,7 @@ def forgetful(tmp_path):
 
 @pytest.mark.slow
 def test_update_data_restores_the_two_newest_releases_and_the_kernels_of_libraries(forgetful, tmp_path):
-    assert forgetful("tfmatrix._run.update_tables").count("Read the kernels") == 2
+    assert forgetful("scripts.update_tables").count("Read the kernels") == 2
     for name in (
         "tensorflow.tsv",
         "tensorflow-wheels.tsv",
@@ -51,7 +51,7 @@ def test_update_data_restores_the_two_newest_releases_and_the_kernels_of_librari
         "cudnn.tsv",
     ):  # the index may have later ones by now
         assert (tmp_path / "src/tfmatrix/data" / name).read_text().startswith((DATA / name).read_text())
-    assert forgetful("tfmatrix._run.update_tables") == ""
+    assert forgetful("scripts.update_tables") == ""
 
 
 def test_a_release_past_the_tables_is_unknown_and_gets_the_stack_of_its_wheel(forgetful, tmp_path):

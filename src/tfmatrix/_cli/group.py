@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfmatrix._core.errors import CancelledError, HostError, TfmatrixError, raise_if_disk_full
+from tfmatrix._core.errors import CancelledError, HostError, TfmatrixError, disk_full
 
 
 class CommandsByName(UserDict[str, Any]):
@@ -25,24 +25,17 @@ class Commands(click.Group):
         signal.signal(signal.SIGINT, _interrupt)
         signal.signal(signal.SIGTERM, _interrupt)
         try:
-            return self._invoke(ctx)
+            return super().invoke(ctx)
         except KeyboardInterrupt:
             error: TfmatrixError = CancelledError("Interrupted.")
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as cause:
-            error = HostError(f"{cause.filename or 'A file'}: {cause.strerror or cause}.")
+            error = disk_full(cause) or HostError(f"{cause.filename or 'A file'}: {cause.strerror or cause}.")
         except TfmatrixError as cause:
             error = cause
         click.echo(f"error: {error}", err=True)
         sys.exit(error.exit_code)
-
-    def _invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except OSError as error:
-            raise_if_disk_full(error)
-            raise
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -1,11 +1,11 @@
 """The tables of data/, as one immutable value. Each file's header explains its columns and names its sources."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from packaging.specifiers import SpecifierSet
 
@@ -18,6 +18,7 @@ OLDEST_PYTHON = Version("3.6")
 """The oldest that uv installs for, and that can run the probe."""
 
 Row = Mapping[str, str]
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -82,39 +83,31 @@ def rows(name: str) -> tuple[Row, ...]:
     return tuple(MappingProxyType({column: "" if text == "-" else text for column, text in r.items()}) for r in found)
 
 
-_range = cache(SpecifierSet)
+_range = cache(partial(SpecifierSet, prereleases=True))
 
 
 def rows_for(name: str, tensorflow: str) -> list[Row]:
     """The rows whose `tensorflow` range has this release."""
-    return [row for row in rows(name) if _range(row["tensorflow"]).contains(tensorflow, prereleases=True)]
+    return [row for row in rows(name) if _range(row["tensorflow"]).contains(tensorflow)]
 
 
 def _items(text: str) -> tuple[str, ...]:
     return tuple(text.split(",")) if text else ()
 
 
-def _fields(row: Row, versions: str, *others: object) -> list[Any]:
-    return [*(Version(row[column]) for column in versions.split()), *others]
+def from_row(kind: Callable[..., _Record], row: Row, **given: object) -> _Record:
+    """Each field that is not given is read from the column of its name, as its type says."""
+    readers: dict[object, Any] = {tuple[str, ...]: _items, tuple[Version, ...]: versions_in, SpecifierSet: _range}
+    types = {name: read for name, read in kind.__annotations__.items() if name not in given}
+    return kind(**{name: readers.get(read, read)(row[name]) for name, read in types.items()}, **given)
 
 
 def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
     """`facts` has `pythons` and the columns of tensorflow.tsv."""
     choice = next(iter(rows_for("tensorflow-choices.tsv", version) if source != "custom" else ()), {})
-    return TensorFlow(
-        version=Version(version),
-        pythons=versions_in(facts["pythons"]),
-        distribution=facts["distribution"],
-        cuda=Version(facts["cuda"]),
-        cuda_min=Version(choice.get("cuda_min") or facts["cuda"]),
-        cudnn=Version(facts["cudnn"]),
-        best_cuda=Version(choice.get("best_cuda") or facts["cuda"]),
-        best_cudnn=Version(choice.get("best_cudnn") or facts["cudnn"]),
-        kernels=facts["kernels"],
-        sonames=_items(facts["sonames"]),
-        collectives=_items(facts["collectives"]),
-        source=source,
-    )
+    usual = {"cuda_min": facts["cuda"], "best_cuda": facts["cuda"], "best_cudnn": facts["cudnn"]}
+    chosen = {name: choice.get(name) or value for name, value in usual.items()}
+    return from_row(TensorFlow, {**facts, **chosen, "version": version}, source=source)
 
 
 @dataclass(frozen=True)
@@ -135,18 +128,11 @@ class Tables:
 
     @cached_property
     def cudas(self) -> Mapping[str, Cuda]:
-        columns = "cuda release driver jit_driver windows_driver ptx min_cc max_gcc"
-        return MappingProxyType(
-            {
-                row["cuda"]: Cuda(*_fields(row, columns, _items(row["sonames"]), row["kernels"]))
-                for row in rows("cuda.tsv")
-            }
-        )
+        return MappingProxyType({r["cuda"]: from_row(Cuda, r, version=Version(r["cuda"])) for r in rows("cuda.tsv")})
 
     @cached_property
     def cudnns(self) -> tuple[Cudnn, ...]:
-        columns = "cudnn cuda release min_cc"
-        return tuple(Cudnn(*_fields(row, columns, row["conda_build"], row["kernels"])) for row in rows("cudnn.tsv"))
+        return tuple(from_row(Cudnn, row, version=Version(row["cudnn"])) for row in rows("cudnn.tsv"))
 
     def cudnn_build(self, cudnn: Version, cuda: Version) -> Cudnn | None:
         """The package of this cuDNN for this CUDA."""
@@ -155,15 +141,7 @@ class Tables:
     @cached_property
     def libraries(self) -> tuple[Library, ...]:
         return tuple(
-            Library(
-                row["package"],
-                row["layer"],
-                _items(row["files"]),
-                _items(row["macros"]),
-                _items(row["opened"]),
-                Version(row["opened_from"]),
-                MappingProxyType({cuda: row[cuda] for cuda in self.cudas if row.get(cuda)}),
-            )
+            from_row(Library, row, versions=MappingProxyType({cuda: row[cuda] for cuda in self.cudas if row.get(cuda)}))
             for row in rows("cuda-libraries.tsv")
         )
 
@@ -174,26 +152,16 @@ class Tables:
 
     @cached_property
     def known_issues(self) -> tuple[KnownIssue, ...]:
-        return tuple(
-            KnownIssue(
-                **{
-                    name: SpecifierSet(row[name], prereleases=True)
-                    for name in ("tensorflow", "cuda", "cudnn", "capability")
-                },
-                only_from_ptx=row["only"] == "cudnn-ptx",
-                reason=Reason(Verdict(row["verdict"]), row["code"], row["message"], "field"),
-            )
-            for row in rows("known-issues.tsv")
-        )
+        def issue(row: Row) -> KnownIssue:
+            reason = Reason(Verdict(row["verdict"]), row["code"], row["message"], "field")
+            return from_row(KnownIssue, row, only_from_ptx=row["only"] == "cudnn-ptx", reason=reason)
+
+        return tuple(map(issue, rows("known-issues.tsv")))
 
     @cached_property
     def architectures(self) -> Mapping[Version, Architecture]:
         """By compute capability."""
-        found = (
-            Architecture(*_fields(r, "capability first_cuda", r["generation"], _items(r["names"])))
-            for r in rows("gpus.tsv")
-        )
-        return MappingProxyType({one.capability: one for one in found})
+        return MappingProxyType({Version(row["capability"]): from_row(Architecture, row) for row in rows("gpus.tsv")})
 
     def first_cuda(self, capability: Version) -> Cuda:
         """The first whose compilers know it. A GPU that is not in the tables is taken to be like the one before it."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tfmatrix._compat.choose import AUTO, LATEST, badness, choose, nearest_first
 from tfmatrix._compat.gpu_code import kernels_of, machine_code_in
 from tfmatrix._compat.images import ptxas_release
-from tfmatrix._compat.tables import TABLES, Row, release_of, rows
+from tfmatrix._compat.tables import TABLES, Row, from_row, release_of, rows
 from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.verdicts import Reason, Verdict
@@ -35,17 +35,7 @@ class Nvcc:
 
 
 def _nvccs() -> dict[Version, Nvcc]:
-    found = (
-        Nvcc(
-            Version(r["cuda"]),
-            int(r["max_clang"]),
-            tuple(filter(None, r["packages"].split(","))),
-            r["deb"],
-            r["sha256"],
-        )
-        for r in rows("nvcc.tsv")
-    )
-    return {nvcc.cuda: nvcc for nvcc in found}
+    return {Version(row["cuda"]): from_row(Nvcc, row) for row in rows("nvcc.tsv")}
 
 
 def nvcc_for(cell: Cell) -> Nvcc | None:

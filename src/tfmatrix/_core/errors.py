@@ -1,7 +1,6 @@
 """Every error that tfmatrix expects, with its exit code. A message says what to do next."""
 
 import errno
-import os
 import re
 from pathlib import Path
 
@@ -44,16 +43,19 @@ class CancelledError(TfmatrixError):
     exit_code = 130
 
 
-def raise_if_disk_full(error: BaseException) -> None:
-    """Only a write of our own raises this. The engine tells of its disk in words."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        raise DiskFullError(
-            f"The disk of {error.filename or cache_folder()} is full. `tfmatrix clean --keep-images` frees tfmatrix's"
-            " cache, and XDG_CACHE_HOME moves it."
-        ) from error
+def disk_full(error: BaseException) -> DiskFullError | None:
+    """Only a write of our own gives this. The engine tells of its disk in words."""
+    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return None
+    return _full(error.filename or cache_folder())
+
+
+def _full(folder: Path) -> DiskFullError:
+    advice = "`tfmatrix clean --keep-images` frees tfmatrix's cache, and XDG_CACHE_HOME moves it."
+    return DiskFullError(f"The disk of {folder} is full. {advice}")
 
 
 def raise_if_tool_ran_out_of_disk(said: str, folder: Path) -> None:
     """An installer tells of it only in its message."""
     if re.search(rf"(os error|Errno) ({errno.ENOSPC}|{errno.EDQUOT})\b", said):
-        raise_if_disk_full(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))
+        raise _full(folder)

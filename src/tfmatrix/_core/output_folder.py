@@ -4,20 +4,14 @@ import os
 from pathlib import Path
 
 from tfmatrix._core.stored import write_whole
+from tfmatrix._core.streams import start_of
 
-_HEADING = b"# Written by tfmatrix, to hide its own files.\n"
+_HEADING = "# Written by tfmatrix, to hide its own files.\n"
 _NAMED_FOR_CELLS = ("tf[0-9]*-py*-cuda*", "logs/tf[0-9]*-py*-cuda*.log", "logs/*.validate.log")
 _PLAIN_NAMES = (
     *("report.json", "report.unreadable.json", "report.md", "report.xml", "report.html", "run/report.json"),
     *("docker-bake.json", "published.sha256", "matrix.schema.json", "logs/base.log", "logs/tools.log"),
 )
-
-
-def _start_of(file: Path) -> bytes:
-    if not file.is_file():
-        return b""
-    with file.open("rb") as content:
-        return content.read(1000)
 
 
 def _has_link(path: Path) -> bool:
@@ -39,13 +33,13 @@ def may_write_to(folder: Path) -> bool:
         map(_has_link, [ignore_file, *plain, *of_cells])
     ):
         return False
-    if (ignored := _start_of(ignore_file)).startswith(_HEADING):
+    if (ignored := start_of(ignore_file)).startswith(_HEADING):
         return True
-    are_ours = not plain or any(b"tfmatrix" in _start_of(path) for path in plain) or bool(of_cells)
-    return are_ours and (not ignore_file.exists() or b"*" in ignored.split())
+    are_ours = not plain or any("tfmatrix" in start_of(path, 1000) for path in plain) or bool(of_cells)
+    return are_ours and (not ignore_file.exists() or "*" in ignored.split())
 
 
 def make_output_folder(folder: Path) -> None:
     if not (folder / ".gitignore").exists():
         names = (".gitignore", *_NAMED_FOR_CELLS, *_PLAIN_NAMES, "**/.*.partial")
-        write_whole(folder / ".gitignore", _HEADING + "".join(f"/{name}\n" for name in names).encode())
+        write_whole(folder / ".gitignore", "".join([_HEADING, *(f"/{name}\n" for name in names)]).encode())

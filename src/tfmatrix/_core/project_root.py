@@ -4,6 +4,8 @@ import os
 import stat
 from pathlib import Path
 
+from tfmatrix._core.streams import start_of
+
 MATRIX_NAME = "matrix.yaml"
 
 _DEPENDENCY_FILES = ("requirements.txt", "environment.yml", "pyproject.toml", "setup.py", "Pipfile")
@@ -11,12 +13,7 @@ _DEPENDENCY_FILES = ("requirements.txt", "environment.yml", "pyproject.toml", "s
 
 def _names_tensorflow(folder: Path) -> bool:
     """Some repositories hold many projects, each with its own dependency file."""
-    for file in (folder / name for name in _DEPENDENCY_FILES):
-        if file.is_file():
-            with file.open("rb") as content:
-                if b"tensorflow" in content.read(100_000).lower():
-                    return True
-    return False
+    return any("tensorflow" in start_of(folder / name).lower() for name in _DEPENDENCY_FILES)
 
 
 def _upwards(start: Path) -> list[Path]:

@@ -6,15 +6,14 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsRead
 
 CHUNK = 1 << 18
 """Small enough for the processor's cache."""
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
-
-
-class _Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
 
 
 class _Chunks(io.RawIOBase):
@@ -35,7 +34,7 @@ def as_file(chunks: Iterable[bytes]) -> io.BufferedReader:
     return io.BufferedReader(_Chunks(chunks))
 
 
-def chunks_of(file: _Readable) -> Iterator[bytes]:
+def chunks_of(file: "SupportsRead[bytes]") -> Iterator[bytes]:
     return iter(partial(file.read, CHUNK), b"")
 
 
@@ -44,7 +43,7 @@ def file_chunks(path: Path) -> Iterator[bytes]:
         yield from chunks_of(file)
 
 
-def text_stream(file: _Readable) -> io.TextIOWrapper:
+def text_stream(file: "SupportsRead[bytes]") -> io.TextIOWrapper:
     """UTF-8 or, as PowerShell saves it, UTF-16. A byte that is neither becomes U+FFFD."""
     content = as_file(chunks_of(file))
     return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), "replace")
@@ -53,6 +52,11 @@ def text_stream(file: _Readable) -> io.TextIOWrapper:
 def read_text(path: Path, limit: int = -1) -> str:
     with path.open("rb") as file:
         return text_stream(file).read(limit)
+
+
+def start_of(path: Path, limit: int = 100_000) -> str:
+    """Empty if it is no file."""
+    return read_text(path, limit) if path.is_file() else ""
 
 
 def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> Iterator[bytes]:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from docker.utils import parse_repository_tag
 from tfmatrix._core.bases import DEFAULT_BASE, by_digest
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.programs import run_program
 from tfmatrix._core.progress import Note
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
 from tfmatrix._engine.credentials import stored_login
@@ -91,20 +91,10 @@ def _bootstrap(engine: Engine, host: HostSettings, log: Path) -> None:
         folder.chmod(0o755)  # apt downloads as a user of its own
 
         def run(*command: str) -> None:
-            try:
-                done = subprocess.run(
-                    command,
-                    cwd=folder,
-                    env=os.environ | host.build_args | {"LC_ALL": "C"},
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    errors="replace",
-                    timeout=_TIMEOUT,
-                )
-            except subprocess.TimeoutExpired:
-                raise StepError(f"{command[0]} was not done in {_TIMEOUT} s") from None
+            variables = os.environ | host.build_args | {"LC_ALL": "C"}
+            done = run_program(command, _TIMEOUT, env=variables, cwd=folder, if_slow=StepError)
             with log.open("a", encoding="utf-8") as file:
-                file.write(host.redact(done.stdout))
+                file.write(host.redact(done.stdout + done.stderr))
             if done.returncode:
                 raise StepError(f"{Path(command[command[0] == 'perl']).name} failed; see {log}")
 

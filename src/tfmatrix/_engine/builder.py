@@ -143,9 +143,9 @@ class Builder:
     def _install(self, task: Task, meter: Meter) -> tuple[str | None, list[str]]:
         """With its output, as the image that asked for it may have failed since, and closed its log."""
         store, lines = self.store(task, meter), list[str]()
-        if layer := gather_here(self.engine, task, store.cache, self.settings, lines.append, store.meter):
-            store.cache.note("stages", task.key, "layer", layer.diff_id)
-        return layer.diff_id if layer else None, lines
+        if diff_id := gather_here(self.engine, task, store.cache, self.settings, lines.append, store.meter):
+            store.cache.note("stages", task.key, "layer", diff_id)
+        return diff_id, lines
 
     def _once(self, task: Task, watch: Watch) -> str:
         with self._turn(task.key):
@@ -173,16 +173,15 @@ class Builder:
                 return diff_id
         inputs = {name: self._once(need, watch) for name, need in task.needs.items()}
         parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base
+        settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
         watch.working_on(stage.name)
         if task.makes_layer:
-            settings = self.safe_settings(watch) if task.recipe else self.settings
-            diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log).diff_id
+            diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log)
             store.cache.note("stages", _key_in_container(task), "layer", diff_id)
             return diff_id
         with log_for_errors(self.settings, log):
             if config := self._on_top(task, parent, inputs.values(), store):
                 return self._record(task, store.load(config, tag, stage.name, parent))
-        settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
         self.engine.tag(image_id := self._run_steps(task, inputs, settings, log), tag)
         if isinstance(stage, ToolsStage):
             self.name_image(image_id, _tools_tag(task))
@@ -205,9 +204,8 @@ class Builder:
         """The classic builder writes a RUN's arguments into the image's history, so passwords go another way."""
         stage = task.stage
         if isinstance(stage, ToolsStage) and settings.host.secrets:
-            steps = tuple(step for step in stage.steps if step is not stage.install_step)
-            bare = self._run_steps(replace(task, stage=Stage(stage.name, stage.parent, steps)), inputs, settings, log)
-            return run_and_commit(self.engine, bare, stage.command, settings, log)
+            bare = replace(task, stage=Stage(stage.name, stage.parent, stage.steps[:-1]))
+            return run_and_commit(self.engine, self._run_steps(bare, inputs, settings, log), "setup", settings, log)
         context = {**task.files, "Dockerfile": task.dockerfile(inputs).encode()}
         return build_image(self.engine, f"stage {stage.name}", context, settings, log, self.ledger.record)
 

@@ -2,13 +2,12 @@
 
 import os
 import subprocess
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmatrix._core.errors import HostError
+from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.progress import Log
-from tfmatrix._engine.classic import BuildSettings, failure
+from tfmatrix._engine.classic import BuildSettings, log_for_errors
 from tfmatrix._engine.client import Engine
 
 
@@ -28,8 +27,8 @@ def bake(
         command.append("--allow=network.host")
     # With no value, an argument is taken from the environment, and so stays off the command line.
     command += [f"--set=*.args.{name}" for name in settings.host.build_args if name.lower().endswith("_proxy")]
-    lines: deque[str] = deque(maxlen=40)
     with (
+        log_for_errors(settings, log) as each_line,
         subprocess.Popen(
             [*command, *(f"--set={override}" for override in overrides), target],
             cwd=bake_file.parent,
@@ -41,9 +40,9 @@ def bake(
         ) as process,
         engine.step("buildx", settings.timeout, process.terminate),
     ):
+        errors = []
         for line in process.stdout or ():
-            lines.append(line.rstrip())
-            log(settings.host.redact(lines[-1]))
+            each_line(line)
+            errors += [line.strip()] if line.startswith("ERROR") else []
         if status := process.wait():
-            errors = [line for line in lines if line.startswith("ERROR")]
-            raise failure(settings.host, errors[-1] if errors else f"exit status {status}", lines)
+            raise StepError(errors[-1] if errors else f"exit status {status}")

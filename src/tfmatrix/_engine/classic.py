@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tfmatrix._core.errors import StepError, raise_if_disk_full
+from tfmatrix._core.errors import StepError, disk_full
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Log
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
@@ -47,9 +47,8 @@ def build_settings(engine: Engine, host: HostSettings, network: str | None, time
 def failure(host: HostSettings, said: str, lines: Sequence[str]) -> StepError:
     """What went wrong, what to do about it, and the step's last lines. Secrets are masked last, once it is all read."""
     advice = next((f" {text}" for signs, text in _ADVICE if re.search(signs, " ".join([said, *lines]))), "")
-    return StepError(
-        f"{host.redact(said).rstrip().rstrip('.')}.{advice}" + host.redact("\n".join(["", *list(lines)[-6:]]))
-    )
+    last_lines = host.redact("\n".join(["", *list(lines)[-6:]]))
+    return StepError(f"{host.redact(said).rstrip().rstrip('.')}.{advice}{last_lines}")
 
 
 @contextmanager
@@ -57,15 +56,14 @@ def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
     """A log whose last lines go into the error, if there is one."""
     lines: deque[str] = deque(maxlen=30)
 
-    def each_line(line: str) -> None:
-        lines.append(line.rstrip())
-        log(settings.host.redact(lines[-1]))
+    def each_line(text: str) -> None:
+        lines.extend(text.splitlines())
+        log(settings.host.redact(text.rstrip()))
 
     try:
         yield each_line
     except (StepError, *ENGINE_ERRORS) as error:
-        raise_if_disk_full(error)
-        raise failure(settings.host, explain(error), lines) from error
+        raise disk_full(error) or failure(settings.host, explain(error), lines) from error
 
 
 def build_image(

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from tarfile import TarError
 from typing import Any
 
 import docker
@@ -13,7 +14,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types.daemon import CancellableStream
 
-from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError, raise_if_disk_full
+from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError, disk_full
 from tfmatrix._core.progress import Advance, Meter
 
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
@@ -125,10 +126,9 @@ class Engine:
                 raise CancelledError("Interrupted.")
             timer.start()
             yield
-        except (*ENGINE_ERRORS, StepError) as error:
-            raise_if_disk_full(error)
+        except (*ENGINE_ERRORS, StepError, TarError) as error:
             if not stopped.is_set():
-                raise StepError(f"{what}: {explain(error)}") from error
+                raise disk_full(error) or StepError(f"{what}: {explain(error)}") from error
         finally:
             timer.cancel()
             self._stops.discard(interrupt)

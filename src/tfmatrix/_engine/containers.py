@@ -1,7 +1,7 @@
 """Run one command in a container, and leave nothing behind. No bind mounts: the engine may be remote."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -30,7 +30,7 @@ class Job:
     result_file: str = ""
     """A file to read from the container when the command has ended."""
     volumes: Sequence[str] = ()
-    """Each as NAME:PATH."""
+    """Each as NAME:PATH, or as a PATH for one that goes with the container."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
         log_config=LogConfig(type="json-file"),
         device_requests=[DeviceRequest(**job.gpus.request)] if job.gpus else None,
         group_add=list(job.gpus.groups) if job.gpus else None,
-        security_opt=engine.security_options if job.gpus or job.volumes else None,
-        binds=list(job.volumes),
+        security_opt=engine.security_options if job.gpus or ":" in "".join(job.volumes) else None,
+        binds=[volume for volume in job.volumes if ":" in volume],
         shm_size=SHARED_MEMORY,
     )
     try:
@@ -72,7 +72,8 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
             },
             name=new_name(engine),
             host_config=config,
-            use_config_proxy=False,
+            volumes=[volume for volume in job.volumes if ":" not in volume],
+            use_config_proxy=job.network != "none",
         )["Id"]
     except ENGINE_ERRORS as error:
         raise StepError(f"{job.command[0]}: {explain(error)}") from error
@@ -97,13 +98,10 @@ def remove_leftovers(engine: Engine) -> None:
             engine.api.remove_volume(volume["Name"])
 
 
-def _read_file(engine: Engine, container: str, path: str) -> bytes:
-    with suppress(NotFound):
-        return first_file(b"".join(engine.api.get_archive(container, path)[0]))
-    return b""
-
-
-def run(engine: Engine, image_id: str, job: Job, timeout: float) -> Finished:
+def run(
+    engine: Engine, image_id: str, job: Job, timeout: float, read: Callable[[Iterable[bytes]], bytes] = first_file
+) -> Finished:
+    """`read` is given the tar of the job's result file."""
     api = engine.api
     with (
         _created(engine, image_id, job) as container,
@@ -116,7 +114,9 @@ def run(engine: Engine, image_id: str, job: Job, timeout: float) -> Finished:
         stdout, stderr = (
             api.logs(container, stdout=out, stderr=not out).decode(errors="replace") for out in (True, False)
         )
-        result_file = _read_file(engine, container, job.result_file) if job.result_file else b""
+        result_file = b""
+        with suppress(NotFound):
+            result_file = read(api.get_archive(container, job.result_file)[0]) if job.result_file else b""
     return Finished(status, stdout, stderr, result_file)
 
 

@@ -3,17 +3,16 @@
 This goes through the `docker` command, which handles terminals on every system and starts sooner than the SDK loads.
 """
 
-import io
 import os
 import signal
 import subprocess
 import sys
-import tarfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfmatrix._core.errors import NoEngineError
+from tfmatrix._core.streams import read_tar
 
 SHARED_MEMORY = "8g"
 """A limit, not a reservation. Docker's own 64 MB is too little for NCCL and for data loaders."""
@@ -36,11 +35,9 @@ class Ended:
     started: bool = True
 
 
-def first_file(archive: bytes) -> bytes:
+def first_file(archive: Iterable[bytes]) -> bytes:
     """Of a tar, as the engine gives a single file."""
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        content = next((files.extractfile(one) for one in files if one.isfile()), None)
-        return content.read() if content else b""
+    return next((content.read() for entry, content in read_tar(archive) if entry.isfile()), b"")
 
 
 def _docker(*arguments: str, errors: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[bytes]:
@@ -120,7 +117,7 @@ def run_attached(
             signal.signal(number, handler)
     status = status if status >= 0 else 128 + (signals or [-status])[0]
     interrupted = bool({signal.SIGINT, signal.SIGTERM} & set(signals)) or status == 128 + signal.SIGINT
-    return Ended(status, output.decode(errors="replace"), copied and first_file(copied), interrupted)
+    return Ended(status, output.decode(errors="replace"), copied and first_file([copied]), interrupted)
 
 
 def calling_user(rootless: bool) -> str:

@@ -1,7 +1,6 @@
 """Put images into the engine as layers and a configuration, and get those of an image out of it."""
 
 import re
-import tarfile
 import threading
 import uuid
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from io import BufferedReader
 from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +58,6 @@ def _history(steps: Sequence[dict[str, Any]], layers: int) -> list[dict[str, Any
     ]
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), min(len(one), len(other))
-    )
-
-
 def _read_layer(content: BufferedReader, file: Path) -> StoredLayer:
     """The containerd store gives a layer as it got it, and the others give a plain tar."""
     if content.peek(2).startswith(b"\x1f\x8b"):
@@ -94,7 +88,7 @@ class ImageStore:
     def layers_held(self, config: ImageConfig) -> int:
         """How many of its lowest layers the engine has, from images that were loaded from this cache."""
         loaded = filter(None, map(self.cache.config, self.engine.api.images(quiet=True, all=True)))
-        return max((_shared(config.diff_ids, other.diff_ids) for other in loaded), default=0)
+        return max((sum(takewhile(bool, map(eq, config.diff_ids, other.diff_ids))) for other in loaded), default=0)
 
     def _cached(self, diff_ids: Iterable[str]) -> list[StoredLayer]:
         layers = [self.cache.layer(diff_id) for diff_id in diff_ids]
@@ -156,17 +150,14 @@ class ImageStore:
         documents, engine, stopped = [], self.engine, threading.Event()
         with self.cache.scratch() as scratch, engine.step("saving the image", self.timeout, stopped.set):
             saved = takewhile(lambda _: not stopped.is_set(), engine.api.get_image(image_id))
-            try:
-                for entry, file in read_tar(saved):
-                    content = as_file(chunks_of(file))
-                    if content.peek(1).startswith((b"{", b"[")):
-                        documents.append(content.read())
-                    elif entry.size and entry.size not in sizes:
-                        layer = _read_layer(content, scratch / "layer")
-                        if layer.diff_id in diff_ids:
-                            self.cache.add_layer(layer)
-            except tarfile.TarError as error:
-                raise StepError(f"the engine's answer broke off: {error}") from error
+            for entry, file in read_tar(saved):
+                content = as_file(chunks_of(file))
+                if content.peek(1).startswith((b"{", b"[")):
+                    documents.append(content.read())
+                elif entry.size and entry.size not in sizes:
+                    layer = _read_layer(content, scratch / "layer")
+                    if layer.diff_id in diff_ids:
+                        self.cache.add_layer(layer)
         return documents
 
     def layers(self, image_id: str, config: ImageConfig) -> list[StoredLayer]:

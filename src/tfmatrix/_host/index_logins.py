@@ -4,9 +4,10 @@ import netrc
 import os
 import re
 import shutil
-import subprocess
 from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
+
+from tfmatrix._core.programs import run_program
 
 
 def _from_uv_variables(name: str) -> tuple[str, str] | None:
@@ -25,9 +26,7 @@ def _from_netrc(host: str, user: str) -> tuple[str, str] | None:
 def _from_keyring(url: str, host: str, user: str) -> tuple[str, str] | None:
     program = shutil.which("keyring")
     for service in (url, host) if program and user else ():
-        done = subprocess.run(
-            [str(program), "get", service, user], stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        done = run_program([str(program), "get", service, user], None)
         if not done.returncode and done.stdout.strip():
             return user, done.stdout.rstrip("\n")
     return None

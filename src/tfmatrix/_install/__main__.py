@@ -3,6 +3,7 @@
 Puts the files of one layer under ROOT. The mirrors come from the environment, and SCRATCH is deleted afterwards.
 """
 
+import errno
 import os
 import shutil
 import sys
@@ -29,7 +30,8 @@ def main() -> int:
         installer = ImageInstaller(root, scratch, uv, conda, "--in-container" in sys.argv)
         installer.install(recipe_from_json(recipe.read_bytes()))
     except (TfmatrixError, OSError) as error:
-        say(error.__cause__ if isinstance(error, DiskFullError) else error)  # the caller knows whose disk it is
+        is_full = isinstance(error, DiskFullError)  # the caller knows whose disk it is
+        say(OSError(errno.ENOSPC, "No space left on device") if is_full else error)
         return error.exit_code if isinstance(error, TfmatrixError) else 1
     shutil.rmtree(scratch)
     return 0

@@ -13,7 +13,7 @@ from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install import layout, nvcc_layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.layout import HEADERS, SITE_PACKAGES, files_in, move
-from tfmatrix._install.recipe import Cuda, Headers, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
 from tfmatrix._install.source_packages import PYTHON, build_in_stage, run_tool, use_compilers
 from tfmatrix._install.uv_install import MustBuildError, Uv, for_any_python
 
@@ -148,9 +148,7 @@ class ImageInstaller:
             case Nvcc():
                 self._nvcc(recipe)
             case Wheels():
-                self._wheels(recipe)
-            case Headers():
-                self._headers(recipe.tensorflow)
+                (self._headers if recipe.only_headers else self._wheels)(recipe)
             case Toolchain():
                 self._toolchain(recipe)
         for parent, folders, files in os.walk(self.root):

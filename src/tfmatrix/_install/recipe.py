@@ -76,13 +76,7 @@ class Wheels:
     """Folders to build packages from."""
     nvcc: Nvcc | None = None
     """For one of those that compiles CUDA kernels."""
-
-
-@dataclass(frozen=True)
-class Headers:
-    """Those of this TensorFlow."""
-
-    tensorflow: Wheels
+    only_headers: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +86,7 @@ class Toolchain:
     conda: Packages
 
 
-Recipe = Python | Cuda | Nvcc | Wheels | Headers | Toolchain
+Recipe = Python | Cuda | Nvcc | Wheels | Toolchain
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 

@@ -53,14 +53,3 @@ def build_in_stage(recipe: Wheels, uv: Uv, conda: Conda, prefix: Path) -> None:
     for packages in (Packages(recipe.beneath), Packages(specs=_OLD_BUILD_TOOLS)):
         uv.build(replace(recipe, wheels=packages, sources=()), python, home)
     return uv.build(recipe, python, prefix, "--no-build-isolation")
-
-
-def build_on_host(recipe: Wheels, uv: Uv, python: Path, prefix: Path) -> None:
-    """A second try has the folder's own packages at hand."""
-    try:
-        uv.build(recipe, python, prefix)
-    except BuildError as first:
-        with suppress(BuildError):
-            return uv.build(recipe, python, prefix, "--no-build-isolation")
-        raise first from None
-    return None

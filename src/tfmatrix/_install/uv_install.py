@@ -2,18 +2,17 @@
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from uv import find_uv_bin
 
 from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.programs import run_program
 from tfmatrix._core.progress import Log
 from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._install import uv_messages
@@ -76,25 +75,14 @@ class Uv:
     timeout: float | None
     log: Log
 
-    def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str | Path], **variables: str) -> None:
+    def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str], **variables: str) -> None:
         env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), **variables}
         env = {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
         if recipe.wheels.pins:  # the hashes decide which file is taken, whichever index has it
             env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
         command = [UV, "pip", "install", "--no-progress", "--color=never", "--requirements=-"]
-        try:
-            with TemporaryDirectory(prefix="tfmatrix-") as nowhere:
-                done = subprocess.run(
-                    [*command, "--cache-dir", self.cache, "--prefix", prefix, *options],
-                    input="\n".join(_lines(recipe)),
-                    cwd=nowhere,
-                    env=env,
-                    capture_output=True,
-                    errors="replace",
-                    timeout=self.timeout,
-                )
-        except subprocess.TimeoutExpired:
-            raise HostError(f"The packages were not installed in {self.timeout:g} s; --timeout allows more.") from None
+        command += ["--cache-dir", str(self.cache), "--prefix", str(prefix), *options]
+        done = run_program(command, self.timeout, env=env, cwd="/", text="\n".join(_lines(recipe)))
         self.log(said := self.host.redact(done.stderr))
         if not done.returncode:
             return

@@ -72,18 +72,9 @@ def cudnn_component(build: Cudnn) -> Component:
     return Component("cudnn", title, wheels=Request("wheels", (f"nvidia-cudnn-cu{build.cuda}=={build.release}",)))
 
 
-def _python_build(python: Version) -> str:
-    """Ordinary CPython: not PyPy, and not the free-threaded build."""
-    return f"*_cp{python.replace('.', '')}" if python >= "3.13" else "*_cpython"
-
-
-def _has_own_nvcc(lock: Lock) -> bool:
-    """A base's ptxas came with its nvcc."""
-    return bool(lock.survey and lock.survey.ptxas and lock.survey.cuda)
-
-
 def image_nvcc(cell: Cell, lock: Lock) -> Nvcc | None:
-    return None if _has_own_nvcc(lock) else nvcc_for(cell)
+    """A base's ptxas came with its own nvcc."""
+    return None if lock.survey and lock.survey.ptxas and lock.survey.cuda else nvcc_for(cell)
 
 
 def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
@@ -110,8 +101,9 @@ def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
 
 
 def _python(cell: Cell, owner: Owner) -> Component:
-    conda = Request("conda", (f"python {cell.python}.* {_python_build(cell.python)}",), owner)
-    return Component("python", f"Python {cell.python}", conda)
+    """Ordinary CPython: not PyPy, and not the free-threaded build."""
+    build = f"*_cp{cell.python.replace('.', '')}" if cell.python >= "3.13" else "*_cpython"
+    return Component("python", f"Python {cell.python}", Request("conda", (f"python {cell.python}.* {build}",), owner))
 
 
 def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-import subprocess
+import shutil
 import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +16,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.programs import run_program
 from tfmatrix._core.stored import sha256_of, write_whole
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.lock_file import Lock
@@ -51,16 +52,13 @@ def _is_intact(commit: str) -> bool:
     return False
 
 
-def _git(folder: str, *arguments: str) -> bytes:
+def _git(folder: str, *arguments: str) -> str:
     settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", "GIT_NO_LAZY_FETCH": "1"}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, *arguments], env=os.environ | settings, capture_output=True, timeout=_TIMEOUT
-        )
-    except (FileNotFoundError, subprocess.TimeoutExpired) as error:
-        raise HostError(f"git is needed for git+ requirements, and must answer in {_TIMEOUT} s.") from error
+    if not shutil.which("git"):
+        raise HostError("git is needed for git+ requirements; install it.")
+    done = run_program(["git", "-C", folder, *arguments], _TIMEOUT, env=os.environ | settings)
     if done.returncode:
-        raise StepError(" ".join(done.stderr.decode(errors="replace").split())[-300:])
+        raise StepError(" ".join(done.stderr.split())[-300:])
     return done.stdout
 
 
@@ -84,11 +82,12 @@ def fetch(package: GitPackage, revision: str) -> str:
                     "+refs/tags/*:refs/tags/*",
                 )
                 wanted = revision
-            commit = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{wanted}^{{commit}}").decode().strip()
+            commit = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{wanted}^{{commit}}").strip()
         except StepError as error:
             way_on = "Check the address and your git credentials, or name the package under `skip`."
             raise StepError(f"git cannot fetch {revision or 'HEAD'} from {package.url}: {error} {way_on}") from None
-        write_whole(archive_of(commit), _git(folder, "archive", "--format=tar", commit))
+        _git(folder, "archive", "--output=archive.tar", commit)
+        write_whole(archive_of(commit), Path(folder, "archive.tar").read_bytes())
         write_whole(archive_of(commit).with_suffix(".sha256"), sha256_of(archive_of(commit)).encode())
     return commit
 

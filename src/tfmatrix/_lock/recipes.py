@@ -6,10 +6,9 @@ from tfmatrix._compat.packages import name_of, package_facts, system_packages
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.pins import Pin
-from tfmatrix._core.versions import DEBIAN_GLIBC
-from tfmatrix._install.recipe import Cuda, Headers, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
-from tfmatrix._lock.components import NVCCS_OWN_WHEELS, components, image_nvcc
+from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
+from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.layers import Layer, layers
@@ -52,7 +51,7 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
         elif name == "sources":
             found[name] = replace(these, sources=_source_folders(cell, layer), nvcc=compiler)
         elif name == "headers":
-            found[name] = Headers(replace(these, wheels=replace(wheels, specs=wheels.specs[:1])))
+            found[name] = replace(these, wheels=replace(wheels, specs=wheels.specs[:1]), only_headers=True)
         elif name == "toolchain":
             found[name] = Toolchain(conda)
         elif name == "nvcc" and part.wheels and (release := image_nvcc(cell, lock)):
@@ -75,34 +74,33 @@ class FolderRecipes:
     sources: Wheels | None
     debs: tuple[str, ...]
     """The Debian packages that it names, or that its wheels need."""
-
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        """What conda-forge has in place of those Debian packages."""
-        return tuple(sorted({*filter(None, map(package_facts()["conda_libraries"].get, self.debs))}))
+    libraries: tuple[str, ...]
+    """What conda-forge has in their place, for a folder that runs on the host."""
 
 
 def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
-    """A folder has nothing of the base's."""
-    parts, recipes = (
-        {part.name: part for part in components(cell, lock)},
-        image_recipes(cell, replace(lock, survey=None)),
+    """A folder has nothing of the base's. An old system's C++ library is too old for the wheels."""
+    recipes = image_recipes(cell, replace(lock, survey=None))
+    wheels = {name: recipe for name, recipe in recipes.items() if isinstance(recipe, Wheels)}
+    own, wanted = (
+        {pin.name: pin for name in names if name in wheels for pin in wheels[name].wheels.pins}
+        for names in (("tensorflow", "dependencies"), ("pip",))
     )
-
-    def pins(name: str) -> dict[str, Pin]:
-        request = parts[name].wheels if name in parts else None
-        return {pin.name: pin for pin in (lock.packages[request.key] if request else ())}
-
-    own, wanted, python, sources = pins("tensorflow"), pins("pip"), recipes["python"], recipes.get("sources")
-    assert isinstance(python, Python)
-    stack = tuple(wanted.get(name, pin) for name, pin in own.items())
-    others = tuple(pin for name, pin in wanted.items() if name not in own)
-    beneath = tuple(pin for pin in stack if not (cell.wheel and cell.wheel.sha256 in pin.sha256))
+    stack = Packages(tuple(wanted.get(name, pin) for name, pin in own.items()))
+    others = Packages(tuple(pin for name, pin in wanted.items() if name not in own))
     implied = (deb for debs in system_packages(wanted).values() for deb in debs)
+    debs = sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})
+    libraries = {*map(package_facts()["conda_libraries"].get, debs), "libstdcxx" * (Version(glibc) < USUAL_GLIBC)}
     return FolderRecipes(
-        Wheels(Packages(stack), cell.python, glibc, python, str(cell.wheel.file.resolve()) if cell.wheel else ""),
+        replace(
+            wheels["dependencies"],
+            wheels=stack,
+            glibc=glibc,
+            own_file=str(cell.wheel.file.resolve()) if cell.wheel else "",
+        ),
         tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
-        Wheels(Packages(others), cell.python, glibc, python, beneath=beneath),
-        sources if isinstance(sources, Wheels) else None,
-        tuple(sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})),
+        replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc),
+        wheels.get("sources"),
+        tuple(debs),
+        tuple(sorted(filter(None, libraries))),
     )

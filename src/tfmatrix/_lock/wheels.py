@@ -1,7 +1,6 @@
 """Resolve wheels with uv, for the image's Python and platform and not the host's."""
 
 import json
-import subprocess
 import sys
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -17,6 +16,7 @@ from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.programs import Done, run_program
 from tfmatrix._core.public_indexes import is_public
 from tfmatrix._core.versions import Version
 from tfmatrix._install import uv_messages
@@ -64,7 +64,7 @@ class Resolver:
         self._listed.update(files_by_package(self.host, wanted - self._listed.keys()))
         return {name: self._listed[name] for name in wanted}
 
-    def _try(self, specs: Sequence[str], options: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    def _try(self, specs: Sequence[str], options: Sequence[str]) -> Done:
         env = uv_environment(self.host) | _NO_PYTHON_CAN_START
         env["UV_INDEX_STRATEGY"] = "unsafe-first-match" if self.has_private_index else "unsafe-best-match"
         known = (
@@ -79,20 +79,7 @@ class Resolver:
                 *("--python-platform", uv_platform(self.glibc), "--python-version", self.python),
                 *options,
             ]
-            try:
-                return subprocess.run(
-                    command,
-                    input="\n".join(specs),
-                    env=env,
-                    cwd=folder,
-                    capture_output=True,
-                    encoding="utf-8",
-                    timeout=_TIMEOUT,
-                )
-            except subprocess.TimeoutExpired:
-                raise HostError(
-                    f"The package index gave no answer in {_TIMEOUT} s. Set PIP_INDEX_URL to a mirror."
-                ) from None
+            return run_program(command, _TIMEOUT, env=env, cwd=folder, text="\n".join(specs))
 
     def run(self, specs: Sequence[str], *options: str) -> str:
         """Each time that uv stops at a source archive, it is told what the archive requires and run again."""

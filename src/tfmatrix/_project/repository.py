@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.streams import read_text
+from tfmatrix._core.streams import start_of
 from tfmatrix._project.dependency_files import PACKAGE_FILES, PYTHON_FILES, is_package, read_needs
 from tfmatrix._project.needs import Mention, Needs
 from tfmatrix._project.scripts import Code, read_code
@@ -38,9 +38,7 @@ def _candidates(folder: Path) -> list[Path]:
     for path in filter(Path.is_file, [*folder.iterdir(), *folder.glob("requirements/*.txt")]):
         name = path.relative_to(folder).as_posix().lower().replace("/", "-")
         kind = next((index for index, pattern in enumerate(_KINDS) if re.fullmatch(pattern, name)), None)
-        if name.endswith((".yml", ".yaml")) and not re.search(
-            r"(?m)^dependencies:\s*(#.*\n\s*)*[-\[]", read_text(path, 100_000)
-        ):
+        if name.endswith((".yml", ".yaml")) and not re.search(r"(?m)^dependencies:\s*(#.*\n\s*)*[-\[]", start_of(path)):
             continue
         if kind is not None:
             ranked.append(
@@ -85,7 +83,7 @@ def read_repository(folder: Path) -> Repository:
     if not files:
         needs.add_each(source.packages, folder)
     code = [*folder.glob("*/__init__.py"), *folder.glob("src/**/*.py"), *folder.glob("*.py")]
-    settings = read_text(folder / "pyproject.toml", 100_000) if (folder / "pyproject.toml").is_file() else ""
+    settings = start_of(folder / "pyproject.toml")
     declared = (folder / "setup.py").is_file() or "[build-system]" in settings
     itself = is_package(folder) and declared and bool(code) and folder.resolve() not in map(Path.resolve, needs.folders)
     opted_out = re.search(r"package(-mode)? *= *false", settings)

@@ -5,6 +5,7 @@ import subprocess
 from functools import cache
 
 from tfmatrix._core.errors import HostError, StepError
+from tfmatrix._core.programs import run_program
 from tfmatrix._core.versions import Version
 from tfmatrix._oci.registry import may_be_plain_http
 
@@ -23,11 +24,7 @@ def require_cosign() -> Version:
 def _cosign(action: str, key: str, reference: str, *options: str) -> str:
     """What it said, if it failed."""
     plain = ["--allow-http-registry"] if may_be_plain_http(reference.partition("/")[0]) else []
-    command = ["cosign", action, f"--key={key}", *plain, *options, reference]
-    try:
-        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_TIMEOUT)
-    except subprocess.TimeoutExpired:
-        raise HostError(f"cosign was not done in {_TIMEOUT} s.") from None
+    done = run_program(["cosign", action, f"--key={key}", *plain, *options, reference], _TIMEOUT, text=None)
     return (done.stderr.strip().splitlines() or ["it gave no reason"])[-1] if done.returncode else ""
 
 

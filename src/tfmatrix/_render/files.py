@@ -6,7 +6,7 @@ from pathlib import Path
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
 from tfmatrix._core.stored import read_with_run_bit
-from tfmatrix._install.recipe import Headers, Recipe, Wheels
+from tfmatrix._install.recipe import Recipe, Wheels
 from tfmatrix._lock.git_packages import archive_of
 from tfmatrix._project.source_files import package_files
 from tfmatrix._render.context import CA_FILE, Context, OnDisk
@@ -37,7 +37,7 @@ def scripts() -> Context:
 
 def named_files(cell: Cell, recipe: Recipe) -> Context:
     """The user's own TensorFlow, the archive of each git package, and the files of each folder."""
-    recipe, files = recipe.tensorflow if isinstance(recipe, Headers) else recipe, Context()
+    files = Context()
     if not isinstance(recipe, Wheels):
         return {}
     if recipe.own_file and cell.wheel:

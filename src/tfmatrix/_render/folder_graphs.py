@@ -6,20 +6,21 @@ from tfmatrix._install.recipe import Wheels
 from tfmatrix._lock.layers import Layer
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import scripts
-from tfmatrix._render.graph import Graph, LayerStage, Stage, Step, layer_step
-from tfmatrix._render.own_stages import debs_stage, recipe_stage, tools_stage
+from tfmatrix._render.graph import Graph, LayerStage, Stage, Step
+from tfmatrix._render.own_stages import INSTALL_DEBS, debs_stage, recipe_stage, tools_stage
 from tfmatrix._render.tasks import Task, last_task
 
 
 def debs_task(layer: Layer, bases: Mapping[str, str]) -> Task:
     """Makes an image of the base with these packages."""
     source, pins = debs_stage("apt", layer)
-    steps = (Step("ENV NVIDIA_VISIBLE_DEVICES=void"), layer_step(source), Step("RUN /var/cache/tfmatrix/install-debs"))
-    return last_task(Graph((source, Stage("with-apt", "${BASE}", steps)), scripts() | pins, bases), bases)
+    below = LayerStage.of("with-apt", "${BASE}", source)
+    top = Stage("installed", below, (Step("ENV NVIDIA_VISIBLE_DEVICES=void"), INSTALL_DEBS))
+    return last_task(Graph((source, below, top), scripts() | pins, bases), bases)
 
 
 def packages_task(recipe: Wheels, beside: Context, bases: Mapping[str, str]) -> Task:
     """Makes a layer that has these packages under opt/python."""
     source, files = recipe_stage("packages", recipe, beside, tools := tools_stage("tools"))
-    stages = (tools, source, LayerStage("with-them", "${BASE}", source=source))
+    stages = (tools, source, LayerStage.of("with-them", "${BASE}", source))
     return last_task(Graph(stages, scripts() | files, bases), bases).needs[source.name]

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
-from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._render.context import Context
 
 LAYER_TIME = 1_000_000_000
 """Every gathered file has this time, so that the same files always make the same layer."""
+SCRIPTS = "/tmp/tfmatrix"
+"""Where a stage that gathers files has those of the context."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,6 @@ class Step:
 
 def copy_step(source: str, target: str) -> Step:
     return Step(f"COPY {source} {target}", paths=(source,))
-
-
-def layer_step(source: "Stage") -> Step:
-    """Copying all of /out to / gives a layer the same digest on every parent."""
-    return Step(f"COPY --from={source.name} /out/ /", {source.name: source})
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +55,8 @@ class Stage:
         return [self, *self.parent.ancestry] if isinstance(self.parent, Stage) else [self]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class ToolsStage(Stage):
-    """Installs the installers. Only code of ours runs in it, so it is the one stage that may see a password."""
-
-    command: str
-
-    @property
-    def install_step(self) -> Step:
-        return next(step for step in self.steps if step.text.endswith(f"RUN {self.command}"))
+    """Its last step installs what the installer needs. Only code of ours runs in it, so it may see a password."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,38 +68,30 @@ class GatherStage(Stage):
 
     steps: tuple[Step, ...] = field(init=False)
     reads: tuple[str, ...]
-    """Paths of the context, which it finds under /tfmatrix."""
+    """Paths of the context."""
     command: str
     recipe: str = ""
-    """The path of the recipe that the command installs, if it does. Only such a stage downloads anything."""
+    """The path of the recipe that the command installs, if it does."""
+    mirrors: tuple[str, ...] = ()
+    """The arguments that name those that it downloads from."""
 
     def __post_init__(self) -> None:
-        copies = (copy_step(path, f"/tfmatrix/{path}") for path in self.reads)
-        first = Step(f"ARG {' '.join(MIRROR_ARGS)}" if self.recipe else "USER 0")
+        copies = (copy_step(path, f"{SCRIPTS}/{path}") for path in self.reads)
+        first = Step("\n".join(["USER 0", *(f"ARG {name}" for name in self.mirrors)]))
         run = Step(f"RUN {self.command} \\\n && find /out -exec touch -h -d @{LAYER_TIME} {{}} +")
         object.__setattr__(self, "steps", (first, *copies, run))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class LayerStage(Stage):
-    """Adds what a GatherStage gathered to its parent, as one layer."""
+    """Adds what a GatherStage gathered to its parent, as one layer that has the same digest on every parent."""
 
-    steps: tuple[Step, ...] = field(init=False)
-    source: GatherStage
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", (layer_step(self.source),))
+    @classmethod
+    def of(cls, name: str, parent: Stage | str, source: GatherStage, size: int = 0) -> Self:
+        return cls(name, parent, (Step(f"COPY --from={source.name} /out/ /", {source.name: source}),), size=size)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class FilesStage(Stage):
-    """Copies a folder of the context over its parent's root, as one layer."""
-
-    steps: tuple[Step, ...] = field(init=False)
-    folder: str
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", (copy_step(self.folder, "/"),))
+    """Its one step copies a folder of the context over its parent's root, as one layer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,12 +9,14 @@ from tfmatrix._install.recipe import Recipe, key_of, recipe_to_json
 from tfmatrix._lock.layers import Layer
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import tool_scripts
-from tfmatrix._render.graph import GatherStage, Graph, Stage, Step, ToolsStage, copy_step
+from tfmatrix._render.graph import SCRIPTS, GatherStage, Graph, Stage, Step, ToolsStage, copy_step
 
 _UNPACKED = {"tensorflow": 2.7, "headers": 0.5, "nvcc": 0.3}
 _UNPACKED |= dict.fromkeys(("python", "dependencies", "toolchain", "pip", "sources", "apt"), 4.5)
 _UNPACKED_LIBRARIES = 1.9
 """Bytes in a layer per byte downloaded: a little above the measured ratios."""
+
+INSTALL_DEBS = Step("RUN /var/cache/tfmatrix/install-debs")
 
 _UNKNOWN_SIZE = 1_000_000_000
 """For a component whose mirror gives no sizes."""
@@ -38,11 +40,11 @@ def tools_stage(name: str) -> Stage:
     steps = (
         copy_step("tools/", "/usr/local/bin/"),
         copy_step("host/", "/host/"),
-        Step(f"ARG {' '.join(MIRROR_ARGS)}\nRUN setup"),
         Step("ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"),
+        Step(f"ARG {' '.join(MIRROR_ARGS)}\nRUN setup"),
     )
     comment = "What the installer needs. That, the CA bundle and the mirrors never reach the image."
-    return ToolsStage(name, "${DEBIAN}", steps, comment, command="setup")
+    return ToolsStage(name, "${DEBIAN}", steps, comment)
 
 
 def tools_graph() -> Graph:
@@ -55,7 +57,7 @@ def recipe_stage(
     """With its files in the context. `beside` has those that the recipe names."""
     folder = f"pins/{name}/"
     files = {folder + path: content for path, content in {**beside, "recipe.json": recipe_to_json(recipe)}.items()}
-    install = f"python3 -B -m tfmatrix._install /tfmatrix/{folder}recipe.json /out /opt/scratch --in-container"
+    install = f"python3 -B -m tfmatrix._install {SCRIPTS}/{folder}recipe.json /out /opt/scratch --in-container"
     stage = GatherStage(
         name,
         tools,
@@ -63,25 +65,19 @@ def recipe_stage(
         size=_download_size(layer) if layer else 0,
         identity=key_of(recipe, sorted(beside.items())),
         reads=("installer/", folder),
-        command=f"PYTHONPATH=/tfmatrix/installer {install} \\\n && rm -rf /opt/*",
+        command=f"PYTHONPATH={SCRIPTS}/installer {install} \\\n && rm -rf /opt/*",
         recipe=f"{folder}recipe.json",
+        mirrors=MIRROR_ARGS,
     )
     return stage, files
 
 
-def debs_stage(name: str, layer: Layer) -> tuple[Stage, Context]:
-    """With its pins. The base's own apt downloads them."""
-    assert layer.component.debs
-    steps = (
-        Step("USER 0"),
-        *(copy_step(folder, f"/tfmatrix/{folder}") for folder in ("base/", "host/")),
-        copy_step("pins/apt/", "/pins/"),
-        Step(
-            f"ARG DEBIAN_MIRROR\nRUN /tfmatrix/base/get-debs fetch /pins/debs {shlex.join(layer.component.debs.specs)}"
-        ),
-    )
+def debs_stage(name: str, layer: Layer) -> tuple[GatherStage, Context]:
+    """With its pins. The base's own apt downloads them, and INSTALL_DEBS installs them."""
+    command = f"{SCRIPTS}/base/get-debs fetch {SCRIPTS}/pins/apt/debs {shlex.join(layer.component.requests[0].specs)}"
     pins = "".join(f"{pin.name}={pin.version} {pin.sha256[0]}\n" for pin in layer.pins.get("debs", ()))
-    stage = Stage(name, "${BASE}", steps, layer.component.title, size=_download_size(layer))
+    reads, size, title = ("base/", "host/", "pins/apt/"), _download_size(layer), layer.component.title
+    stage = GatherStage(name, "${BASE}", title, size=size, reads=reads, command=command, mirrors=("DEBIAN_MIRROR",))
     return stage, {"pins/apt/debs": pins.encode()}
 
 
@@ -90,4 +86,4 @@ def script_stage(name: str, image: Stage | str, script: str, comment: str) -> Ga
 
     A layer that the engine makes can only be had by saving it with all those beneath, so its files are gathered.
     """
-    return GatherStage(name, image, comment=comment, reads=("base/",), command=f"/tfmatrix/base/{script}")
+    return GatherStage(name, image, comment=comment, reads=("base/",), command=f"{SCRIPTS}/base/{script}")

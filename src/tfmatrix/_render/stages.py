@@ -30,9 +30,8 @@ from tfmatrix._render.graph import (
     Stage,
     Step,
     copy_step,
-    layer_step,
 )
-from tfmatrix._render.own_stages import debs_stage, recipe_stage, script_stage, tools_stage, unpacked_size
+from tfmatrix._render.own_stages import INSTALL_DEBS, debs_stage, recipe_stage, script_stage, tools_stage, unpacked_size
 from tfmatrix._render.probe_files import CLAIMS_FILE, checks_key, installed_probe
 from tfmatrix._render.tasks import last_task
 from tfmatrix._render.templates import fill_blocks
@@ -69,19 +68,19 @@ class _Stages:
         for section in self._blocks[block][1:]:
             self.add(section.stage(self.all))
 
-    def put_on_top(self, name: str, *steps: Step, block: str = "", size: int = 0) -> None:
+    def put_on_top(self, name: str, *steps: Step, block: str = "") -> None:
         steps += (self._blocks[block][0].step(self.all),) if block else ()
-        self.top = self.add(Stage(self.name(name), self.top, steps, size=size))
+        self.top = self.add(Stage(self.name(name), self.top, steps))
         if block:
             self.add_users_stages(block)
 
     def put_gathered(self, source: GatherStage, size: int = 0) -> None:
-        self.top = self.add(LayerStage(self.name(f"with-{source.name}"), self.top, size=size, source=source))
+        self.top = self.add(LayerStage.of(self.name(f"with-{source.name}"), self.top, source, size))
 
     def put_script(self, name: str, script: str, comment: str) -> None:
         self.put_gathered(self.add(script_stage(self.name(name), self.top, script, comment)))
 
-    def put_layer(self, layer: Layer, source: Stage) -> None:
+    def put_layer(self, layer: Layer, source: GatherStage) -> None:
         name, size = layer.component.name, unpacked_size(layer)
         if name == "python":
             self.put_script("system", "system-files", "The loader's cache, and the profile")
@@ -89,10 +88,9 @@ class _Stages:
         if layer.replaces:
             names = shlex.join(pin.name for pin in layer.replaces)
             self.put_on_top("without-replaced", Step(f"RUN python -B -m pip uninstall --quiet --yes {names}"))
-        if isinstance(source, GatherStage):
-            self.put_gathered(source, size)
-        else:
-            self.put_on_top("with-apt", layer_step(source), Step("RUN /var/cache/tfmatrix/install-debs"), size=size)
+        self.put_gathered(source, size)
+        if name == "apt":
+            self.put_on_top("installed", INSTALL_DEBS)
         if name in ("dependencies", "pip", "sources"):
             self.put_script(f"{name}-bytecode", "compile-modules", "Only the image's own Python can compile this")
 
@@ -141,7 +139,9 @@ def _stages(cell: Cell, lock: Lock, blocks: Mapping[str, list[Section]], labels:
         stages.put_on_top("extended", block="image")
     stages.files |= installed_probe(cell, lock)
     checks = key_of(checks_key(), stages.files[CLAIMS_FILE])
-    stages.top = stages.add(FilesStage(stages.name("with-probe"), stages.top, identity=checks, folder="probe/"))
+    stages.top = stages.add(
+        FilesStage(stages.name("with-probe"), stages.top, (copy_step("probe/", "/"),), identity=checks)
+    )
     if blocks["start"] != [Section("")]:
         stages.put_on_top("started", block="start")
     theirs = any(_GPUS in section.text for name in ("stack", "image", "start") for section in blocks[name])

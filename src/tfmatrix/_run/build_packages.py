@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,17 +12,24 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.streams import read_tar
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._install.recipe import Wheels
-from tfmatrix._install.source_packages import build_on_host, unpack_archives
-from tfmatrix._install.uv_install import Uv
+from tfmatrix._install.source_packages import unpack_archives
+from tfmatrix._install.uv_install import BuildError, Uv
 from tfmatrix._render.context import Context, write_files
 from tfmatrix._render.folder_graphs import packages_task
 
-Building = Callable[[Wheels, Context, Path, Path], None]
-"""Takes a recipe, the files that it names, the folder's Python, and the prefix to install in."""
+Building = Callable[[Wheels, Context, Uv, Path, Path], None]
+"""Takes a recipe, the files that it names, the host's uv, the folder's Python, and the prefix to install in."""
 
 
 def build_in_container(
-    builder: Builder, bases: Mapping[str, str], watch: Watch, recipe: Wheels, files: Context, python: Path, prefix: Path
+    builder: Builder,
+    bases: Mapping[str, str],
+    watch: Watch,
+    recipe: Wheels,
+    files: Context,
+    uv: Uv,
+    python: Path,
+    prefix: Path,
 ) -> None:
     """Only plain files are taken from it, and none that would land outside the prefix."""
     task = packages_task(recipe, files, bases)
@@ -38,9 +46,12 @@ def build_in_container(
             os.utime(path, (entry.mtime, entry.mtime))
 
 
-def build_here(uv: Uv, recipe: Wheels, files: Context, python: Path, prefix: Path) -> None:
-    """From copies, as a build leaves files in its folder."""
+def build_here(recipe: Wheels, files: Context, uv: Uv, python: Path, prefix: Path) -> None:
+    """From copies, as a build leaves files in its folder. A second try has the folder's own packages at hand."""
     with TemporaryDirectory(prefix="tfmatrix-") as name:
         write_files(Path(name), files, link=True)
         unpack_archives(Path(name))
-        build_on_host(replace(recipe, sources=tuple(f"{name}/{place}" for place in recipe.sources)), uv, python, prefix)
+        recipe = replace(recipe, sources=tuple(f"{name}/{place}" for place in recipe.sources))
+        with suppress(BuildError):
+            return uv.build(recipe, python, prefix)
+        return uv.build(recipe, python, prefix, "--no-build-isolation")

@@ -1,16 +1,18 @@
 """The images that a build starts from, and which of them may see the mirrors' passwords."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 from tfmatrix._core.bases import DEFAULT_BASE, is_official_debian, is_plain_debian
-from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._engine import containers
 from tfmatrix._engine.base import BOOTSTRAPPED, Base, get_base
-from tfmatrix._engine.base_shell import run_in_base
 from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._engine.classic import failure
+from tfmatrix._engine.gather import script_job
+from tfmatrix._render.files import base_scripts
+from tfmatrix._render.graph import SCRIPTS
 from tfmatrix._render.own_stages import tools_graph
 from tfmatrix._render.tasks import last_task
 
@@ -36,10 +38,12 @@ def both_bases(builder: Builder, name: str, digest: str, workspace: Workspace, n
 
 def in_base(builder: Builder, base: Base, workspace: Workspace, note: Note, command: Sequence[str]) -> str:
     """The output of one of the scripts in dockerfiles/base/. A repository chooses its base, which gets no password."""
-    settings = builder.settings
-    if command[0] == "survey":
-        settings = replace(settings, host=HostSettings(None, {}), network="none")
-    elif settings.host.secrets and not is_official_debian(base.name) and base.name != BOOTSTRAPPED:
+    script, *arguments = command
+    online = None if script == "survey" else builder.settings
+    if online and online.host.secrets and not is_official_debian(base.name) and base.name != BOOTSTRAPPED:
         installers_base(builder, base.name, base.digest, workspace, note)
-        settings = builder.safe_settings(Watch(lambda line: None))
-    return run_in_base(builder.engine, base, settings, command)
+        online = builder.safe_settings(Watch(lambda line: None))
+    job = script_job(["sh", f"{SCRIPTS}/base/{script}", *arguments], base_scripts(), online)
+    if (done := containers.run(builder.engine, base.image_id, job, builder.settings.timeout)).status:
+        raise failure((online or builder.settings).host, f"In {base.name}, {script} failed", done.stderr.splitlines())
+    return done.stdout

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.folders import Folder, folders_for
+from tfmatrix._core.folders import Folder, folders_for, store_folder
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Log, Progress
 from tfmatrix._core.results import Result
 from tfmatrix._core.stored import write_json
-from tfmatrix._core.versions import USUAL_GLIBC, Version
+from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install import layout
 from tfmatrix._install.installer import Installer
 from tfmatrix._install.recipe import Packages, Wheels, key_of
+from tfmatrix._install.uv_install import Uv
 from tfmatrix._lock.git_packages import fetch_archives
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
@@ -61,7 +63,6 @@ class FolderMaker:
     lock: Lock
     wanted: Wanted
     place: Place
-    installer: Installer
     building: Building
     progress: Progress
     log: Log
@@ -75,17 +76,12 @@ class FolderMaker:
         return live_packages(self.cell, self.wanted.mounted)
 
     @cached_property
-    def _stack(self) -> str:
-        return key_of(self._recipes.tensorflow.python, self._recipes.tensorflow)
+    def _stack_parts(self) -> set[str]:
+        return {key_of(self._recipes.tensorflow.python), key_of(self._recipes.tensorflow)}
 
     @cached_property
     def _cuda(self) -> set[str]:
         return set(map(key_of, self._recipes.cuda))
-
-    @cached_property
-    def _libraries(self) -> tuple[str, ...]:
-        """An old system's C++ library is too old for the wheels."""
-        return (*self._recipes.libraries, *(["libstdcxx"] if self.wanted.glibc < USUAL_GLIBC else []))
 
     @cached_property
     def _sources(self) -> set[str]:
@@ -104,13 +100,7 @@ class FolderMaker:
 
     def _choose(self) -> tuple[Folder, set[str]]:
         """A folder, and the keys of the parts that it has. Parts are only ever added to one."""
-        allowed = {
-            self._stack,
-            key_of(self._recipes.tensorflow),
-            *self._cuda,
-            *map(key_of, self._libraries),
-            *self._own,
-        }
+        allowed = {*self._stack_parts, *self._cuda, *map(key_of, self._recipes.libraries), *self._own}
         for folder in folders_for(self.workspace, self.cell.id):
             folder.path.parent.mkdir(parents=True, exist_ok=True)
             if (parts := set(folder.facts.get("parts", ()))) and parts <= allowed:
@@ -140,60 +130,55 @@ class FolderMaker:
         about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
         write_json(folder.marker, {"parts": sorted(parts), "project": str(self.workspace.real_path.parent), **about})
 
-    def _build(self, folder: Folder, recipe: Wheels | None) -> None:
-        if recipe and (recipe.wheels.pins or recipe.sources):
-            if recipe.sources:
-                fetch_archives([self.cell], self.lock)
-            else:
-                self.progress.step(
-                    self.cell.id, f"building {', '.join(p.name for p in recipe.wheels.pins)} from source"
-                )
-            with self.installer.scratch(folder) as prefix:
-                self.building(recipe, named_files(self.cell, recipe), folder.python, prefix)
-                layout.put_wheels(prefix, folder.path, self.cell.python)
+    def _installer(self, folder: Folder) -> Installer:
+        host = read_host_settings()
+        uv = Uv(store_folder() / "uv", host, self.wanted.timeout, self.log)
 
-    def _add_stack(self, folder: Folder) -> None:
-        recipe = self._recipes.tensorflow
-        self.installer.add_python(recipe.python, folder)
-        self._build(
-            folder, replace(recipe, wheels=Packages(self.installer.add_tensorflow(recipe, folder)), own_file="")
-        )
+        def build(recipe: Wheels, prefix: Path) -> None:
+            self.progress.step(
+                self.cell.id, f"building {', '.join(pin.name for pin in recipe.wheels.pins) or 'packages'} from source"
+            )
+            fetch_archives([self.cell], self.lock)
+            self.building(recipe, named_files(self.cell, recipe), uv, folder.python, prefix)
 
-    def _add_packages(self, folder: Folder, parts: set[str]) -> None:
-        recipe = self._recipes.packages
-        new = replace(recipe, wheels=Packages(tuple(pin for pin in recipe.wheels.pins if key_of(pin) not in parts)))
-        self._build(folder, replace(recipe, wheels=Packages(self.installer.add_packages(new, folder))))
+        return Installer(folder.path, host, uv, self.progress.meter, build)
 
     def make(self) -> Made:
-        cell, recipes, installer, (folder, parts) = self.cell, self._recipes, self.installer, self._choose()
-        add = partial(self._add, folder, parts)
-        add({self._stack, key_of(recipes.tensorflow)}, "Python and TensorFlow", lambda: self._add_stack(folder))
+        cell, recipes, (folder, parts) = self.cell, self._recipes, self._choose()
+        add, installer = partial(self._add, folder, parts), self._installer(folder)
+        add(self._stack_parts, "Python and TensorFlow", lambda: installer.add_stack(recipes.tensorflow))
         if isinstance(self.place, OnHost):
-            libraries = partial(
-                installer.add_libraries, self._libraries, recipes.tensorflow.python, self.wanted.glibc, folder
+            add(
+                {*map(key_of, recipes.libraries)},
+                "libraries",
+                lambda: installer.add_libraries(recipes.libraries, recipes.tensorflow),
             )
-            add(set(map(key_of, self._libraries)), "system libraries", libraries)
         if self.wanted.cuda or cell.tensorflow < "1.14":  # 1.13 cannot be imported without it
-            add(self._cuda, "CUDA", lambda: installer.add_cuda(recipes.cuda, cell.python, folder))
+            add(self._cuda, "CUDA", lambda: installer.add_cuda(recipes.cuda, cell.python))
 
-        has_cuda, step = self._cuda <= parts, partial(self.progress.step, cell.id)
-        stack = key_of(self._stack, has_cuda and sorted(self._cuda))
+        has_cuda = self._cuda <= parts
+        key = key_of(sorted(self._stack_parts), has_cuda and sorted(self._cuda))
         checks = FolderChecks(
             cell,
             folder,
             self.place,
             self._claims(has_cuda),
-            stack,
+            key,
             self.workspace.state,
             self.wanted.timeout,
             self.log,
-            step,
+            partial(self.progress.step, cell.id),
             self.wanted.again,
         )
         result = checks.of_stack(bool(parts & self._own))
 
-        add(self._own - self._sources, "the project's packages", lambda: self._add_packages(folder, parts))
-        add(self._sources, "packages from git and from folders", lambda: self._build(folder, recipes.sources))
+        new = Packages(tuple(pin for pin in recipes.packages.wheels.pins if key_of(pin) not in parts))
+        add(
+            self._own - self._sources,
+            "the project's packages",
+            lambda: installer.add_packages(replace(recipes.packages, wheels=new)),
+        )
+        add(self._sources, "packages from git and from folders", lambda: installer.add_built(recipes.sources))
         self._mark(folder, parts)
         own_claims = package_claims(cell, self.lock) | ({"flavour": cell.flavour} if cell.flavour != "runtime" else {})
         result = checks.with_own_packages(result, [sorted(self._own), recipes.debs], own_claims)

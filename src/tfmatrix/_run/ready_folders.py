@@ -19,7 +19,6 @@ from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Ver
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.gather import can_install_here
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._install.installer import Installer
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.layers import layers
 from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
@@ -107,10 +106,8 @@ def folders_on_host(project: Project, place: OnHost, wanted: Wanted, progress: P
     def make(cell: Cell, log: Log) -> Made:
         if cell.flavour == "builder":
             raise StepError("a builder has no TensorFlow, and needs Docker")
-        installer = Installer(read_host_settings(), wanted.timeout, log, progress.meter)
         plain = replace(cell, flavour="runtime") if cell.flavour == "devel" else cell
-        building = partial(build_here, installer.uv)
-        return FolderMaker(project.workspace, plain, lock, wanted, place, installer, building, progress, log).make()
+        return FolderMaker(project.workspace, plain, lock, wanted, place, build_here, progress, log).make()
 
     with project.workspace.exclusive(progress.note):
         lock, refusals = lock_on_host(project, glibc, progress)
@@ -139,17 +136,16 @@ def folders_for_containers(
         watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
         access = None if cell.cpu_only else gpus
         place = InContainer(engine, _image_for(cell, lock, builder, bases, project, watch), access)
-        installer = Installer(host, wanted.timeout, log, progress.meter)
         building = partial(build_in_container, builder, bases, watch)
         these = replace(wanted, cuda=wanted.cuda or bool(access))
-        made = FolderMaker(workspace, cell, lock, these, place, installer, building, progress, log).make()
+        made = FolderMaker(workspace, cell, lock, these, place, building, progress, log).make()
         paths = {"image": _base_tag(project, cell), "folder": str(made.folder.path), "caches": str(made.caches)}
         for_export = {**paths, "variables": place.variables(made.folder, made.caches)}
         write_json(workspace.mount_file(cell.id), for_export)
         return made
 
     with open_builder(workspace, running, note) as builder:
-        engine, host, lock = builder.engine, builder.settings.host, project_lock(project)
+        engine, lock = builder.engine, project_lock(project)
         base, debian = both_bases(builder, project.matrix.base, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         bases = {"BASE": base.image_id, "DEBIAN": debian.image_id}

@@ -1,12 +1,12 @@
 """Where a folder's Python runs: on the host, or in a container that has the folder read-only."""
 
-import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.folders import Folder, host_environment
+from tfmatrix._core.programs import run_program
 from tfmatrix._engine import containers
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import Finished, Job
@@ -34,18 +34,7 @@ def run_job_here(variables: dict[str, str], job: Job, timeout: float) -> Finishe
 
         write_files(Path(own), job.files)
         variables = variables | {"TMPDIR": own, **{name: moved(value) for name, value in job.environment.items()}}
-        try:
-            done = subprocess.run(
-                [*map(moved, job.command)],
-                cwd=own,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=timeout,
-            )
-        except subprocess.TimeoutExpired:
-            raise StepError(f"not done in {timeout:g} s; --timeout allows more.") from None
+        done = run_program([*map(moved, job.command)], timeout, env=variables, cwd=own, if_slow=StepError)
         written = Path(moved(job.result_file))
         return Finished(done.returncode, done.stdout, done.stderr, written.read_bytes() if written.is_file() else b"")
 

@@ -4,7 +4,8 @@ import sys
 from datetime import date
 from pathlib import Path
 
-from tfmatrix._compat.grid import with_grid
+from scripts.grid import with_grid
+from scripts.library_code import read_kernels
 from tfmatrix._compat.index import connect, tensorflow_wheels
 from tfmatrix._compat.tables import TABLES, Row, rows
 from tfmatrix._compat.wheel_facts import read_release
@@ -14,7 +15,6 @@ from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import cuda_components, cudnn_component
-from tfmatrix._lock.library_code import read_kernels
 
 _FIRST_READABLE = "2.16"
 
