@@ -14,7 +14,7 @@ from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._render.disk import peak_disk_use
-from tfmatrix._render.own_stages import tools_graph
+from tfmatrix._render.lone_tasks import tools_task
 from tfmatrix._render.tasks import last_task
 
 CELL = cell_of("2.19.1", "3.11", "12.5", "9.3")
@@ -117,7 +117,7 @@ def test_every_recipe_is_a_layer_of_its_own_and_reaches_the_installer_whole(flav
 
 
 def test_the_forwarder_runs_in_the_tools_that_a_cell_needs():
-    assert last_task(tools_graph(), {"BASE": "sha256:1", "DEBIAN": "sha256:0"}).key == tasks()["tools"].key
+    assert tools_task("sha256:0").key == tasks()["tools"].key
 
 
 def test_the_disk_estimate_grows_with_the_cells_unless_they_are_removed():

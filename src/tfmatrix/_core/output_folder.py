@@ -10,7 +10,7 @@ _HEADING = "# Written by tfmatrix, to hide its own files.\n"
 _NAMED_FOR_CELLS = ("tf[0-9]*-py*-cuda*", "logs/tf[0-9]*-py*-cuda*.log", "logs/*.validate.log")
 _PLAIN_NAMES = (
     *("report.json", "report.unreadable.json", "report.md", "report.xml", "report.html", "run/report.json"),
-    *("docker-bake.json", "published.sha256", "matrix.schema.json", "logs/base.log", "logs/tools.log"),
+    *("docker-bake.json", "published.sha256", "matrix.schema.json", "logs/base.log"),
 )
 
 

@@ -67,12 +67,8 @@ def file_mode(content: bytes) -> int:
 
 def write_whole(path: Path, content: bytes) -> None:
     """A reader, or the run after a kill, finds the old file or the new one and never a part."""
-    if (
-        path.is_file()
-        and not path.is_symlink()
-        and path.stat().st_size == len(content)
-        and path.read_bytes() == content
-    ):
+    has_the_size = path.is_file() and not path.is_symlink() and path.stat().st_size == len(content)
+    if has_the_size and path.read_bytes() == content:
         if bool(path.stat().st_mode & 0o100) != (file_mode(content) == 0o755):
             path.chmod(file_mode(content))
         return

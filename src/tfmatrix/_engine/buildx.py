@@ -27,22 +27,10 @@ def bake(
         command.append("--allow=network.host")
     # With no value, an argument is taken from the environment, and so stays off the command line.
     command += [f"--set=*.args.{name}" for name in settings.host.build_args if name.lower().endswith("_proxy")]
-    with (
-        log_for_errors(settings, log) as each_line,
-        subprocess.Popen(
-            [*command, *(f"--set={override}" for override in overrides), target],
-            cwd=bake_file.parent,
-            env=os.environ | settings.host.build_args,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        ) as process,
-        engine.step("buildx", settings.timeout, process.terminate),
-    ):
-        errors = []
-        for line in process.stdout or ():
-            each_line(line)
-            errors += [line.strip()] if line.startswith("ERROR") else []
-        if status := process.wait():
-            raise StepError(errors[-1] if errors else f"exit status {status}")
+    command += [*(f"--set={override}" for override in overrides), target]
+    variables = os.environ | settings.host.build_args
+    with log_for_errors(settings, log) as each_line:
+        if status := engine.run_here(
+            "buildx", settings.timeout, command, each_line, cwd=bake_file.parent, env=variables
+        ):
+            raise StepError(f"buildx exited with status {status}")

@@ -1,10 +1,14 @@
 """The connection to the engine, and the means to stop any step on it, by time-out or all at once."""
 
+import os
 import re
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from tarfile import TarError
 from typing import Any
 
@@ -15,7 +19,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types.daemon import CancellableStream
 
 from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError, disk_full
-from tfmatrix._core.progress import Advance, Meter
+from tfmatrix._core.progress import Advance, Log, Meter
 
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 """The SDK lets all of these through."""
@@ -159,17 +163,26 @@ class Engine:
                 for item in start():
                     if late.is_set():  # stopped before the response had come, or over SSH, where it cannot be cut
                         break
-                    if (
-                        problem := item.get("errorDetail", {}).get("message")
-                        or item.get("error")
-                        or item.get("message")
-                    ):
+                    problem = item.get("errorDetail", {}).get("message") or item.get("error") or item.get("message")
+                    if problem:
                         raise StepError(problem)
                     each(item)
         finally:
             self.api.hooks["response"].pop()
             for response in responses:
                 response.close()
+
+    def run_here(self, what: str, timeout: float, command: list[str], log: Log, **options: Any) -> int:
+        """A program of the host's as a step, which ends with its children. Gives its exit status."""
+        options |= {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT, "errors": "replace", "start_new_session": True}
+        with Popen(command, **options) as process:
+            stop = partial(os.killpg, process.pid, signal.SIGTERM)
+            if self.cancelled.is_set():
+                stop()
+            with self.step(what, timeout, stop):
+                for line in process.stdout or ():
+                    log(line)
+        return process.returncode
 
     def stoppable(self, meter: Meter, timeout: float) -> Meter:
         """A meter that ends its step at the time-out, or when the run is cancelled."""

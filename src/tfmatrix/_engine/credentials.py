@@ -20,18 +20,17 @@ def stored_login(host: str) -> dict[str, Any]:
     config = docker.auth.load_config()
     if config.cred_helpers.get(host) == "":
         config.pop("credsStore", None)
-    return config.resolve_authconfig(host) or {}
+    return {name.lower(): value for name, value in (config.resolve_authconfig(host) or {}).items() if value}
 
 
 def _login(host: str) -> tuple[str, str] | None:
     try:
-        found = stored_login(host)
+        fields = stored_login(host)
     except DockerException as error:
         raise HostError(f"Docker's credentials for {host} cannot be read: {error}") from error
-    fields = {name.lower(): value for name, value in found.items()}
     if fields.get("identitytoken"):  # Azure takes its token as the password of this user
         return "00000000-0000-0000-0000-000000000000", fields["identitytoken"]
-    return (fields["username"], fields["password"]) if fields.get("username") else None
+    return (fields["username"], fields.get("password", "")) if fields.get("username") else None
 
 
 def open_registry(repository: str) -> Registry:
@@ -50,11 +49,10 @@ def _logins_for(dockerfile: str) -> dict[str, Any]:
         with suppress(DockerException):
             if not re.fullmatch(r"sha256:\w+|\$\{\w+}|\d+|linux/amd64|.*://.*", image):
                 host = docker.auth.resolve_repository_name(image)[0]
-                login = {name.lower(): value for name, value in stored_login(host).items() if value}
+                login = stored_login(host)
                 if "username" in login:
-                    login["auth"] = base64.b64encode(
-                        f"{login['username']}:{login.get('password', '')}".encode()
-                    ).decode()
+                    pair = f"{login['username']}:{login.get('password', '')}"
+                    login["auth"] = base64.b64encode(pair.encode()).decode()
                 logins[docker.auth.INDEX_URL if host == docker.auth.INDEX_NAME else host] = login
     return {host: login for host, login in logins.items() if login}
 

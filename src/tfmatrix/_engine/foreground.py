@@ -74,11 +74,8 @@ def run_attached(
     workspace_id: str, image_id: str, options: Sequence[str], command: Sequence[str], result_file: str = ""
 ) -> Ended:
     """The container is kept until its log and `result_file` have been read."""
-    name, terminal, signals = (
-        f"{run_prefix(workspace_id)}{os.getpid()}-{uuid.uuid4().hex[:6]}",
-        sys.stdin.isatty() and sys.stdout.isatty(),
-        [],
-    )
+    name = f"{run_prefix(workspace_id)}{os.getpid()}-{uuid.uuid4().hex[:6]}"
+    terminal, signals = sys.stdin.isatty() and sys.stdout.isatty(), []
     own = [
         f"--name={name}",
         "--pull=never",

@@ -2,13 +2,9 @@
 
 import os
 import platform
-import signal
-import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from tfmatrix._core.errors import StepError, raise_if_tool_ran_out_of_disk
 from tfmatrix._core.host_settings import MIRROR_ARGS
@@ -28,41 +24,24 @@ def can_install_here() -> bool:
     return (platform.system(), platform.machine()) == ("Linux", "x86_64")
 
 
-def _kill(processes: list[subprocess.Popen[str]]) -> None:
-    for process in processes:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-
 def gather_here(
     engine: Engine, task: Task, cache: LayerCache, settings: BuildSettings, log: Log, meter: Meter
 ) -> str | None:
     """By the command that the Dockerfile runs. Gives the layer's ID, or None if its recipe needs a container."""
-    host, started = settings.host, list[subprocess.Popen[str]]()
+    host, said = settings.host, list[str]()
     variables = os.environ | dict.fromkeys(MIRROR_ARGS, "") | host.build_args
     variables |= {"SSL_CERT_FILE": str(host.ca_bundle)} if host.ca_bundle else {}
     with cache.scratch() as scratch, log_for_errors(settings, log) as each_line:
         write_files(scratch, {path: data for path, data in task.files.items() if path.startswith("pins/")}, link=True)
         paths = [scratch / name for name in (task.recipe, "out", "work")]
-        with (
-            engine.step(f"stage {task.stage.name}", settings.timeout, partial(_kill, started)),
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "tfmatrix._install", *paths],
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-            ) as process,
-        ):
-            started.append(process)
-            each_line(said := process.communicate()[0])
-            if process.returncode == NEEDS_A_CONTAINER:
-                return None
-            if process.returncode:
-                raise_if_tool_ran_out_of_disk(said, scratch)
-                raise StepError("its packages cannot be installed")
+        command = [sys.executable, "-P", "-m", "tfmatrix._install", *map(str, paths)]
+        status = engine.run_here(f"stage {task.stage.name}", settings.timeout, command, said.append, env=variables)
+        each_line("".join(said))
+        if status == NEEDS_A_CONTAINER:
+            return None
+        if status:
+            raise_if_tool_ran_out_of_disk("".join(said), scratch)
+            raise StepError("its packages cannot be installed")
         size = sum(path.lstat().st_size for path in paths[1].rglob("*"))
         with meter(f"packing {task.stage.name}", size) as advance:
             return cache.add_tar(counted(tar_of_folder(paths[1], LAYER_TIME), advance)).diff_id

@@ -17,13 +17,13 @@ def files_of(source: Path, target: str) -> Context:
     return {f"{target}/{path.name}": path.read_bytes() for path in sorted(source.iterdir()) if path.is_file()}
 
 
-def tool_scripts() -> Context:
-    return {CA_FILE: b"", **files_of(DOCKERFILES / "tools", "tools")}
-
-
 def base_scripts() -> Context:
     """The scripts that run in the base, which may have no more than a shell."""
-    return {CA_FILE: b"", "base/use-apt": tool_scripts()["tools/use-apt"], **files_of(DOCKERFILES / "base", "base")}
+    return {
+        CA_FILE: b"",
+        "base/use-apt": (DOCKERFILES / "tools/use-apt").read_bytes(),
+        **files_of(DOCKERFILES / "base", "base"),
+    }
 
 
 @cache
@@ -32,7 +32,7 @@ def scripts() -> Context:
     packages = ("_install", "_core", "probe")
     installer = (item for name in packages for item in files_of(PACKAGE / name, f"installer/tfmatrix/{name}").items())
     start = {"installer/tfmatrix/__init__.py": (PACKAGE / "__init__.py").read_bytes()}
-    return tool_scripts() | base_scripts() | start | dict(installer)
+    return files_of(DOCKERFILES / "tools", "tools") | base_scripts() | start | dict(installer)
 
 
 def named_files(cell: Cell, recipe: Recipe) -> Context:

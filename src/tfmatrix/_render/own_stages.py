@@ -2,14 +2,12 @@
 
 import shlex
 
-from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._core.pins import download_size
 from tfmatrix._install.recipe import Recipe, key_of, recipe_to_json
 from tfmatrix._lock.layers import Layer
 from tfmatrix._render.context import Context
-from tfmatrix._render.files import tool_scripts
-from tfmatrix._render.graph import SCRIPTS, GatherStage, Graph, Stage, Step, ToolsStage, copy_step
+from tfmatrix._render.graph import SCRIPTS, GatherStage, Stage, Step, ToolsStage, copy_step
 
 _UNPACKED = {"tensorflow": 2.7, "headers": 0.5, "nvcc": 0.3}
 _UNPACKED |= dict.fromkeys(("python", "dependencies", "toolchain", "pip", "sources", "apt"), 4.5)
@@ -45,10 +43,6 @@ def tools_stage(name: str) -> Stage:
     )
     comment = "What the installer needs. That, the CA bundle and the mirrors never reach the image."
     return ToolsStage(name, "${DEBIAN}", steps, comment)
-
-
-def tools_graph() -> Graph:
-    return Graph((tools_stage("tools"),), tool_scripts(), {"DEBIAN": DEFAULT_BASE})
 
 
 def recipe_stage(

@@ -21,16 +21,7 @@ from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._lock.survey import Survey, family
 from tfmatrix._render.blocks import Section, read_block
 from tfmatrix._render.files import named_files, scripts
-from tfmatrix._render.graph import (
-    FilesStage,
-    GatherStage,
-    Graph,
-    LayerStage,
-    SettingsStage,
-    Stage,
-    Step,
-    copy_step,
-)
+from tfmatrix._render.graph import FilesStage, GatherStage, Graph, LayerStage, SettingsStage, Stage, Step, copy_step
 from tfmatrix._render.own_stages import INSTALL_DEBS, debs_stage, recipe_stage, script_stage, tools_stage, unpacked_size
 from tfmatrix._render.probe_files import CLAIMS_FILE, checks_key, installed_probe
 from tfmatrix._render.tasks import last_task

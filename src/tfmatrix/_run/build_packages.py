@@ -15,7 +15,7 @@ from tfmatrix._install.recipe import Wheels
 from tfmatrix._install.source_packages import unpack_archives
 from tfmatrix._install.uv_install import BuildError, Uv
 from tfmatrix._render.context import Context, write_files
-from tfmatrix._render.folder_graphs import packages_task
+from tfmatrix._render.lone_tasks import packages_task
 
 Building = Callable[[Wheels, Context, Uv, Path, Path], None]
 """Takes a recipe, the files that it names, the host's uv, the folder's Python, and the prefix to install in."""
@@ -37,9 +37,8 @@ def build_in_container(
         raise StepError("what was built is no longer in the cache; try again")
     for entry, content in read_tar(layer.tar()):
         if entry.isfile() and entry.name.startswith("opt/python/") and ".." not in entry.name.split("/"):
-            (path := prefix / entry.name.removeprefix("opt/python/").lstrip("/")).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            path = prefix / entry.name.removeprefix("opt/python/").lstrip("/")
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             path.chmod(0o755 if entry.mode & 0o100 else 0o644)

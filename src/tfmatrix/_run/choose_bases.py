@@ -13,8 +13,7 @@ from tfmatrix._engine.classic import failure
 from tfmatrix._engine.gather import script_job
 from tfmatrix._render.files import base_scripts
 from tfmatrix._render.graph import SCRIPTS
-from tfmatrix._render.own_stages import tools_graph
-from tfmatrix._render.tasks import last_task
+from tfmatrix._render.lone_tasks import tools_task
 
 
 def installers_base(builder: Builder, name: str, digest: str, workspace: Workspace, note: Note) -> Base:
@@ -24,7 +23,7 @@ def installers_base(builder: Builder, name: str, digest: str, workspace: Workspa
     if not is_plain_debian(name) or (host.secrets and not is_official_debian(name) and not on_a_mirror):
         name, digest = DEFAULT_BASE, ""
     debian = get_base(builder.engine, name, digest, host, workspace.log_file("base"), note)
-    builder.tools = last_task(tools_graph(), {"DEBIAN": debian.image_id})
+    builder.tools = tools_task(debian.image_id)
     return debian
 
 

@@ -30,13 +30,8 @@ def run_on_host(command: Sequence[str], environment: Mapping[str, str], result_f
                 preexec_fn=lambda: prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL),
             )
         except OSError as cause:
-            return Ended(
-                127 if isinstance(cause, FileNotFoundError) else 126,
-                f"{command[0]}: {cause.strerror}",
-                b"",
-                False,
-                started=False,
-            )
+            status = 127 if isinstance(cause, FileNotFoundError) else 126
+            return Ended(status, f"{command[0]}: {cause.strerror}", b"", False, started=False)
 
         def pass_on(number: int, frame: object) -> None:
             signals.append(number)

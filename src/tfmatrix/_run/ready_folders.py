@@ -25,7 +25,7 @@ from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
 from tfmatrix._lock.survey import Survey
 from tfmatrix._lock.update import Refusal, Sources, update_lock
 from tfmatrix._publish.merge import keep_results
-from tfmatrix._render.folder_graphs import debs_task
+from tfmatrix._render.lone_tasks import debs_task
 from tfmatrix._run.build_images import lock_with_engine
 from tfmatrix._run.build_packages import build_here, build_in_container
 from tfmatrix._run.choose_bases import both_bases

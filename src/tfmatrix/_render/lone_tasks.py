@@ -1,4 +1,4 @@
-"""The little that a folder needs of the engine: its Debian packages, and those of its packages that must be built."""
+"""The tasks that are no part of a cell's image: the installer's tools, and what a folder needs of the engine."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,10 @@ from tfmatrix._render.files import scripts
 from tfmatrix._render.graph import Graph, LayerStage, Stage, Step
 from tfmatrix._render.own_stages import INSTALL_DEBS, debs_stage, recipe_stage, tools_stage
 from tfmatrix._render.tasks import Task, last_task
+
+
+def tools_task(debian_id: str) -> Task:
+    return last_task(Graph((tools_stage("tools"),), scripts(), {}), {"DEBIAN": debian_id})
 
 
 def debs_task(layer: Layer, bases: Mapping[str, str]) -> Task:
