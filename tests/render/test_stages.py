@@ -76,7 +76,7 @@ def test_no_step_runs_while_the_image_asks_for_gpus():
     image = graph_of(replace(cell_of("2.19.1", "3.11", "12.5", "9.3"), flavour="jupyter")).stages[-1]
     text = "".join(stage.text for stage in reversed(image.ancestry))
     assert re.findall(r"(?m)^RUN|(?<=NVIDIA_VISIBLE_DEVICES=)\w+", text) == ["void", "RUN", "all"]
-    (system,) = (stage.source for stage in image.ancestry if stage.name == "with-system")
+    (system,) = (stage.steps[0].stages["system"] for stage in image.ancestry if stage.name == "with-system")
     assert not any("NVIDIA_VISIBLE_DEVICES" in stage.text for stage in system.ancestry)
 
 

@@ -5,7 +5,7 @@ A pool installs the recipes, while each image's own thread puts its stages on on
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -58,7 +58,8 @@ class Builder:
         self._pool, self._to_close, self._forwarded = ThreadPoolExecutor(jobs), ExitStack(), settings
         self._turns: dict[str, threading.Lock] = {}
         self._made: dict[str, str | StepError | None] = {}
-        self._installs: dict[str, Future[tuple[str | None, list[str]]]] = {}
+        self._installs: dict[str, tuple[Future[str | None], list[str]]] = {}
+        """Each with its output, as the image that asked for it may have failed since, and closed its log."""
         self._unreleased: set[Task] = set()
         self.cache.drop_scratch()
 
@@ -137,15 +138,15 @@ class Builder:
         with self._turn("pool"):
             for task in self.missing(image):
                 if task.recipe and can_install_here() and task.key not in self._installs:
-                    self._installs[task.key] = self._pool.submit(self._install, task, watch.meter)
+                    lines = list[str]()
+                    self._installs[task.key] = self._pool.submit(self._install, task, watch.meter, lines.append), lines
         return self._once(image, watch)
 
-    def _install(self, task: Task, meter: Meter) -> tuple[str | None, list[str]]:
-        """With its output, as the image that asked for it may have failed since, and closed its log."""
-        store, lines = self.store(task, meter), list[str]()
-        if diff_id := gather_here(self.engine, task, store.cache, self.settings, lines.append, store.meter):
+    def _install(self, task: Task, meter: Meter, log: Log) -> str | None:
+        store = self.store(task, meter)
+        if diff_id := gather_here(self.engine, task, store.cache, self.settings, log, store.meter):
             store.cache.note("stages", task.key, "layer", diff_id)
-        return diff_id, lines
+        return diff_id
 
     def _once(self, task: Task, watch: Watch) -> str:
         with self._turn(task.key):
@@ -167,9 +168,10 @@ class Builder:
 
         if task.key in self._installs:
             watch.working_on(stage.name)
-            diff_id, lines = self._installs[task.key].result()
+            install, lines = self._installs[task.key]
+            wait([install])
             log("\n".join(lines))
-            if diff_id:
+            if diff_id := install.result():
                 return diff_id
         inputs = {name: self._once(need, watch) for name, need in task.needs.items()}
         parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base

@@ -41,7 +41,7 @@ def gather_here(
             return None
         if status:
             raise_if_tool_ran_out_of_disk("".join(said), scratch)
-            raise StepError("its packages cannot be installed")
+            raise StepError(f"stage {task.stage.name}: its packages cannot be installed")
         size = sum(path.lstat().st_size for path in paths[1].rglob("*"))
         with meter(f"packing {task.stage.name}", size) as advance:
             return cache.add_tar(counted(tar_of_folder(paths[1], LAYER_TIME), advance)).diff_id
