@@ -11,7 +11,11 @@ from benchmarks import contenders
 from benchmarks.contenders import REFERENCE, REPOSITORY, Ours, leaving_no_build_cache
 from benchmarks.measure import CHECKOUT, EARLIER, Figures, earlier_release, peak_disk_use
 from benchmarks.registry import empty_registry
+from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
+from tfmatrix._engine.base import get_base
+from tfmatrix._engine.client import Engine
+from tfmatrix._host.settings import read_host_settings
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,7 @@ class _Cost:
         return self
 
 
-def _tfmatrix(folder: Path, name: str, sources: Path, figures: Figures) -> tuple[_Cost, list[Cell], str]:
-    """With the cells, and their base."""
+def _tfmatrix(folder: Path, name: str, sources: Path, figures: Figures) -> _Cost:
     with empty_registry(folder / name) as registry:
         ours = Ours(folder / name, f"{registry.address}/benchmark", sources)
         cells = ours.write(REFERENCE)
@@ -43,7 +46,7 @@ def _tfmatrix(folder: Path, name: str, sources: Path, figures: Figures) -> tuple
             figures.add(f"{name}: one more package in one image, s", ours.build_only(cells[-1].id).seconds)
         finally:
             ours.clean()
-    return cost, cells, report["base"]["name"]
+    return cost
 
 
 def _baseline(folder: Path, name: str, cells: list[Cell], base: str, figures: Figures) -> _Cost:
@@ -59,14 +62,16 @@ def _baseline(folder: Path, name: str, cells: list[Cell], base: str, figures: Fi
 
 
 def measure(folder: Path, figures: Figures) -> None:
-    others = {EARLIER: _tfmatrix(folder, "earlier", earlier_release(folder), figures)[0]}
-    ours, cells, base = _tfmatrix(folder, "tfmatrix", CHECKOUT, figures)
+    cells = Ours(folder).write(REFERENCE)
+    base = get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host_settings(), folder / "base.log", print).name
     with leaving_no_build_cache():
         try:
             contenders.build_pythons(folder, base)
-            others |= {name: _baseline(folder, name, cells, base, figures) for name in ("expert", "usual")}
+            others = {name: _baseline(folder, name, cells, base, figures) for name in ("expert", "usual")}
         finally:
             contenders.remove_images()
+    others[EARLIER] = _tfmatrix(folder, "earlier", earlier_release(folder), figures)
+    ours = _tfmatrix(folder, "tfmatrix", CHECKOUT, figures)
     for name, other in others.items():
         times = (ours.build / other.build, (ours.build + ours.push) / (other.build + other.push))
         ratios = [round(ratio, 2) for ratio in (*times, ours.stored / other.stored)]

@@ -93,6 +93,7 @@ def _bake(folder: Path, dockerfile: str, targets: dict[str, dict[str, str]], con
     (folder / "bake.json").write_text(json.dumps({"target": definitions}), encoding="utf-8")
     os.sync()
     options = ["--load", "--provenance=false", "--progress=plain", "--allow=network.host", f"--allow=fs={_BASELINES}"]
+    options += [f"--allow=fs={context}"]
     return run("docker", "buildx", "bake", "--file", folder / "bake.json", *options, *definitions).seconds
 
 
