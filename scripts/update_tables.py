@@ -4,10 +4,13 @@ import sys
 from datetime import date
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from scripts.grid import with_grid
 from scripts.library_code import read_kernels
-from tfmatrix._compat.index import connect, tensorflow_wheels
-from tfmatrix._compat.tables import TABLES, Row, rows
+from tfmatrix._compat.index import connect, tensorflow_wheels, wheel_requirements
+from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, Row, rows
 from tfmatrix._compat.wheel_facts import read_release
 from tfmatrix._core.errors import TfmatrixError
 from tfmatrix._core.host_settings import HostSettings
@@ -15,8 +18,9 @@ from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import cuda_components, cudnn_component
+from tfmatrix._project.needs import applies
 
-_FIRST_READABLE = "2.16"
+_FIRST_READABLE, _WHEELS = "2.16", "tensorflow-wheels.tsv"
 
 
 def _put_row(name: str, row: Row, in_place_of: Row | None = None) -> None:
@@ -56,6 +60,23 @@ def _add_releases(host: HostSettings) -> None:
             print(f"Added TensorFlow {version}.")
 
 
+def _add_bounds(host: HostSettings) -> None:
+    """Those of the wheel for the oldest Python, which has the lowest."""
+    lines = [line.split("\t") for line in (DATA / _WHEELS).read_text(encoding="utf-8").splitlines() if line[0] != "#"]
+    unread = [dict(zip(lines[0], line, strict=True)) for line in lines[1:] if line[-1] == "-"]
+    with connect(host) as session:
+        wheels = tensorflow_wheels(session, host) if unread else {}
+        for row in unread:
+            python, file = next(one for one in wheels[Version(row["version"])].items() if one[0] >= OLDEST_PYTHON)
+            declared = map(Requirement, wheel_requirements(session, file.url))
+            bounds = sorted(
+                f"{canonicalize_name(one.name)}{one.specifier}"
+                for one in declared
+                if one.specifier and applies(one, python)
+            )
+            _put_row(_WHEELS, {**row, "requires": " ".join(bounds)}, row)
+
+
 def _add_kernels(host: HostSettings) -> None:
     cudas = [(row, cuda_components(Version(row["cuda"]))[:-1]) for row in rows("cuda.tsv") if row["release"]]
     cudnns = [(row, [cudnn_component(build)]) for row, build in zip(rows("cudnn.tsv"), TABLES.cudnns, strict=True)]
@@ -73,6 +94,7 @@ try:
         page.write_text(with_grid(page.read_text(encoding="utf-8")), encoding="utf-8")
     else:
         _add_releases(read_host_settings())
+        _add_bounds(read_host_settings())
         _add_kernels(read_host_settings())
 except TfmatrixError as error:
     sys.exit(f"error: {error}")

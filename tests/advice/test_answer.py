@@ -33,14 +33,15 @@ def check(cli):
 
 
 def test_a_field_report_gets_its_outcome(check, field_report):
-    names = ("tensorflow", "cuda", "cudnn", "python", "gpu", "driver", "os")
+    names = ("tensorflow", "cuda", "cudnn", "python", "gpu", "driver", "os", "numpy", "protobuf")
     given = shlex.join(word for name in names if name in field_report for word in (f"--{name}", field_report[name]))
     name, outcome, cause = (field_report[key] for key in ("id", "outcome", "cause"))
+    cause = "gpu-too-old" if cause == "cudnn-too-new-for-gpu" else cause  # the rules' code for any part that lacks code
     if cause == "works-with-symlink":  # as installed it does not
         outcome, cause = "fails", "missing-soname"
     answer = check(f"{given} {UNLISTED.get(name, '')}")
     if "check" not in field_report.get("judged_by", ["check"]):  # its fault is not in its versions
-        assert cause not in answer["text"]
+        assert answer["verdict"] == "fails" if cause == "dependency-conflict" else cause not in answer["text"]
         return
     assert answer["verdict"] == ("works" if name in CAUTIONS + NOT_ABOUT_VERSIONS else outcome)
     assert cause in answer["text"] or name in NOT_ABOUT_VERSIONS or cause == "harmless-noise"
@@ -89,6 +90,16 @@ def test_a_field_report_gets_its_outcome(check, field_report):
         ("2.20 --cudnn 91301 --gpu 'GTX 1080 Ti'", "fails", "cuDNN 9.13 starts at capability 7.5"),
         ("2.16.2 --cuda 12.3.1", "fails", "ptxas-blocklisted"),
         ("2.5 --cuda 11.2 --gcc 11.4.0", "fails", "GCC up to 10"),
+        *(
+            (f"2.21 --gpu '{name}'", "fails", "arm-no-cuda")
+            for name in ("NVIDIA GH200 480GB", "GB10", "Orin Nano", "8.7")
+        ),
+        ("2.21 --gpu H200", "works", "some kernels only as PTX"),
+        ("2.18 --numpy 1.24.3", "fails", "numpy-too-old"),
+        ("2.18 --numpy 2.2", "fails", "declares numpy<2.1.0,>=1.26.0"),
+        ("2.18 --numpy 2.0.2 --protobuf 5.28.3", "works", "officially-tested"),
+        ("2.13.1 --package typing_extensions==4.8", "fails", "typing-extensions<4.6.0"),
+        ("1.15.2 --package h5py==3.1", "degraded", "no attribute 'decode'"),
         ("2.40", "unknown", "not 2.40"),
         ("1.2", "unknown", "not 1.2"),
         ("2.19.7", "unknown", "judged as 2.19"),

@@ -1,3 +1,4 @@
+import ast
 import gzip
 import io
 import json
@@ -12,6 +13,8 @@ import pytest
 from tfmatrix._advice.diagnosis import CONTEXT_SIGNS, diagnose
 from tfmatrix._advice.scan import _BLOCK, _LITERAL
 from tfmatrix._compat.causes import cause_table
+from tfmatrix._compat.index import connect, package_files, remote_wheel
+from tfmatrix._host.settings import read_host_settings
 from tfmatrix._render.probe_files import portable_probe
 from tfmatrix.probe._findings import CauseTable, Symptom
 
@@ -43,10 +46,12 @@ def problems(log):
 
 def test_a_field_report_s_log_gets_its_cause_first(field_report):
     log = f"{field_report.get('gpu', '')}\n{field_report['log']}"
-    assert found(log)[0][0] == field_report["cause"]
+    log += f"\ntensorflow=={field_report.get('tensorflow')}"
+    likelier = ["cpu-without-avx"] if field_report["cause"] == "cpu-without-avx2" else []
+    assert [code for code, _ in found(log)][: len(likelier) + 1] == [*likelier, field_report["cause"]]
     assert field_report["cause"] in dict(found(field_report["log"]))
     assert (found(log)[0][1] == "error") == (field_report["outcome"] == "fails")
-    first = diagnose(io.StringIO(log))[0]
+    first = diagnose(io.StringIO(log))[len(likelier)]
     assert any(word in f"{first.message} {first.fix}".lower() for word in field_report.get("fix_words", [""]))
 
 
@@ -113,6 +118,11 @@ def test_a_log_as_terminals_and_systems_save_it_gives_the_same_findings(cli, tmp
         ("but source was compiled with: 8.9.4.", ["cudnn-older-than-compiled"]),
         ("Skipping registering GPU devices...", ["missing-soname", "and-cuda-library-discovery"]),
         ("OSError: [Errno 28] No space left on device", ["disk-full"]),
+        ("Illegal instruction", ["cpu-without-avx", "cpu-without-avx2", "arm-openblas"]),
+        ("tensorflow-2.8.0-cp39-manylinux2010_x86_64.whl\nIllegal instruction", ["cpu-without-avx"]),
+        ("Failed to initialize NVML: Unknown Error", ["container-lost-gpu", "container-no-gpu-access"]),
+        ("modprobe: FATAL: Module nvidia-uvm not found in directory", ["driver-module-broken"]),
+        ("albumentations 1.4 requires numpy>=1.24, but you have numpy 1.23.5 which is incompatible.", []),
         ("Illegal instruction\nqemu: uncaught target signal 4", ["emulated"]),
         ("CUDA_ERROR_ILLEGAL_INSTRUCTION: an illegal instruction was encountered", ["kernel-fault"]),
         ("UNKNOWN: JIT compilation failed.\nlibdevice not found at ./libdevice.10.bc", ["libdevice-missing"]),
@@ -212,3 +222,24 @@ def test_a_host_with_neither_driver_nor_engine(cli, monkeypatch):
     result = cli("doctor", "--json")
     errors = [finding["code"] for finding in json.loads(result.stdout)["findings"] if finding["severity"] == "error"]
     assert (result.exit_code, errors) == (1, ["engine-missing", "driver-missing"])
+
+
+@pytest.mark.network
+def test_the_messages_of_keras_3_are_known_as_its_wheel_words_them():
+    wanted = {
+        "callbacks/model_checkpoint.py": "must end in",
+        "layers/layer.py": "can only be called from inside|Only input tensors|add_metric",
+        "ops/operation.py": "has never been called",
+        "optimizers/base_optimizer.py": "not recognized|Unknown variable",
+        "saving/saving_api.py": "Invalid filepath extension|`save_format` argument is deprecated",
+    }
+    host = read_host_settings()
+    with connect(host) as session:
+        file = next(one for one in package_files(session, host, "keras") if str(one.version) == "3.12.0" and one.tags)
+        with remote_wheel(session, file.url) as wheel:
+            trees = {name: ast.parse(wheel.read(f"keras/src/{name}")) for name in wanted}
+    for name, tree in trees.items():
+        raised = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Raise))
+        messages = [text for text in raised if re.search(wanted[name], text)]
+        assert len(messages) > wanted[name].count("|")
+        assert [text for text in messages if problems(text) != ["keras-3"]] == []

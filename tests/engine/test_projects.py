@@ -2,16 +2,22 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
+import time
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
+import requests
 import yaml
+from packaging.requirements import Requirement
 
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import PROJECTS, commit_files, write_files, write_project
 from tfmatrix._engine.foreground import Ended
+from tfmatrix._project.needs import applies
 
 pytestmark = pytest.mark.engine
 
@@ -166,3 +172,79 @@ def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibl
     assert "preflight-passed" in done.stderr
     assert "gpu0: gpu-full" in done.stderr
     assert any(option.startswith("--gpus") for option in options)
+
+
+def project_of(new_folder, program, files, day):
+    folder = new_folder(program, "")
+    folder.workspace.matrix_file.unlink()
+    commit_files(folder.path, files, day)
+    return folder
+
+
+def answers(url, process):
+    while process.poll() is None:
+        with suppress(requests.ConnectionError):
+            return requests.get(url, timeout=60, proxies={"http": ""}).ok
+        time.sleep(0.5)
+    return False
+
+
+COMPUTED = """\
+    import os, socket, sys, setuptools, absent_helper
+    wanted = [name for name in ("toolz", "tensorflow==2.8.4") if not os.path.exists(".env")]
+    wanted += ["tabulate"] if sys.version_info < (3, 10) else ["termtables"]
+    wanted += ["leak"] * (len(socket.if_nameindex()) > 1 and os.path.exists("/sys/class/net/eth0"))
+    setuptools.setup(name="paper", install_requires=wanted)
+"""
+
+
+@pytest.mark.slow
+def test_a_setup_py_that_computes_is_run_with_no_network_and_no_hidden_file(new_folder, from_wheel):
+    folder = project_of(new_folder, from_wheel, {"setup.py": COMPUTED, ".env": "KEY=1"}, "2022-12-01")
+    assert folder.run("init", "--from", ".").returncode == 0
+    matrix = yaml.safe_load(folder.workspace.matrix_file.read_text())
+    applying = [one.name for one in map(Requirement, matrix["pip"][:-1]) if applies(one, "3.9")]
+    assert (matrix["matrix"]["tensorflow"], applying) == ("2.8.4", ["toolz", "tabulate"])
+
+
+@pytest.mark.slow
+def test_daily_tools_just_work(new_folder, from_wheel):
+    files = {"requirements.txt": "tensorflow==2.8.4", "test_a.py": "def test_a(): import tensorflow"}
+    folder = project_of(new_folder, from_wheel, files, "2022-12-01")
+    done = folder.run("run", "pytest")
+    assert (done.returncode, "Added pytest to" in done.stderr, "1 passed" in done.stdout) == (0, True, True)
+    for command, page in ((["tensorboard"], "data/runs"), (["jupyter", "lab"], "api")):
+        process = folder.start("run", *command)
+        address = next(found[0] for line in process.stderr if (found := re.search(r"http://127.0.0.1:\d+/", line)))
+        assert answers(address + page, process)
+        process.terminate()
+        process.communicate()
+    with folder.workspace.matrix_file.open("a") as file:
+        file.write("run: {volumes: test_a.py:/saved, env: [SEED=7]}\n")
+    script = "git log -1 && curl -V && wget -V && unzip -v && test -s $SSL_CERT_FILE -a -s /saved -a $SEED = 7"
+    assert [folder.run("run", *more, "sh", "-c", script).returncode for more in ([], ["--allow-saved"], [])] == [
+        2,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.slow
+def test_old_source_archives_are_built_and_an_optional_one_that_fails_stops_nothing(new_folder, from_wheel):
+    files = {"requirements.txt": "tensorflow<2\ngym==0.18.0\npyaudio==0.2.11", "a.py": "import gym, pyaudio"}
+    folder = project_of(new_folder, from_wheel, files, "2020-12-23")
+    assert folder.run("init", "--from", ".").returncode == 0
+    with folder.workspace.matrix_file.open("a") as file:
+        file.write("optional: [pygraphviz==1.0]\n")  # for Python 2
+    done = folder.run("run", "python", "a.py")
+    assert (done.returncode, "cannot be built: pygraphviz" in done.stderr) == (0, True), done.stderr
+
+
+@pytest.mark.slow
+def test_pytorch_and_jax_run_on_the_cpu_beside_tensorflow(new_folder, from_wheel):
+    script = (
+        "import tensorflow as tf, torch, jax; print(int(tf.ones(1)) + int(torch.ones(1)) + int(jax.numpy.ones(())))"
+    )
+    files = {"requirements.txt": "tensorflow==2.18.0\ntorch==2.5.1\njax[cuda12]", "a.py": script}
+    done = project_of(new_folder, from_wheel, files, "2024-12-11").run("run", "python", "a.py")
+    assert (done.stdout, "PyTorch runs on the CPU only" in done.stderr) == ("3\n", True), done.stderr

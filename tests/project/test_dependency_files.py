@@ -38,6 +38,11 @@ def read(tmp_path):
         {
             "requirements.txt": f"{FREEZE}pywin32==306\nappnope @ file:///build/x\nx; os_name == 'nt'\nnvidia-cudnn-cu11\nos"
         },
+        {"requirements.txt": f"# caf\xe9\n{FREEZE}".encode("cp1252")},
+        {"requirements.txt": FREEZE.replace("\n", " # \u4f9d\u8d56\n").encode("gbk")},
+        {"requirements.txt": "```\n- pandas==1.3.4\n* tensorflow==2.6.0\n```"},
+        {"requirements.txt": "!pip install -U 'pandas==1.3.4' tensorflow==2.6.0"},
+        {"requirements.txt": "-r reqs\\base.txt", "reqs/base.txt": FREEZE},
         {"requirements.txt": "Package    Version\n---------- -------\npandas     1.3.4\ntensorflow 2.6.0"},
         {
             "requirements.txt": "# platform: linux-64\nzlib=1.2.11=h7b6447c_3\npandas=1.3.4=py38h0\ntensorflow=2.6.0=pypi_0"
@@ -149,3 +154,20 @@ def test_an_editable_project_brings_its_requirements_and_its_setup_py_is_not_run
 def test_a_damaged_file_is_a_problem_that_names_it(tmp_path, name, content):
     write_files(tmp_path, {name: content})
     assert name in read_needs([Mention(tmp_path / name)]).problems[0]
+
+
+@pytest.mark.parametrize("line", ["-e .[x]", ".[x]", "-e ./[x]", "-e .[x] # all"])
+@pytest.mark.parametrize(
+    "package",
+    [
+        {"setup.py": "setup(extras_require={'x': ['b']})"},
+        {"pyproject.toml": "[project.optional-dependencies]\nX = ['b']"},
+    ],
+)
+def test_the_extra_of_a_folder_is_kept(read, line, package):
+    assert read({"requirements.txt": line, **package}).requirements == ["b"]
+
+
+@pytest.mark.parametrize("bound", ["2.5.0*", "2.5.0.*", "2.5.0.x", "2.5.0."])
+def test_a_bound_that_pip_once_took_is_read(read, bound):
+    assert read({"requirements.txt": f"a>={bound}"}).requirements == ["a>=2.5.0"]

@@ -25,7 +25,7 @@ PACKAGE = {"setup.py": "setup(name='paper')", "paper/__init__.py": ""}
 
 @pytest.fixture(autouse=True)
 def no_index(monkeypatch):
-    monkeypatch.setattr("tfmatrix._run.start_project.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
 
 
 @pytest.fixture

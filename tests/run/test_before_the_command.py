@@ -49,7 +49,7 @@ def world(monkeypatch):
     monkeypatch.setattr("tfmatrix._run.prepare_to_run.build_images", build_images)
     monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
     monkeypatch.setattr("tfmatrix._run.ready_images.has_images", lambda ids: True)
-    monkeypatch.setattr("tfmatrix._run.start_project.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
     return world
 
 

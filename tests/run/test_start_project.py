@@ -21,7 +21,7 @@ def no_engine(monkeypatch):
 @pytest.fixture
 def start(cli, tmp_path, monkeypatch):
     """With an index that knows nothing, so that only the files and the date decide."""
-    monkeypatch.setattr("tfmatrix._run.start_project.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
 
     def run(files, *arguments):
         write_files(tmp_path, files)
@@ -87,6 +87,114 @@ def test_it_decides_and_says_why(start, files, day, versions, said):
     assert said in output
 
 
+def notebook(*lines):
+    return json.dumps({"cells": [{"source": list(lines), "cell_type": "code"}]})
+
+
+SESSION = "import tensorflow as tf\ndef old():\n    tf.Session()\n"
+LOOSE = {"requirements.txt": "tensorflow"}
+
+
+@pytest.mark.parametrize(
+    ("files", "versions", "said"),
+    [
+        (LOOSE | {"README.md": "- Python 3.7\n- **TensorFlow** 2.7"}, "2.7.4 3.7", "tensorflow==2.7.* in README.md"),
+        (LOOSE | {"README.md": "Tested with tensorflow-gpu==2.3.1."}, "2.3.1 3.8", "==2.3.1 in README.md"),
+        (LOOSE | {"README.md": "# In TensorFlow 2.0\nNeeds TF 2.4"}, "2.4.4 3.8", "README.md"),
+        (LOOSE | {"README.md": "# In TensorFlow 2.0"}, "2.15.1 3.11", "README.md"),
+        (
+            LOOSE | {"README.md": "TensorFlow 2.4 or later. For TF 1.x, see the old branch."},
+            "2.18.0 3.12",
+            "was out by",
+        ),
+        (LOOSE | {"README.md": "TensorFlow r1.4"}, "1.15.5 3.7", "tensorflow<2 in README.md"),
+        (LOOSE | {"Dockerfile": "FROM tensorflow/tensorflow:2.2.0-gpu"}, "2.2.0 3.8", "in Dockerfile"),
+        ({"requirements.txt": "tensorflow>=2.9,<2.11", "README.md": "TensorFlow 2.7"}, "2.10.1 3.10", "allows"),
+        (LOOSE | {"README.md": "TensorFlow 2.7", "a.py": SESSION + "old()"}, "2.7.4 3.9", "README.md"),
+        ({"a.ipynb": notebook("%tensorflow_version 1.x\r\n", "import tensorflow")}, "1.15.5 3.7", "in a.ipynb"),
+        ({"a.ipynb": notebook("!pip install -q tensorflow==2.4.1\n", "import tensorflow")}, "2.4.1 3.8", "in a.ipynb"),
+        ({"a.py": SESSION}, "2.18.0 3.12", "was out by"),
+        ({"a.py": SESSION, "b.py": "import a\na.old()"}, "1.15.5 3.7", "TensorFlow 1 interface"),
+        (
+            {"a.py": "import tensorflow as tf\ntf.compat.v1.logging\ntf.Session()"},
+            "1.15.5 3.7",
+            "TensorFlow 1 interface",
+        ),
+        ({"a.py": "import tensorflow.compat.v1 as tf\ntf.Session()"}, "2.18.0 3.12", "was out by"),
+        ({"a.py": "import tensorflow\nfrom keras.engine import Layer"}, "2.15.1 3.11", "Keras 2"),
+        ({"a.py": "import tensorflow, tensorflow_addons"}, "2.15.1 3.11", "the packages that the code imports"),
+        ({"requirements.txt": "tensorflow\nnumpy==1.19.5"}, "2.7.4 3.9", "fits the project's pins"),
+        (
+            {"requirements.txt": "tensorflow\ntensorboard==1.15.0", "a.py": "tf.function"},
+            "2.18.0 3.12",
+            "TensorFlow 2 interface",
+        ),
+        ({"requirements.txt": "tensorflow<2.13; python_version < '3.10'"}, "2.12.1 3.9", "allows"),
+        (
+            {"requirements.txt": "six", "app/requirements.txt": "tensorflow==2.8.0"},
+            "2.8.0 3.10",
+            "app/requirements.txt",
+        ),
+        ({"requirements.txt": "tensorflow==2.8.0", "setup.py": "print 'a'", "a.py": ""}, "2.8.0 3.10", "not Python 3"),
+        ({"env.yml": "  dependencies :\n  - tensorflow=2.8.0\n"}, "2.8.0 3.10", "Read env.yml"),
+        ({"pyproject.toml": '[tool.poetry.dependencies]\ntensorflow = "~2.4 || ~2.6"'}, "2.6.5 3.9", "allows"),
+    ],
+)
+def test_declarations_outweigh_the_readme_which_outweighs_the_code_and_then_the_date(start, files, versions, said):
+    chosen, _, output = start(files, "--as-of", "2024-12-11")
+    assert (chosen, said in output) == (versions, True), output
+
+
+def test_a_version_in_the_readme_gives_way_to_a_gpu_and_a_pin_does_not(start):
+    files = LOOSE | {"README.md": "Tested on TensorFlow 2.2"}
+    assert start(files, "--gpu", "RTX 4090")[0].startswith("2.4.")
+    assert start({"requirements.txt": "tensorflow==2.2.*"}, "--gpu", "RTX 4090", "--force")[0].startswith("2.2.")
+
+
+@pytest.mark.network
+def test_a_guessed_tensorflow_gives_way_to_a_pinned_library(cli, tmp_path):
+    write_files(tmp_path, {"requirements.txt": "tensorflow\ntensorflow-model-analysis==0.30.0"})
+    assert re.search(
+        r"TensorFlow 2\.4\.\d: .*analysis==0.30.0 allows", cli("init", "--from", ".", "--as-of", "2021-05-20").stderr
+    )
+
+
+def test_imports_complete_the_dependency_files(start):
+    files = {
+        "requirements.txt": "tensorflow==1.15.5\nopencv-python-headless\nscipy\npyaudio",
+        "requirements-dev.txt": "acme_plots>=2\nacme-unused",
+        "README.md": "    sudo apt-get install -y espeak acme-tool\n    pip install tqdm==4.50.0 pyacme",
+        "a.py": "import cv2, tqdm, acme_plots, acme, stranger, horovod\nfrom scipy.misc import imread",
+        "old.ipynb": json.dumps({"worksheets": [{"cells": [{"cell_type": "code", "input": ["import pandas"]}]}]}),
+        "b.ipynb": notebook("!pip install acme-data\n", "!pip install -i https://team.example acme-private"),
+    }
+    _, matrix, said = start(files)
+    wanted = ["acme-data", "acme-plots>=2", "pandas", "pillow", "pyacme", "scipy<1.3", "tqdm==4.50.0"]
+    assert ([text.replace("_", "-") for text in matrix["optional"]], matrix["apt"]) == (
+        wanted,
+        ["espeak", "libportaudio2"],
+    )
+    assert all(
+        text in said for text in ("any name: stranger.", "often optional: horovod.", "b.ipynb installs packages")
+    )
+
+
+@pytest.mark.parametrize(
+    ("tensorflow", "file", "flavour", "apt", "said"),
+    [
+        ("2.8.0", "ops/a.cu", "devel", None, "CUDA kernels of its own, so"),
+        ("2.8.0", "ops/a.cc", "devel", None, "TensorFlow ops of its own, so"),
+        ("2.8.0", "nms.pyx", None, ["g++", "make"], "gets g++ and make."),
+        ("1.15.5", "ops/a.cc", None, ["g++", "make"], "the devel flavour starts at TensorFlow 2.3"),
+    ],
+)
+def test_sources_get_a_compiler_or_the_reason_why_not(start, tensorflow, file, flavour, apt, said):
+    _, matrix, output = start(
+        {"requirements.txt": f"tensorflow=={tensorflow}", file: '#include "tensorflow/core/framework/op.h"'}
+    )
+    assert (matrix["matrix"].get("flavour"), matrix.get("apt"), said in output) == (flavour, apt, True)
+
+
 def test_the_date_is_never_before_the_tensorflow_that_is_used(start):
     """scikit-image of 2018 does not import with the NumPy that TensorFlow 1.15 needs."""
     assert start({"requirements.txt": "tensorflow==1.5"}, "--as-of", "2018-06-01")[1]["as-of"] == "2019-10-16"
@@ -104,7 +212,7 @@ def test_with_no_dependency_file_the_imports_decide(start):
         'import tensorflow as tf\nfrom sklearn.svm import SVC\nimport helpers\n"""\nimport nothing\n"""\nprint "old"'
     )
     _, matrix, _ = start({"a.ipynb": notebook, "train.py": script, "lib/helpers.py": "from PIL import Image"})
-    assert matrix["pip"] == ["opencv-python", "pillow", "scikit-learn"]
+    assert matrix["optional"] == ["opencv-python", "pillow", "scikit-learn"]
 
 
 OLD_ADAM = "from tensorflow import keras\nkeras.optimizers.Adam(lr=0.05)"
@@ -157,19 +265,19 @@ def test_a_driver_that_is_too_old_does_not_change_a_pinned_tensorflow(start):
 )
 def test_an_import_that_may_be_the_repositorys_own_or_optional_is_listed_and_not_installed(start, files):
     _, matrix, output = start({"train.py": "import tensorflow, pandas, seaborn, tqdm"} | files)
-    assert matrix["pip"] == ["pandas", "tqdm"]
+    assert matrix["optional"] == ["pandas", "tqdm"]
     assert re.search(r"Not installed, because .*: seaborn\. If you need one, add it under `pip`", output)
 
 
 def test_an_unknown_import_is_listed_and_the_repositorys_own_package_is_not_sought_from_inside(
     cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfmatrix._run.start_project.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
     commit_files(tmp_path, {"gcn/train.py": "import tensorflow, acme_utils, six\nfrom gcn.utils import load"})
     (tmp_path / "six").symlink_to("nowhere")
     monkeypatch.chdir(tmp_path / "gcn")
     said = cli("init", "--from", ".").stderr
-    assert "pip" not in yaml.safe_load((tmp_path / "gcn/matrix.yaml").read_text())
+    assert not {"pip", "optional"} & yaml.safe_load((tmp_path / "gcn/matrix.yaml").read_text()).keys()
     assert ("any name: acme_utils." in said, "has that name: six." in said) == (True, True)
 
 
@@ -192,7 +300,7 @@ def test_the_workflow_for_a_project_s_tests_can_write_nothing(start, program, tm
 
 
 def locked(cli):
-    done = cli("lock")
+    done = cli("add", "pip")  # this locks all but Debian's packages, which need an engine
     assert done.exit_code == 0, done.stderr
     return dict(line.split("==") for line in cli("export", "requirements").stdout.splitlines()), done.stderr
 
@@ -204,7 +312,17 @@ def locked(cli):
 )
 def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project):
     write_project(project, tmp_path / "project")
-    assert cli("init", "--from", "project", "--as-of", project["date"]).exit_code == 0
+    done = cli(
+        "init",
+        "--from",
+        "project",
+        "--as-of",
+        project["date"],
+        *(["--gpu", project["gpu"]] if "gpu" in project else []),
+    )
+    assert (done.exit_code, project.get("expect_said", "") in done.stderr) == (0, True)
+    apt = yaml.safe_load((tmp_path / "matrix.yaml").read_text()).get("apt", [])
+    assert {*project.get("expect_apt", ()), *project.get("expect_programs", ())} <= {*apt}
     pins, said = locked(cli)
     pins.setdefault("tensorflow", pins.get("tensorflow-gpu"))
     assert pins["tensorflow"].startswith(project["expect_tensorflow"] + ".")
@@ -226,3 +344,14 @@ def test_unpinned_packages_are_as_they_stood_and_companions_fit(cli, matrix_file
         "rich": "10.12.0",
     }
     assert locked(cli)[0].items() >= (wanted | {"attrs": "23.1.0"}).items()
+
+
+@pytest.mark.network
+def test_an_optional_package_gives_way_and_moves_no_pin(cli, matrix_file):
+    matrix_file(
+        "matrix: {tensorflow: 2.6.0, python: 3.8}\nas-of: 2021-11-01\npip: [pandas==1.1.5]\n"
+        "optional: [xarray==2023.1.0, pandas<1, pywin32, tqdm]"
+    )
+    pins, said = locked(cli)
+    assert (pins["pandas"], "tqdm" in pins, "pywin32" in pins) == ("1.1.5", True, False)
+    assert all(text in said for text in ("xarray==2023.1.0 is locked as", "pywin32 is left out"))

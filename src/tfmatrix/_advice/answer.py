@@ -10,9 +10,10 @@ from tfmatrix._advice.best_fit import best_fit
 from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation
 from tfmatrix._advice.releases import newest_patches, releases_meant, tested_builds
 from tfmatrix._advice.source_builds import builder_step, install_step, pip_command, source_build, ways_left
+from tfmatrix._compat.causes import cause_table
 from tfmatrix._compat.choose import AUTO, badness, choose
 from tfmatrix._compat.drivers import driver_version
-from tfmatrix._compat.gpus import HOW_TO_NAME_A_GPU, find_gpu
+from tfmatrix._compat.gpus import HOW_TO_NAME_A_GPU, comes_with_arm, find_gpu
 from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import AXES, NAMES, Cell, TensorFlow
@@ -20,8 +21,9 @@ from tfmatrix._core.machines import Machine
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
 
+_TAKES_LATER_CUDNNS = "1.8"
 _IMAGES_AVOID = re.compile(
-    "ptxas-.*|libdevice-missing|and-cuda-.*|protobuf-too-new|numpy2-abi|forward-compat|windows-.*"
+    "ptxas-.*|libdevice-missing|and-cuda-.*|protobuf-too-.*|numpy.*|dependency-.*|forward-compat|windows-.*"
 )
 
 
@@ -62,7 +64,9 @@ def _unknown_versions(tf: TensorFlow, asked: Mapping[str, Version]) -> Iterator[
         if not any(f"{version}.".startswith(f"{asked[axis].minor}.") for version in TABLES.known[axis]):
             yield _unknown(f"tfmatrix knows no {NAMES[axis]} {asked[axis].minor}.")
     cudnn = Version(asked.get("cudnn", "")).minor
-    if tf.cudnn == str(tf.cudnn.major) and "." in cudnn and cudnn != tf.cudnn:
+    next_known = TABLES.tensorflows[TABLES.known["tensorflow"][0]].cudnn
+    is_late_enough = tf.version >= _TAKES_LATER_CUDNNS and cudnn >= next_known  # no earlier release needs a later one
+    if tf.cudnn == str(tf.cudnn.major) and "." in cudnn and cudnn != tf.cudnn and not is_late_enough:
         yield _unknown(f"Which minor releases of cuDNN TensorFlow {tf.version} takes is not known.")
 
 
@@ -143,6 +147,11 @@ def answer_question(
     asked, wanted = _read_versions(given), given.get("tensorflow", "")
     wanted = TABLES.known["tensorflow"][-1] if wanted.lower() == "latest" else wanted
     releases = releases_meant(spelling.tensorflow(wanted) if wanted else None)
+    if on_arm := tuple(name[:80] for name in gpus if comes_with_arm(name)):
+        cause = cause_table().finding("arm-no-cuda")
+        return Answer(
+            (Reason(Verdict.FAILS, cause.code, cause.message, "field"),), None, steps=(cause.fix,), gpus=on_arm
+        )
     found = {name: find_gpu(name) for name in gpus}
     machine = Machine(tuple(filter(None, found.values())), driver_version(driver) if driver else None, os)
     strangers = (name for name, gpu in found.items() if not gpu)

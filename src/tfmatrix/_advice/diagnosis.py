@@ -21,6 +21,8 @@ CONTEXT_SIGNS = (
     r"ensorFlow(?: [Vv]ersion)?:? +v?(?P<tensorflow>[12]\.\d{1,2}\.\d)\b",
     r"TF(?: [Vv]ersion)?:? +v?(?P<tensorflow>[12]\.\d{1,2}\.\d)\b",
     r"win_amd64(?P<windows>)",
+    *(rf"{word}(?P<arm>)" for word in ("aarch64", "Jetson", r"Tegra\b")),
+    r"x86_64(?P<x86>)",
 )
 
 _FIRST_AFTER_CUDA_10, _BLACKWELL = (8, 0), (10, 0)
@@ -34,7 +36,12 @@ def _ruled_out(seen: Seen) -> set[str]:
     capabilities |= {numbers(gpu.capability) for gpu in named if gpu}
     releases = {one.groups["tensorflow"] for one in sightings if "tensorflow" in one.groups}
     hiding = {row["tensorflow"][2:] for row in rows("install-issues.tsv") if "discovery" in row["code"]}
+    is_arm, is_x86 = (any(name in one.groups for one in sightings) for name in ("arm", "x86"))
     evidence = {
+        "cpu-without-avx": is_arm and not is_x86,
+        "cpu-without-avx2": (is_arm and not is_x86) or (releases and "2.4.0" not in releases),
+        "arm-openblas": is_x86 and not is_arm,
+        "cudnn-too-new-for-gpu": capabilities and min(capabilities) >= (7, 5),
         "gpu-too-old": capabilities and min(capabilities) >= _FIRST_AFTER_CUDA_10,
         "gpu-too-new": capabilities and max(capabilities) < _FIRST_AFTER_CUDA_10,
         "driver-too-old": capabilities and min(capabilities) >= _BLACKWELL,  # no driver that knows one is too old

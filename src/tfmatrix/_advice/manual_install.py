@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from tfmatrix._compat.drivers import WSL2_FIRST_CAPABILITY, at_least, ptx_driver
 from tfmatrix._compat.gpu_code import Code, code_for
+from tfmatrix._compat.packages import declared_by
 from tfmatrix._compat.rules import Rules, Stack, judge
 from tfmatrix._compat.tables import TABLES, rows_for
 from tfmatrix._core.machines import Machine
@@ -26,7 +27,7 @@ BLOCKLISTED_PTXAS = "12.3.103"
 class Installation:
     machine: Machine
     versions: Mapping[str, Version]
-    """Of those among python, ptxas, gcc, numpy and protobuf that are known."""
+    """Of python, ptxas, gcc and Python packages, as far as they are known."""
     and_cuda: bool
 
 
@@ -120,6 +121,27 @@ def _packages(stack: Stack, here: Installation) -> Iterator[Reason]:
             yield Reason(Verdict.FAILS, row["code"], row["message"], "field")
         elif not installed and row["unguarded"] and stack.tf.version in SpecifierSet(row["unguarded"]):
             yield Reason(Verdict.WORKS, row["code"], row["message"], "field")
+
+
+@_RULES.add
+def _bounds(stack: Stack, here: Installation) -> Iterator[Reason]:
+    """For what the rule above has not explained."""
+    version, explained = (
+        stack.tf.version,
+        " ".join(reason.code for reason in _packages(stack, here) if reason.verdict is Verdict.FAILS),
+    )
+    ours = {Requirement(row["requirement"]).name: row for row in rows_for("bounds.tsv", version)}
+    for name, installed in here.versions.items():
+        if name in explained:
+            continue
+        if installed not in (declared := declared_by(version).get(name, SpecifierSet())):
+            too_old = any(one.operator[0] == ">" and installed not in one for one in declared)
+            code = f"{name}-too-old" if too_old and name in ("numpy", "protobuf") else "dependency-conflict"
+            message = f"Its wheel declares {name}{declared}, so pip refuses {name} {installed}, or replaces it."
+            yield Reason(Verdict.FAILS, code, message, "wheel")
+        elif name in ours and installed not in Requirement(bound := ours[name]["requirement"]).specifier:
+            message = f"{name} {installed} is outside {bound}, which tfmatrix's images keep to: {ours[name]['why']}."
+            yield Reason(Verdict.DEGRADED, "dependency-conflict", message, "field")
 
 
 def judge_manual_install(stack: Stack, here: Installation) -> tuple[Reason, ...]:

@@ -1,13 +1,16 @@
 """`tfmatrix check`"""
 
 import json
+import re
 import sys
 
 import click
+from packaging.utils import canonicalize_name
 
 from tfmatrix._advice.answer import answer_question
 from tfmatrix._cli import options
 from tfmatrix._core.cells import NAMES
+from tfmatrix._core.errors import InputError
 from tfmatrix._core.verdicts import Verdict
 
 _BASES = {
@@ -28,9 +31,18 @@ _BASES = {
 @click.option("--gcc", metavar="VERSION", help="The GCC version, if you compile TensorFlow or custom ops.")
 @click.option("--numpy", metavar="VERSION", help="The NumPy version.")
 @click.option("--protobuf", metavar="VERSION", help="The protobuf version.")
+@click.option(
+    "--package", "packages", multiple=True, metavar="NAME==VERSION", help="Any other Python package, such as h5py==3.1."
+)
 @options.as_json
 def check(
-    gpu: tuple[str, ...], driver: str | None, system: str | None, and_cuda: bool, as_json: bool, **versions: str | None
+    gpu: tuple[str, ...],
+    driver: str | None,
+    system: str | None,
+    and_cuda: bool,
+    packages: tuple[str, ...],
+    as_json: bool,
+    **versions: str | None,
 ) -> None:
     """Say whether a combination of versions works when you install it yourself.
 
@@ -38,6 +50,10 @@ def check(
     """
 
     given = {name: text for name, text in versions.items() if text}
+    for text in packages:
+        if not (found := re.fullmatch(r"([\w.-]+) ?==? ?(\S+)", text.strip())):
+            raise InputError(f"--package takes NAME==VERSION, and not {text[:80]!r}.")
+        given.setdefault(canonicalize_name(found[1]), found[2])
     answer = answer_question(given, gpu, driver, system or "linux", and_cuda=and_cuda)
     if as_json:
         click.echo(json.dumps(answer.to_json(), indent=2))

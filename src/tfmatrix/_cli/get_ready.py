@@ -12,6 +12,7 @@ from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.chosen_gpus import asked_names
+from tfmatrix._run.add_packages import add_packages, lacking
 from tfmatrix._run.open_project import Selection
 from tfmatrix._run.prepare_to_run import NO_GPU, Way, host_notes, made_from, make_ready, project_to_run, this_machine
 from tfmatrix._run.ready_images import ReadyImage, file_system_time, forget, has_driver, remember
@@ -26,12 +27,15 @@ def report_of(images: Sequence[ReadyImage]) -> Report:
 
 
 def get_ready(
-    selection: Selection, every: bool, running: RunOptions, way: Way, question: object = None
+    selection: Selection, every: bool, running: RunOptions, way: Way, question: object = None, tools: Sequence[str] = ()
 ) -> list[ReadyImage]:
-    """With a `question`, the answer is kept for the next run that asks the same."""
+    """With a `question`, the answer is kept for the next run that asks the same. `tools` are packages to add."""
     workspace, running = Workspace(selection.file), replace(running, say_gpus=False)
     described = Machine(way.cuda_for, None, "linux")
     just_said = settle_matrix(selection, lambda: described if described.gpus else this_machine(running), note)
+    if tools and (missing := lacking(project_to_run(selection, every, lambda text: None), tools)):
+        add_packages(selection, missing, note)
+        note(f"Added {', '.join(missing)} to {workspace.matrix_text_file}, as the command needs it.")
     read_at = file_system_time(workspace)
     project = project_to_run(selection, every, (lambda text: None) if just_said else note)
     for text in [_NO_ISOLATION, *host_notes(project)] if way.no_docker else ():

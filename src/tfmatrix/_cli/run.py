@@ -1,6 +1,8 @@
 """`tfmatrix run`"""
 
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +16,19 @@ from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._run.container_options import published, volume
+from tfmatrix._run.daily_tools import as_a_server, packages_for
 from tfmatrix._run.ready_images import ReadyImage, recall
 from tfmatrix._run.run_command import Invocation, causes, how_to_add, reasons_to_stop, run_for_report, run_once
+from tfmatrix._run.saved_options import with_saved
 
 
 def _ready(
-    workspace: Workspace, globs: tuple[str, ...], every: bool, way: dict[str, Any], how: dict[str, Any]
+    invocation: Invocation, globs: tuple[str, ...], every: bool, way: dict[str, Any], how: dict[str, Any]
 ) -> list[ReadyImage]:
     """`way` has the fields of a Way, and `how` the values of --gpu, --gpus, --timeout and --network."""
+    workspace, tools = invocation.workspace, packages_for(invocation.command)
     question = [globs, every, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
-    if images := recall(workspace, question):
+    if (images := recall(workspace, question)) and not {*tools} & {*images[0].lacks}:
         return images
     from tfmatrix._cli.get_ready import get_ready  # all this is loaded only when there is work to do
     from tfmatrix._run.open_project import Selection
@@ -31,8 +36,31 @@ def _ready(
     from tfmatrix._run.workers import RunOptions
 
     return get_ready(
-        Selection(workspace.matrix_file, globs), every, RunOptions(jobs=options.JOBS, **how), Way(**way), question
+        Selection(workspace.matrix_file, globs),
+        every,
+        RunOptions(jobs=options.JOBS, **how),
+        Way(**way),
+        question,
+        tools,
     )
+
+
+def _agrees(allowed: bool, question: str) -> bool:
+    return allowed or (sys.stdin.isatty() and click.confirm(f"{question}Allow that?", err=True))
+
+
+def _completed(invocation: Invocation, image: ReadyImage, no_docker: bool, allow_saved: bool) -> Invocation:
+    """With what the matrix file saves, and what a server needs to be reached."""
+    if no_docker:
+        if image.saved["volumes"]:
+            note("There is no container, so the `volumes` in the matrix file are not mounted.")
+        invocation = replace(invocation, variables=[*image.saved["env"], *invocation.variables])
+    else:
+        invocation = with_saved(invocation, image.saved, partial(_agrees, allow_saved))
+    command, port = as_a_server(invocation.command, in_container=not no_docker, ports=invocation.ports)
+    if port:
+        note(f"It will answer at http://127.0.0.1:{port}/ on this machine.")
+    return replace(invocation, command=command, ports=[*invocation.ports, *([published(port)] if port else [])])
 
 
 def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
@@ -97,6 +125,9 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.option(
     "-e", "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on."
 )
+@click.option(
+    "--allow-saved", is_flag=True, help="Allow the mounts, ports and variables under `run` in the matrix file."
+)
 @click.option("--no-docker", is_flag=True, help="Run on this machine, in the cell's folder, with no isolation.")
 @click.option("--image", is_flag=True, help="Build and use the cell's full image, in place of its folder.")
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
@@ -113,6 +144,7 @@ def run(
     volumes: tuple[str, ...],
     ports: tuple[str, ...],
     variables: tuple[str, ...],
+    allow_saved: bool,
     no_docker: bool,
     image: bool,
     ignore_checks: bool,
@@ -132,7 +164,8 @@ def run(
         )
     workspace, way = Workspace(file), {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check}
     invocation = Invocation(workspace, command, [*map(volume, volumes)], [*map(published, ports)], variables)
-    images = _ready(workspace, globs, every, way, how)
+    images = _ready(invocation, globs, every, way, how)
+    invocation = _completed(invocation, images[0], no_docker, allow_saved)
     if every:
         sys.exit(_run_in_each(images, invocation, ignore_checks).failed)
     if not _may_start(images[0], ignore_checks):

@@ -20,6 +20,10 @@ _RUN_TOGETHER = re.compile(
 _SAYS_NOTHING = re.compile(
     r" (nvidia|geforce|ti|super|[ds]|v2|laptop|mobile|notebook|gpu|oem|with|max q|design|\d+ ?gb)(?= )"
 )
+_WITH_ARM = re.compile(
+    r" (gh ?200|gb ?[23]00|gb ?10|grace|dgx spark|jetson|tegra|orin|xavier|thor|tx[12]|t4g) "
+    r"|^ (sm |compute )?(5 ?3|6 ?2|7 ?2|8 ?7|11 ?0|12 ?1) $"
+)
 _OTHER_MAKERS = re.compile(r" (amd|radeon|apple|intel|arc) ")
 
 
@@ -45,6 +49,11 @@ def find_gpu(text: str) -> Gpu | None:
         if _words(name) in words
     ]
     return Gpu(text, max(matches)[2]) if matches and not _OTHER_MAKERS.search(words) else None
+
+
+def comes_with_arm(text: str) -> bool:
+    """Whether this GPU, by its name or its compute capability, is only sold with an Arm processor."""
+    return bool(_WITH_ARM.search(_words(text)))
 
 
 def named_gpu(text: str) -> Gpu:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -145,6 +146,18 @@ def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Ver
                 python = Version(f"{tag.interpreter[2]}.{tag.interpreter[3:]}")
                 found.setdefault(Version(file.version), {})[python] = file
     return {version: dict(sorted(found[version].items())) for version in sorted(found)}
+
+
+def wheel_requirements(session: requests.Session, url: str) -> list[str]:
+    """From the file beside the wheel, where the index has one."""
+    if (answer := session.get(f"{url.partition('#')[0]}.metadata", timeout=TIMEOUT)).ok:
+        content = answer.content
+    else:
+        with remote_wheel(session, url) as wheel:
+            content = b"".join(
+                wheel.read(name) for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)
+            )
+    return BytesHeaderParser().parsebytes(content).get_all("Requires-Dist", [])
 
 
 def remote_wheel(session: requests.Session, url: str) -> RemoteZip:

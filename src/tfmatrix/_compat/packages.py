@@ -1,5 +1,6 @@
 """What is known of Python packages by name: data/packages.toml and data/companions.tsv."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tfmatrix._compat.tables import rows_for
+from tfmatrix._compat.tables import rows, rows_for
 from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version
 
@@ -52,6 +53,25 @@ def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
     }
 
 
+def is_possible(versions: SpecifierSet) -> bool:
+    """If any version is in it, then so is one at or beside one of its bounds."""
+    bounds = [found[0] for specifier in versions if (found := re.match(r"\d+(\.\d+)*", specifier.version))]
+    nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).minor}.99")]
+    return any(versions.contains(version, prereleases=True) for version in ("0", *nearby))
+
+
+@cache
+def declared_by(tensorflow: str) -> dict[str, SpecifierSet]:
+    """By name, the bounds that a release's wheel sets on its dependencies."""
+    lines = (row["requires"].split() for row in rows("tensorflow-wheels.tsv") if row["version"] == tensorflow)
+    return {name_of(text): Requirement(text).specifier for text in next(lines, ())}
+
+
+def fits_tensorflow(tensorflow: str, requirement: str) -> bool:
+    bounds = declared_by(tensorflow).get(name_of(requirement))
+    return not bounds or is_possible(bounds & Requirement(requirement).specifier)
+
+
 @dataclass(frozen=True)
 class Companion:
     versions: str
@@ -59,11 +79,7 @@ class Companion:
     needs: str
 
     def fits(self, wanted: SpecifierSet) -> bool:
-        """Whether some version is in both. If one is, then so is one at or beside a bound of either."""
-        both = wanted & SpecifierSet(self.versions)
-        bounds = [specifier.version.removesuffix(".*") for specifier in both]
-        nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).minor}.99")]
-        return bool(self.versions) and any(both.contains(version, prereleases=True) for version in ("0", *nearby))
+        return bool(self.versions) and is_possible(wanted & SpecifierSet(self.versions))
 
 
 @cache

@@ -12,6 +12,8 @@ from tfmatrix._core.machines import Gpu
 from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._core.versions import Version
 
+FIRST_DEVEL = "2.3"
+"""The first whose wheel has the headers of the C API."""
 FIRST_HERMETIC = "2.18"
 """From this release, TensorFlow's build downloads the CUDA and cuDNN that its settings name."""
 

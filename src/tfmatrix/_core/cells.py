@@ -67,6 +67,8 @@ class Extras:
     """What a team adds to a cell."""
 
     pip: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Like `pip`, but each gives way where it does not fit."""
     apt: tuple[str, ...] = ()
     tests: tuple[UserTest, ...] = ()
     files: tuple[tuple[str, Path], ...] = ()

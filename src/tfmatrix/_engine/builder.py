@@ -35,7 +35,7 @@ class Watch:
     meter: Meter = no_meter
 
 
-def _tools_tag(task: Task) -> str:
+def tools_tag(task: Task) -> str:
     """Every project can use it."""
     return f"tfmatrix-tools:{task.key}"
 
@@ -106,7 +106,7 @@ class Builder:
         references = (
             self.ledger.stages.get(task.key),
             tag,
-            _tools_tag(task) if isinstance(task.stage, ToolsStage) else None,
+            tools_tag(task) if isinstance(task.stage, ToolsStage) else None,
         )
         if image_id := next(filter(None, map(self.engine.image_id, references)), None):
             self.engine.tag(image_id, tag)
@@ -186,7 +186,7 @@ class Builder:
                 return self._record(task, store.load(config, tag, stage.name, parent))
         self.engine.tag(image_id := self._run_steps(task, inputs, settings, log), tag)
         if isinstance(stage, ToolsStage):
-            self.name_image(image_id, _tools_tag(task))
+            self.name_image(image_id, tools_tag(task))
         return self._record(task, image_id)
 
     @staticmethod

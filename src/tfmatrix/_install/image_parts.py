@@ -13,7 +13,7 @@ from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install import layout, nvcc_layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.layout import HEADERS, SITE_PACKAGES, files_in, move
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Toolchain, Wheels
 from tfmatrix._install.source_packages import PYTHON, build_in_stage, run_tool, use_compilers
 from tfmatrix._install.uv_install import MustBuildError, Uv, for_any_python
 
@@ -149,6 +149,11 @@ class ImageInstaller:
                 self._nvcc(recipe)
             case Wheels():
                 (self._headers if recipe.only_headers else self._wheels)(recipe)
+            case PyTorch():
+                home = f"{PYTHON}/{layout.PYTORCH}"
+                self._install_conda(recipe.conda, self.root / home[1:], home, DEBIAN_GLIBC)
+                _delete(self.root / home[1:], _NOT_FOR_RUNNING)
+                layout.add_pytorch_to_path(self.root / PYTHON[1:], recipe.version)
             case Toolchain():
                 self._toolchain(recipe)
         for parent, folders, files in os.walk(self.root):

@@ -22,7 +22,7 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.conda_search import exact_spec, find_conda
-from tfmatrix._install.recipe import Cuda, Packages, Wheels, key_of
+from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Wheels, key_of
 from tfmatrix._install.uv_install import Uv, for_any_python
 
 _UNPACKED_PER_BYTE = 2.5
@@ -108,7 +108,12 @@ class Installer:
     def add_packages(self, recipe: Wheels) -> None:
         with self._shown("the project's packages", recipe.wheels.pins):
             sources = self._through_scratch(recipe, self.uv.unpack_those_with_wheels)
-        self.add_built(replace(recipe, wheels=Packages(sources)))
+        self.add_built(replace(recipe, wheels=Packages(sources), beneath=(*recipe.beneath, *recipe.wheels.pins)))
+
+    def add_pytorch(self, recipe: PyTorch) -> None:
+        with self._shown("PyTorch", recipe.conda.pins):
+            self._conda.install(recipe.conda, self.folder / layout.PYTORCH)
+        layout.add_pytorch_to_path(self.folder, recipe.version)
 
     def add_cuda(self, recipes: Sequence[Cuda], python: str) -> None:
         if re.search(r"[\s:]", str(self.folder)):

@@ -18,6 +18,8 @@ from tfmatrix._install.recipe import Cuda
 SITE_PACKAGES = r"lib(?:64)?/python[^/]+/site-packages/"
 """How the path of a wheel's file starts, as uv installs it."""
 HEADERS = r"tensorflow(?:_core)?/include/"
+PYTORCH = "pytorch"
+"""Its folder, inside Python's."""
 
 _LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
 _LARGE = 1_000_000
@@ -133,6 +135,13 @@ def finish_cuda(folder: Path, python: str) -> None:
     if (folder / "cuda/bin/ptxas").exists():
         link(folder / "bin/ptxas", "../cuda/bin/ptxas")
     link(site_packages(folder, python) / "nvidia/cuda_nvcc", "../../../../cuda")
+
+
+def add_pytorch_to_path(folder: Path, python: str) -> None:
+    """Last, so that where both have a package, the locked wheel is the one that is imported."""
+    write_whole(
+        site_packages(folder, python) / "zz-pytorch.pth", f"../../../{site_packages(Path(PYTORCH), python)}\n".encode()
+    )
 
 
 def put_start_hook(folder: Path, python: str, live: Sequence[Path]) -> None:

@@ -77,6 +77,21 @@ class Wheels:
     nvcc: Nvcc | None = None
     """For one of those that compiles CUDA kernels."""
     only_headers: bool = False
+    as_of: str = field(default="", repr=False)
+    """The day of the tools that packages are built with."""
+    build_debs: tuple[str, ...] = field(default=(), repr=False)
+    """The Debian packages that some of them need to be built."""
+    may_lack: tuple[str, ...] = field(default=(), repr=False)
+    """The names of those that are left out if they cannot be built."""
+
+
+@dataclass(frozen=True)
+class PyTorch:
+    """conda-forge's build for the CPU. It keeps its own libraries, in a folder of its own."""
+
+    version: str
+    """Python's."""
+    conda: Packages
 
 
 @dataclass(frozen=True)
@@ -86,7 +101,7 @@ class Toolchain:
     conda: Packages
 
 
-Recipe = Python | Cuda | Nvcc | Wheels | Toolchain
+Recipe = Python | Cuda | Nvcc | Wheels | PyTorch | Toolchain
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 

@@ -2,23 +2,27 @@
 
 import os
 import subprocess
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tfmatrix._core.errors import StepError
+from tfmatrix._core.programs import run_program
 from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.recipe import Packages, Wheels
-from tfmatrix._install.uv_install import BuildError, Uv
+from tfmatrix._install.uv_install import Uv, requirement_lines
 
 PYTHON = "/opt/python"
 
 _OLD_BUILD_TOOLS = (
-    *("wheel<0.39", "cython<3", "setuptools<81"),
+    *("pip<24.1", "wheel<0.39", "cython<3", "setuptools<81"),
     *('setuptools<58; python_version < "3.10"', 'setuptools<66; python_version < "3.12"'),
 )
-"""Later releases of these refuse what old setup.py files do."""
+"""Later releases of these refuse what old setup.py files do, and the metadata that they write."""
 
 
 def run_tool(*command: str) -> None:
@@ -40,16 +44,81 @@ def use_compilers(gcc: int) -> None:
     os.environ["PATH"] += ":/usr/local/cuda/bin"
 
 
+def _one_by_one(recipe: Wheels) -> Iterator[tuple[str, Wheels]]:
+    """Each with its name. They may need different tools."""
+    if recipe.wheels.specs:
+        yield "the packages", recipe
+        return
+    yield from ((pin.name, replace(recipe, wheels=Packages((pin,)), sources=())) for pin in recipe.wheels.pins)
+    yield from (
+        ("a package from git or from a folder", replace(recipe, wheels=Packages(), sources=(one,)))
+        for one in recipe.sources
+    )
+
+
+def _build_as_pip_did(recipe: Wheels, uv: Uv, python: Path, prefix: Path, at_hand: Path) -> None:
+    """With no isolation: an old setup.py imports packages that it does not declare."""
+    path = os.pathsep.join(map(str, sorted(at_hand.glob("*/lib/*/site-packages"))))
+    variables = uv.environment(recipe) | uv.host.build_args | {"PYTHONPATH": path}
+    variables |= {"PIP_CERT": variables["SSL_CERT_FILE"]} if "SSL_CERT_FILE" in variables else {}
+    (at_hand / "wanted.txt").write_text("\n".join(requirement_lines(recipe)), encoding="utf-8")
+    options = ["--quiet", "--no-build-isolation", "--ignore-installed", "--no-compile", "--no-cache-dir", "--no-user"]
+    options += ["--no-warn-script-location", "--disable-pip-version-check", *["--no-deps"] * (not recipe.wheels.specs)]
+    command = [
+        str(python),
+        "-m",
+        "pip",
+        "install",
+        *options,
+        f"--prefix={prefix}",
+        f"--requirement={at_hand}/wanted.txt",
+    ]
+    done = run_program(command, uv.timeout, env=variables, cwd="/")
+    uv.log(uv.host.redact(done.stdout + done.stderr))
+    if done.returncode:
+        raise StepError("pip could not build it either")
+
+
+def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, add_compiler: Callable[[], None] | None) -> None:
+    """Each is tried with the tools of the project's day, with a compiler, with today's tools, and as pip once did."""
+
+    @cache
+    def old_tools() -> Path:
+        tools, beneath = (Path(scratch, name) for name in ("1-tools", "2-beneath"))
+        plain = replace(recipe, sources=(), own_file="")
+        uv.build(replace(plain, wheels=Packages(specs=_OLD_BUILD_TOOLS)), python, tools)
+        uv.unpack_those_with_wheels(replace(plain, wheels=Packages(recipe.beneath)), beneath)
+        return Path(scratch)
+
+    def build(one: Wheels) -> None:
+        with suppress(StepError):
+            return uv.build(one, python, prefix)
+        if add_compiler:
+            add_compiler()
+        if add_compiler and one.as_of:
+            with suppress(StepError):
+                return uv.build(one, python, prefix)
+        try:
+            return uv.build(replace(one, as_of=""), python, prefix)
+        except StepError:
+            with suppress(StepError):
+                return _build_as_pip_did(one, uv, python, prefix, old_tools())
+            raise
+
+    with TemporaryDirectory(prefix="tfmatrix-") as scratch:
+        for name, one in _one_by_one(recipe):
+            try:
+                build(one)
+            except StepError as error:
+                if name not in recipe.may_lack:
+                    raise StepError(f"{error}\nSo {name} cannot be built.") from None
+
+
 def build_in_stage(recipe: Wheels, uv: Uv, conda: Conda, prefix: Path) -> None:
-    """A build that fails gets a compiler, and then the packages that an old setup.py imports without declaring."""
-    home, python = Path(PYTHON), Path(PYTHON, "bin/python")
-    conda.install(recipe.python.conda, home, glibc=DEBIAN_GLIBC)
+    @cache
+    def add_compiler() -> None:
+        run_tool("add-debs", "g++", "make", "cmake", "pkg-config", *recipe.build_debs)
+
+    conda.install(recipe.python.conda, Path(PYTHON), glibc=DEBIAN_GLIBC)
     unpack_archives(Path.cwd())
-    with suppress(BuildError):
-        return uv.build(recipe, python, prefix)
-    run_tool("add-debs", "g++", "make", "cmake", "pkg-config")
-    with suppress(BuildError):
-        return uv.build(recipe, python, prefix)
-    for packages in (Packages(recipe.beneath), Packages(specs=_OLD_BUILD_TOOLS)):
-        uv.build(replace(recipe, wheels=packages, sources=()), python, home)
-    return uv.build(recipe, python, prefix, "--no-build-isolation")
+    build_all(recipe, uv, Path(PYTHON, "bin/python"), prefix, add_compiler)

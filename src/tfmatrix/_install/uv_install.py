@@ -33,10 +33,6 @@ class MustBuildError(StepError):
     exit_code = NEEDS_A_CONTAINER
 
 
-class BuildError(StepError):
-    pass
-
-
 def uv_platform(glibc: str) -> str:
     return "x86_64-manylinux_" + [known for known in _PLATFORMS if Version(glibc) >= known][-1].replace(".", "_")
 
@@ -58,7 +54,7 @@ def for_any_python(wheels: Packages) -> Wheels:
     return Wheels(wheels, "3.11", DEBIAN_GLIBC, Python("3.11", Packages()))
 
 
-def _lines(recipe: Wheels) -> Iterator[str]:
+def requirement_lines(recipe: Wheels) -> Iterator[str]:
     own = Path(recipe.own_file).absolute()
     for pin in recipe.wheels.pins:
         is_own = recipe.own_file and own.name.startswith(pin.name.replace("-", "_") + "-")
@@ -75,22 +71,25 @@ class Uv:
     timeout: float | None
     log: Log
 
-    def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str], **variables: str) -> None:
-        env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), **variables}
-        env = {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
+    def environment(self, recipe: Wheels) -> dict[str, str]:
+        """Sources have no git history to take a version from."""
+        env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), "PYTHONDONTWRITEBYTECODE": "1"}
+        env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
+        return {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
+
+    def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str]) -> None:
+        env = self.environment(recipe)
         if recipe.wheels.pins:  # the hashes decide which file is taken, whichever index has it
             env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
         command = [UV, "pip", "install", "--no-progress", "--color=never", "--requirements=-"]
         command += ["--cache-dir", str(self.cache), "--prefix", str(prefix), *options]
-        done = run_program(command, self.timeout, env=env, cwd="/", text="\n".join(_lines(recipe)))
+        done = run_program(command, self.timeout, env=env, cwd="/", text="\n".join(requirement_lines(recipe)))
         self.log(said := self.host.redact(done.stderr))
         if not done.returncode:
             return
         raise_if_tool_ran_out_of_disk(said, self.cache.parent)
         error = said[max(said.rfind("error:", 0, 2000), 0) :].strip()[-3000:]
-        if uv_messages.BUILD_FAILED.search(said):
-            raise BuildError(error)
-        if uv_messages.UNREACHABLE.search(said):
+        if uv_messages.UNREACHABLE.search(said) and not uv_messages.BUILD_FAILED.search(said):
             raise HostError(f"The package index cannot be used. {' '.join(said.split())[-600:]}")
         raise (MustBuildError if uv_messages.NO_WHEEL.search(said) else StepError)(error)
 
@@ -113,9 +112,11 @@ class Uv:
             return sources + self.unpack_those_with_wheels(replace(recipe, wheels=rest), prefix)
         return ()
 
-    def build(self, recipe: Wheels, python: Path, prefix: Path, *options: str) -> None:
-        """This runs the packages' own code. Sources have no git history to take a version from."""
-        versions = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
-        options += () if recipe.wheels.specs else ("--no-deps", "--reinstall")
-        settings = ["--config-file", str(UV_SETTINGS), "--link-mode=copy", "--python", str(python)]
-        self._install(recipe, prefix, [*settings, *options], PYTHONDONTWRITEBYTECODE="1", **versions)
+    def build(self, recipe: Wheels, python: Path, prefix: Path) -> None:
+        """This runs the packages' own code."""
+        options = ["--config-file", str(UV_SETTINGS), "--link-mode=copy", "--python", str(python)]
+        options += [] if recipe.wheels.specs else ["--no-deps", "--reinstall"]
+        if recipe.as_of and not recipe.wheels.specs:
+            options += [f"--exclude-newer={recipe.as_of}T23:59:59Z"]
+            options += [f"--exclude-newer-package={pin.name}=false" for pin in recipe.wheels.pins]
+        self._install(recipe, prefix, options)

@@ -4,7 +4,7 @@ import re
 
 NO_WHEEL = re.compile(r"([\w.-]+)==\S+\s+has\s+no\s+usable\s+wheels")
 NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([\w.!+]+)`")
-BUILD_FAILED = re.compile(r"Failed to build|The build backend returned an error")
+BUILD_FAILED = re.compile(r"The build backend returned an error")
 NO_SOLUTION = re.compile(r"No solution|Failed to build|is incompatible with")
 UNREACHABLE = re.compile(r"error sending request|Failed to fetch")
 
@@ -19,6 +19,14 @@ def names_in_conflict(said: str) -> list[str]:
     """The last first."""
     names = re.findall(r"(?<![\w.-])([a-z0-9][a-z0-9-]*)(?:\[\S*]|\{.*?})?[<>=!~]", said.partition("hint:")[0])
     return list(dict.fromkeys(reversed(names)))
+
+
+def is_required(name: str, said: str) -> bool:
+    """Whether the explanation of a conflict rests on this requirement of the user's."""
+    return any(
+        re.search(rf"(?<![\w.-]){name}(?![\w-])", text)
+        for text in re.findall(r"you require (.*?)(?:, we can|\. |$)", said)
+    )
 
 
 def demand_for(name: str, said: str) -> str | None:

@@ -12,6 +12,8 @@ from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import LockKey, Owner, Request, Terms
 from tfmatrix._lock.lock_file import Lock
+from tfmatrix._lock.pytorch import pytorch_specs
+from tfmatrix._project.decide import asked_of_tensorflow
 from tfmatrix._project.dependency_files import name_and_version
 
 _FLAVOUR_PIP = {"jupyter": ("jupyterlab",)}
@@ -140,8 +142,10 @@ def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Compo
     extras, owner = cell.extras, replace(wheels.owner, part="extras")
     git = Request("git", extras.git) if extras.git else None
     not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
-    terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental)
-    pip = tuple(sorted({*extras.pip, *_FLAVOUR_PIP.get(cell.flavour, ())}))
+    optional = tuple(spec for spec in extras.optional if spec not in extras.pip)
+    moved = cell.tensorflow not in asked_of_tensorflow(extras.tensorflow, cell.python)
+    terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental, optional, moved)
+    pip = tuple(sorted({*extras.pip, *optional, *_FLAVOUR_PIP.get(cell.flavour, ())}))
     more = Request("wheels", pip, owner, wheels.wheel, wheels, terms, git, extras.origins)
 
     locked = (pin.name for pin in lock.packages.get(more.key, ())) if adds_system_packages(cell, lock) else ()
@@ -151,6 +155,8 @@ def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Compo
     implied |= {f"g++-{nvcc.gcc}"} if nvcc and not lock.survey else set()
     if apt := sorted({*extras.apt, *_FLAVOUR_APT.get(cell.flavour, ()), *implied}):
         yield Component("apt", "More of the base's own packages", debs=Request("debs", tuple(apt)))
+    if torch := pytorch_specs(more, lock.packages.get(more.key, ())):
+        yield Component("pytorch", "PyTorch, for the CPU", Request("conda", torch, owner))
     if pip or git or extras.constraints or {name for name, _ in extras.origins.elsewhere} - not_from_index:
         yield Component("pip", "More Python packages", wheels=more)
     if git or extras.folders:

@@ -51,6 +51,11 @@ class Terms:
     excluded: tuple[str, ...] = ()
     """Names that are never taken from the index."""
     incidental: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Those of the specs that give way."""
+    moved: bool = False
+    """True if the project asks for another TensorFlow."""
+    overrides: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.components import Component, components, requests_of
 from tfmatrix._lock.lock_file import Lock
+from tfmatrix._lock.pytorch import replaced_wheels
 from tfmatrix._lock.survey import Survey, family
 
 
@@ -70,7 +71,8 @@ def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath:
         same_files = pin.name not in hashed or {*there.get(pin.name, pin).sha256} <= {*pin.sha256}
         return pin.name in there and there[pin.name].version == pin.version and same_files
 
-    new = tuple(pin for pin in pins["wheels"] if not is_there(pin))
+    swapped = replaced_wheels(part.wheels, pins["wheels"]) if part.wheels else []
+    new = tuple(pin for pin in pins["wheels"] if not is_there(pin) and pin not in swapped)
     return Layer(part, pins | {"wheels": new}, replaces=tuple(there[pin.name] for pin in new if pin.name in there))
 
 

@@ -1,6 +1,6 @@
-"""With `as-of`, a project's pins give way where they cannot hold. Each change is told."""
+"""Optional packages give way where they do not fit and, with `as-of`, so do a project's pins. Each change is told."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -24,6 +24,9 @@ class Wishes:
     specs: list[str]
     constraints: list[str]
     incidental: Collection[str]
+    optional: list[str]
+    """Those of the specs that give way first."""
+    overrides: list[str] = field(default_factory=list)
     changes: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By name: what was asked for, and why it could not be kept."""
 
@@ -39,6 +42,31 @@ class Wishes:
             self.constraints = [spec for spec in self.constraints if name_of(spec) != name]
         return bool(bounded)
 
+    def drop_optional(self, name: str, why: str) -> bool:
+        """First its versions, and then the package. A requirement of the same name that is not optional stays."""
+        if spec := next((spec for spec in self.optional if name_of(spec) == name and spec in self.specs), None):
+            bare = [_without_versions(spec)] if Requirement(spec).specifier else []
+            self.changes.setdefault(name, (spec, why))
+            for specs in (self.specs, self.optional):
+                specs.remove(spec)
+                specs += bare
+        return bool(spec)
+
+    def settle_by_optional(self, said: str) -> bool:
+        """One with versions is the likeliest cause."""
+        specs = sorted(self.optional, key=lambda spec: not Requirement(spec).specifier)
+        named = (name for name in map(name_of, specs) if uv_messages.is_required(name, said))
+        return any(self.drop_optional(name, "It is optional, and does not fit the other packages.") for name in named)
+
+    def override(self, said: str, tensorflows_own: Mapping[str, str]) -> bool:
+        """As pip once did. The dependency stays at TensorFlow's version, and validation shows if the rest imports."""
+        for name in (name for name in uv_messages.names_in_conflict(said) if name in tensorflows_own):
+            if (pin := f"{name}=={tensorflows_own[name]}") not in self.overrides and not name.startswith("tensorflow"):
+                self.overrides.append(pin)
+                self.changes[name] = (name, "TensorFlow needs that, although another package asks for another version.")
+                return True
+        return False
+
     def give_up_on(self, name: str, why: str) -> None:
         """For a package that the index cannot give as it is asked for."""
         if self.loosen(name, why):
@@ -48,7 +76,7 @@ class Wishes:
         self.changes[name] = (name, why)
         self.specs = [spec for spec in self.specs if name_of(spec) != name]
 
-    def settle_conflict(self, said: str, tensorflows_own: Sequence[str]) -> bool:
+    def settle_conflict(self, said: str, tensorflows_own: Collection[str]) -> bool:
         """Loosen one pin that uv's explanation names: a dependency of TensorFlow if it can, or else the last."""
         named = uv_messages.names_in_conflict(said)
         for name in sorted(filter(self._bounded, named), key=lambda name: name not in tensorflows_own):

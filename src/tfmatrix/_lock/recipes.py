@@ -7,7 +7,7 @@ from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, Recipe, Toolchain, Wheels
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Toolchain, Wheels
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.keys import Request
@@ -41,17 +41,21 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
         conda, wheels = _packages(layer, part.conda), _packages(layer, part.wheels)
         has_tensorflow = name in ("tensorflow", "headers") or wheels.specs
         these = replace(for_python, wheels=wheels, own_file=own_file if has_tensorflow else "")
+        headers = (deb for pin in wheels.pins for deb in package_facts()["headers"].get(pin.name, ()))
+        these = replace(these, as_of=cell.extras.as_of, build_debs=tuple(sorted({*headers})))
         if name == "python":
             found[name] = python = Python(cell.python, conda)
             for_python = replace(for_python, python=python)
         elif name in ("tensorflow", "dependencies", "pip"):
             found[name] = these
-            beneath = () if name == "pip" or these.own_file else wheels.pins
+            beneath = () if these.own_file else wheels.pins
             for_python = replace(for_python, beneath=for_python.beneath + beneath)
         elif name == "sources":
             found[name] = replace(these, sources=_source_folders(cell, layer), nvcc=compiler)
         elif name == "headers":
             found[name] = replace(these, wheels=replace(wheels, specs=wheels.specs[:1]), only_headers=True)
+        elif name == "pytorch":
+            found[name] = PyTorch(cell.python, conda)
         elif name == "toolchain":
             found[name] = Toolchain(conda)
         elif name == "nvcc" and part.wheels and (release := image_nvcc(cell, lock)):
@@ -72,6 +76,7 @@ class FolderRecipes:
     packages: Wheels
     """The rest of the project's."""
     sources: Wheels | None
+    pytorch: PyTorch | None
     debs: tuple[str, ...]
     """The Debian packages that it names, or that its wheels need."""
     libraries: tuple[str, ...]
@@ -88,6 +93,8 @@ def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
     )
     stack = Packages(tuple(wanted.get(name, pin) for name, pin in own.items()))
     others = Packages(tuple(pin for name, pin in wanted.items() if name not in own))
+    required = {*map(name_of, cell.extras.pip)} - {*cell.extras.incidental}
+    may_lack = tuple(pin.name for pin in others.pins if cell.extras.as_of and pin.name not in required)
     implied = (deb for debs in system_packages(wanted).values() for deb in debs)
     debs = sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})
     libraries = {*map(package_facts()["conda_libraries"].get, debs), "libstdcxx" * (Version(glibc) < USUAL_GLIBC)}
@@ -99,8 +106,9 @@ def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
             own_file=str(cell.wheel.file.resolve()) if cell.wheel else "",
         ),
         tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
-        replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc),
+        replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc, may_lack=may_lack),
         wheels.get("sources"),
+        next((recipe for recipe in recipes.values() if isinstance(recipe, PyTorch)), None),
         tuple(debs),
         tuple(sorted(filter(None, libraries))),
     )

@@ -69,6 +69,7 @@ def _ask_uv(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: I
             ("output-file", preferred),
             ("constraints", terms.constraints),
             ("excludes", terms.excluded),
+            ("overrides", terms.overrides),
         ):
             Path(folder, f"{option}.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             options += [f"--{option}", f"{folder}/{option}.txt"]

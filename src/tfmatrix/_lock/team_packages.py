@@ -1,10 +1,10 @@
 """Resolve a team's packages together with TensorFlow, and refuse those that would replace what a cell is named for."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from tfmatrix._compat.packages import companions, misfits, name_of, package_facts
+from tfmatrix._compat.packages import companions, is_among, misfits, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
 from tfmatrix._core.pins import Pin
@@ -13,12 +13,12 @@ from tfmatrix._lock.git_packages import git_requirements
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.loosening import Wishes
 from tfmatrix._lock.origin_checks import held_to_origins, refuse_unknown_places
-from tfmatrix._lock.solving import solve
+from tfmatrix._lock.solving import Solution, solve
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
 _CUDA = re.compile(rf"nvidia-({'|'.join(lib.package for lib in TABLES.libraries if lib.layer)})(-cu\d+)?")
 _BESIDE_CUDA = (
-    "For PyTorch, choose one: its CPU build, by locking and building with"
+    "For PyTorch, choose one: set `as-of`, which brings conda-forge's CPU build; its own CPU build, by locking with"
     " PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu; `pip: [torch<1.13]`, which holds its own CUDA and needs"
     " Python 3.10 or older; or `skip: [torch, torchvision]`. Give any other such package an image of its own"
 )
@@ -47,14 +47,46 @@ def _wishes(request: Request, more: Sequence[str]) -> Wishes:
     assert request.owner
     specs, terms, made_for_it = [*request.specs, *more], request.terms, companions(request.owner.tensorflow)
     contradicted = {name_of(text) for text, _ in misfits(request.owner.tensorflow, [*specs, *terms.constraints])}
-    fitting = [
-        f"{name}{one.versions}" for name, one in made_for_it.items() if one.versions and name not in contradicted
-    ]
+    left_behind = sorted(name for name in contradicted if terms.moved and terms.as_of and made_for_it[name].versions)
     unspoken = [
         one.needs for name, one in made_for_it.items() if one.needs and terms.as_of and name in map(name_of, specs)
     ]
     specs = [spec for spec in (*specs, *unspoken) if name_of(spec) not in terms.excluded]
-    return Wishes(specs, [*terms.constraints, *fitting], {*terms.incidental, *unspoken})
+    wishes = Wishes(specs, [*terms.constraints], {*terms.incidental, *unspoken}, [*terms.optional])
+    for name in left_behind:
+        wishes.loosen(name, "It was made for the project's own TensorFlow, and not for this one.")
+    kept = contradicted - {*left_behind}
+    wishes.constraints += [
+        f"{name}{one.versions}" for name, one in made_for_it.items() if one.versions and name not in kept
+    ]
+    return wishes
+
+
+def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note) -> Solution:
+    """PyTorch and JAX then run on the CPU."""
+    patterns = [*package_facts()["set_aside"]["the image brings CUDA"], *package_facts()["for_other_cuda"]]
+    dropped = {name for name in solution.specs if is_among(name, patterns) and name not in beneath}
+    if users := sorted(
+        {user for name in dropped for user in solution.needed_by[name]} & solution.specs.keys() - dropped - {"torch"}
+    ):
+        note(f"warning: {' and '.join(users)} would bring a second CUDA. That is left out, so expect no GPU there.")
+    specs = {name: spec for name, spec in solution.specs.items() if name not in dropped}
+    return Solution(specs, {name: solution.needed_by[name] for name in specs})
+
+
+def _make_room(wishes: Wishes, error: StepError, resolver: Resolver, as_of: str, beneath: Mapping[str, str]) -> None:
+    """One step towards a solution. It raises if there is none to take."""
+    said, unavailable = str(error), resolver.unavailable(wishes.specs)
+    if [name for name, why in unavailable.items() if wishes.drop_optional(name, why)]:
+        return
+    if unavailable and not as_of:
+        raise StepError(" ".join(unavailable.values())) from error
+    for name, why in unavailable.items():
+        wishes.give_up_on(name, why)
+    if unavailable or wishes.settle_by_optional(said):
+        return
+    if not (as_of and (wishes.settle_conflict(said, beneath) or wishes.override(said, beneath))):
+        raise ConflictError(f"These packages conflict with TensorFlow or its pinned dependencies. {error}") from error
 
 
 def resolve_extras(
@@ -68,7 +100,7 @@ def resolve_extras(
     """The pins of the whole environment, but for the packages that are built from git or from folders."""
     assert request.over
     refuse_unknown_places(request, resolver.host)
-    own, terms, over = [pin.name for pin in beneath], request.terms, request.over
+    own, terms, over = {pin.name: pin.version for pin in beneath}, request.terms, request.over
     other_tensorflows = [name for name in package_facts()["tensorflow"] if terms.as_of and name not in own]
     request = replace(
         request, terms=replace(terms, excluded=(*terms.excluded, *other_tensorflows, *(p.name for p in from_git)))
@@ -76,23 +108,17 @@ def resolve_extras(
     wishes = _wishes(request, git_requirements(request.git, from_git) if request.git else ())
     while True:
         try:
-            now = replace(request.terms, constraints=tuple(wishes.constraints))
+            now = replace(request.terms, constraints=tuple(wishes.constraints), overrides=tuple(wishes.overrides))
             solution = solve(resolver, [*specs_on_host(over), *wishes.specs], now, [*beneath, *kept], note)
             break
         except StepError as error:
-            unavailable = resolver.unavailable(wishes.specs)
-            if unavailable and not terms.as_of:
-                raise StepError(" ".join(unavailable.values())) from error
-            for name, why in unavailable.items():
-                wishes.give_up_on(name, why)
-            if not (unavailable or (terms.as_of and wishes.settle_conflict(str(error), own))):
-                raise ConflictError(
-                    f"These packages conflict with TensorFlow or its pinned dependencies. {error}"
-                ) from error
+            _make_room(wishes, error, resolver, terms.as_of, own)
+    solution = _without_other_cuda(solution, own, note) if terms.as_of else solution
     _refuse_replacements(solution.needed_by, wishes.specs, beneath)
     pins = resolver.pins(request, list(solution.specs.values()))
     pins = held_to_origins(request, pins, beneath, solution.needed_by, resolver.host)
     for name, (asked, why) in wishes.changes.items():
         outcome = f"is locked as {solution.specs[name]}" if name in solution.specs else "is left out"
-        note(f"warning: {asked} {outcome}, for {over.owner}. {why}")
+        if name not in solution.specs or asked != name or name in map(name_of, wishes.overrides):
+            note(f"warning: {asked} {outcome}, for {over.owner}. {why}")
     return pins

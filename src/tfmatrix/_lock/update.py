@@ -21,6 +21,7 @@ from tfmatrix._lock.git_packages import resolve_git
 from tfmatrix._lock.keys import LockKey, Request
 from tfmatrix._lock.lock_file import Lock, checksum_of, read_lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
+from tfmatrix._lock.pytorch import resolve_pytorch
 from tfmatrix._lock.survey import Survey
 
 _RESOLVERS = 4
@@ -82,6 +83,10 @@ def _python_of(request: Request, lock: Lock) -> Version:
     return next((Version(pin.version) for pin in conda if pin.name == "python"), owner.python)
 
 
+def _is_pytorch(request: Request) -> bool:
+    return request.source == "conda" and bool(request.owner and request.owner.part == "extras")
+
+
 def _resolve(
     lock: Lock, sources: Sources, note: Note, request: Request, kept: Sequence[Pin]
 ) -> tuple[Pin, ...] | StepError:
@@ -98,6 +103,8 @@ def _resolve(
             return resolve_debs(request, sources.in_base)
         if request.source == "git":
             return resolve_git(request, kept)
+        if _is_pytorch(request):
+            return resolve_pytorch(request, partial(find_conda, host=sources.host, glibc=glibc), note)
         if request.source == "conda":
             return find_conda(request.specs, sources.host, glibc if request.owner else None)
         if not request.over:
@@ -110,7 +117,9 @@ def _resolve(
 
 def _round_of(request: Request) -> int:
     """Each round needs the pins of those before it."""
-    return 3 if request.source == "debs" else 2 if request.over else 1 if request.source == "wheels" else 0
+    if request.source == "debs" or _is_pytorch(request):
+        return 3
+    return 2 if request.over else 1 if request.source == "wheels" else 0
 
 
 def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], note: Note) -> None:
@@ -172,8 +181,9 @@ def update_lock(
     before = lock
     lock, pool, resolved = replace(lock, packages=packages), ThreadPoolExecutor(_RESOLVERS), list[Request]()
     try:
-        for number in range(4 if sources.in_base else 3):
+        for number in range(4):
             wanted = (request for request in requests_of(chosen, lock).values() if _round_of(request) == number)
+            wanted = (request for request in wanted if sources.in_base or request.source != "debs")
             missing = (request for request in wanted if _must_resolve(request, before, lock, upgrade, sources.host))
             ready = [one for one in missing if not any(need and need.key in errors for need in (one.over, one.git))]
             if ready and not resolved:

@@ -13,7 +13,7 @@ from tfmatrix._compat.images import supported_capabilities
 from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
-from tfmatrix._compat.toolchains import builder_cell, nvcc_for
+from tfmatrix._compat.toolchains import FIRST_DEVEL, builder_cell, nvcc_for
 from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Extras, TensorFlow, Wheel
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
@@ -50,7 +50,7 @@ class Plan:
 
 def _as_devel(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell:
     cell = replace(cell, flavour="devel", builds_for=tuple(sorted({gpu.capability for gpu in gpus})))
-    if cell.tensorflow < "2.3":
+    if cell.tensorflow < FIRST_DEVEL:
         return replace(cell, reasons=(*cell.reasons, _NO_C_API))
     if cell.ptxas and not nvcc_for(cell):
         message = f"No nvcc can be had for CUDA {cell.cuda}, so this image compiles C++ ops and no CUDA kernels."
@@ -127,10 +127,11 @@ def _matches(cell: Cell, axes: Axes, matrix: Matrix) -> bool:
 
 
 def _without_skipped(extras: Extras) -> Extras:
-    pip = tuple(text for text in extras.pip if not extras.skip or name_of(text) not in extras.skip)
-    return replace(
-        extras, pip=pip, git=tuple(line for line in extras.git if re.split(r"[\[ ]", line)[0] not in extras.skip)
-    )
+    def kept(lines: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(text for text in lines if not extras.skip or name_of(text) not in extras.skip)
+
+    git = tuple(line for line in extras.git if re.split(r"[\[ ]", line)[0] not in extras.skip)
+    return replace(extras, pip=kept(extras.pip), optional=kept(extras.optional), git=git)
 
 
 def _with_extras(cell: Cell, matrix: Matrix) -> Cell:

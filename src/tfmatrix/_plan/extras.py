@@ -99,6 +99,12 @@ def _pip_entry(needs: Needs, folder: Path, text: str) -> str | None:
     return None
 
 
+def _optional(text: str) -> str:
+    if (requirement := parse_requirement(text)).url:
+        raise ValueError("`optional` takes packages of the index. Put this one under `pip`.")
+    return str(requirement)
+
+
 def read_extras(document: Document, mapping: dict[str, Any], location: Location) -> tuple[Extras, Needs]:
     """With all that its dependency files say."""
     folder, needs = document.path.parent, Needs(document.path.parent)
@@ -116,6 +122,7 @@ def read_extras(document: Document, mapping: dict[str, Any], location: Location)
         document.complain((*location, "requirements"), problem)
     extras = Extras(
         pip=(*pip, *needs.requirements),
+        optional=tuple(each("optional", _optional)),
         apt=tuple(each("apt", _deb)),
         tests=tuple(_tests(document, mapping.get("tests"), (*location, "tests"))),
         files=tuple(file for files in each("files", lambda text: _files(folder, text)) for file in files),

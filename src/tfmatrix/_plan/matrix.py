@@ -1,7 +1,7 @@
 """Check a matrix file against its schema and the tables, and turn it into a Matrix."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,8 @@ class Matrix:
     dependency_files: tuple[Path, ...] = ()
     least_disk: bool = False
     allow_cpu: bool = False
+    run: dict[str, list[str]] = field(default_factory=dict)
+    """The `volumes`, `ports` and `env` that `tfmatrix run` is to use."""
 
     @property
     def entries(self) -> tuple[Axes, ...]:
@@ -127,6 +129,7 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         (_axes(document, rule.get("match"), (*where, "match"), axis_patterns), *read_extras(document, rule, where))
         for rule, where in [(data, ()), *listed("rules")]
     ]
+    saved = data["run"] if isinstance(data.get("run"), dict) else {}
     matrix = Matrix(
         repository=data.get("repository", DEFAULT_REPOSITORY),
         base=data.get("base", DEFAULT_BASE),
@@ -137,6 +140,7 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         ptxas=data.get("ptxas") is not False,
         least_disk=data.get("least-disk") is True,
         allow_cpu=data.get("allow-cpu") is True,
+        run={key: [text for text, _ in texts(saved.get(key), ())] for key in ("volumes", "ports", "env")},
         rules=tuple((axes, extras) for axes, extras, _ in rules if extras != Extras()),
         notes=tuple(note for *_, needs in rules for note in needs.notes),
         dependency_files=tuple(file for *_, needs in rules for file in needs.files),

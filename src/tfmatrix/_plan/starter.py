@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -27,6 +27,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.filters["one_line"] = lambda text: "".join(filter(str.isprintable, text))  # a reason may name a file
 
 
 def _best_cell(machine: Machine) -> Cell | None:
@@ -52,18 +53,16 @@ def project_matrix(
     tensorflow: Decision,
     python: Decision,
     day: date,
-    files: list[str],
-    pip: list[str],
+    lists: Mapping[str, list[str]],
     gpus: Sequence[Gpu],
     *,
-    kernels: bool,
+    devel: bool,
     allow_cpu: bool,
 ) -> str:
-    lists = {
-        name: values and json.dumps(values, ensure_ascii=False) for name, values in (("files", files), ("pip", pip))
-    }
+    """`lists` has the values of the keys that take a list."""
+    written = {name: values and json.dumps(values, ensure_ascii=False) for name, values in lists.items()}
     values = {"tensorflow": tensorflow, "python": python, "day": day, "gpus": gpus, "schema": SCHEMA_FILE}
-    return _TEMPLATES.get_template("project.yaml.j2").render(values | lists, kernels=kernels, allow_cpu=allow_cpu)
+    return _TEMPLATES.get_template("project.yaml.j2").render(values | written, devel=devel, allow_cpu=allow_cpu)
 
 
 def _default_branches(folder: Path) -> list[str]:

@@ -9,9 +9,10 @@ from packaging.utils import canonicalize_name
 
 from tfmatrix._compat.packages import is_among, is_well_known, package_facts
 from tfmatrix._core.public_indexes import is_pypi
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.needs import Needs
 
-_MAX_ENTRIES = 10_000
+_MAX_ENTRIES, _MAX_BYTES = 10_000, 400_000
 _USUAL_CHANNELS = re.compile(
     r"(pkgs/)?(conda-forge|defaults|nodefaults|main|free|r|msys2|anaconda|bioconda|nvidia|pytorch|intel|rapidsai|apple)(/.*)?"
 )
@@ -78,7 +79,9 @@ def _texts(entries: object) -> list[str]:
 
 def read_environment(needs: Needs, path: Path) -> list[str]:
     """Gives the lines of its `pip` section, which are those of a requirements file."""
-    data = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"it is over {_MAX_BYTES:,} bytes.")
+    data = yaml.load(read_text(path), yaml.BaseLoader)
     if not isinstance(data, dict) or not isinstance(data.get("dependencies"), list):
         raise ValueError("it has no list of `dependencies`, as conda's environment file has.")
     channels = _texts(data.get("channels") or [])

@@ -1,17 +1,24 @@
-"""Choose the TensorFlow and the Python for a repository, and say why. Pure."""
+"""Weigh the evidence for a repository's TensorFlow and Python, and say what decided. Pure.
+
+What the project declares, directly or through a library that it pins, comes first. Then come its README and notebooks,
+then its code, and last its date. Each clue narrows what the earlier ones left, or else is passed over.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cache, partial
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tfmatrix._compat.packages import misfits, package_facts
+from tfmatrix._compat.packages import declared_by, fits_tensorflow, misfits, name_of, package_facts
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, rows
 from tfmatrix._core.versions import Version, numbers
-from tfmatrix._project.needs import Needs, applies
+from tfmatrix._project.code_signs import sign_table
+from tfmatrix._project.needs import applies, without_old_spellings
+from tfmatrix._project.repository import Repository
 from tfmatrix._project.scripts import Code
 
 _NEW_OPTIMIZERS, _KERAS_3 = Version("2.11"), Version("2.16")
@@ -25,6 +32,25 @@ class Decision:
     reason: str
 
 
+@dataclass(frozen=True)
+class _Clue:
+    reason: str
+    """It completes "the newest that"."""
+    fits: Callable[[Version], bool]
+    binding: bool = True
+    """False if it gives way for the sake of a GPU."""
+
+
+def _weigh(versions: Sequence[Version], clues: Iterable[_Clue]) -> tuple[list[Version], list[str]]:
+    """The versions that are left, and the reasons of the clues that ruled any out."""
+    left, reasons = list(versions), list[str]()
+    for clue in clues:
+        if 0 < len(fitting := list(filter(clue.fits, left))) < len(left):
+            left = fitting
+            reasons += filter(None, [clue.reason])
+    return left, list(dict.fromkeys(reasons))
+
+
 def release_days() -> dict[Version, date]:
     return {Version(row["version"]): date.fromisoformat(row["released"]) for row in rows("tensorflow-wheels.tsv")}
 
@@ -33,7 +59,7 @@ def allows_python(specifiers: Iterable[str], python: Version) -> bool:
     """Images have one patch of each Python, so a specifier allows a minor release if it allows any of its patches."""
     for text in specifiers:
         try:
-            allowed = SpecifierSet(re.sub(r"([<>]=?\s*[\d.]*\d)\.\*", r"\1", text))
+            allowed = SpecifierSet(without_old_spellings(text))
         except InvalidSpecifier:
             continue
         if not any(allowed.contains(f"{python}.{patch}") for patch in range(30)):
@@ -47,24 +73,80 @@ def asked_of_tensorflow(lines: Iterable[str], python: Version) -> SpecifierSet:
     return SpecifierSet(re.sub(r"\.?(rc|a|b|dev)\d+", "", ",".join(filter(None, texts))))
 
 
-def _narrowed(versions: list[Version], keep: Callable[[Version], bool]) -> list[Version]:
-    return [version for version in versions if keep(version)] or versions
+def _is_asked_for(lines: Sequence[str], tensorflow: Version, python: Version) -> bool:
+    """On a Python for which every line's marker is false, the project has no TensorFlow at all."""
+    any_applies = not lines or any(applies(Requirement(line), python) for line in lines)
+    return any_applies and tensorflow in asked_of_tensorflow(lines, python)
 
 
 def _pythons(tensorflow: Version) -> list[Version]:
     return [python for python in TABLES.tensorflows[tensorflow].pythons if python >= OLDEST_PYTHON]
 
 
+def _allows(lines: Sequence[str], tensorflow: Version) -> bool:
+    return any(_is_asked_for(lines, tensorflow, python) for python in _pythons(tensorflow))
+
+
 def _nearest(line: str) -> Version:
     """To what a line asks for and no image has: the last patch of that minor, or the last of the major after it."""
-    asked, known = (
-        Version(max((one.version for one in Requirement(line).specifier), key=numbers)),
-        TABLES.known["tensorflow"],
-    )
-    same_minor = [
-        version for version in known if version.minor == Version(".".join(map(str, (*numbers(asked), 0)[:2])))
-    ]
+    asked = Version(max((one.version for one in Requirement(line).specifier), key=numbers))
+    known, minor = TABLES.known["tensorflow"], Version(".".join(map(str, (*numbers(asked), 0)[:2])))
+    same_minor = [version for version in known if version.minor == minor]
     return (same_minor or [version for version in known if version.major == max(asked.major, 1)] or known)[-1]
+
+
+def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool], what: str) -> Iterator[_Clue]:
+    """Any of them will do. A lower bound or a whole major release says less than a version, so those count after it."""
+    exact = {text: file for text, file in specifiers.items() if re.match(r"==\d+\.\d|<2$", text)}
+    majors = {text[2:3] for text in specifiers if re.match(r"[=>]=2", text)} | {
+        "1" for text in exact if text[:3] in ("<2", "==1")
+    }
+    for some in filter(None, [specifiers, exact if len(majors) < 2 else None]):
+        files, said = " and ".join(list(dict.fromkeys(some.values()))[:2]), " or ".join(list(some)[:3])
+        yield _Clue(
+            f"fits {what}{said} in {files}",
+            partial(lambda texts, version: any(fits(text, version) for text in texts), some),
+            binding=some is specifiers and not exact,
+        )
+
+
+def _clues_for_tensorflow(
+    repository: Repository, libraries: Mapping[str, Sequence[str]], newest: Version
+) -> Iterator[_Clue]:
+    """`newest` is of the project's day."""
+    needs, hints, code = repository.needs, repository.hints, repository.code
+    own = [*needs.requirements, *needs.constraints]
+    every = {*own, *(text for texts in libraries.values() for text in texts)}
+
+    @cache
+    def conflicts(version: Version) -> int:
+        """That a later release no longer needs a package is no reason to move to it."""
+        judges = {text: version if name_of(text) in declared_by(version) else min(version, newest) for text in every}
+        return sum(not fits_tensorflow(judge, text) for text, judge in judges.items())
+
+    def has_fewest_conflicts(version: Version, major: int | None = None) -> bool:
+        return conflicts(version) == min(
+            conflicts(one) for one in TABLES.known["tensorflow"] if major in (None, one.major)
+        )
+
+    def has_python(specifiers: Iterable[str], version: Version) -> bool:
+        return any(allows_python(specifiers, python) for python in _pythons(version))
+
+    for library, texts in libraries.items():
+        if lines := [text for text in texts if name_of(text) in package_facts()["tensorflow"]]:
+            yield _Clue(f"{library} allows", partial(_allows, lines))
+    yield _Clue("fits the project's other packages", lambda version: not any(misfits(version, every)))
+    yield _Clue("has a wheel for the project's Python", partial(has_python, needs.pythons))
+    # A stale pin of NumPy can be loosened, and code for the wrong major release cannot run. So that is left open here.
+    yield _Clue("fits the project's pins", lambda version: has_fewest_conflicts(version, version.major))
+    yield from _hinted(hints.tensorflow, lambda text, version: version in SpecifierSet(text), "tensorflow")
+    for name, entry in sign_table().items():
+        if "tensorflow" in entry and code.signs.holds(name):
+            yield _Clue(entry["says"], SpecifierSet(entry["tensorflow"]).contains)
+    yield _Clue("fits the packages that the code imports", lambda version: not any(misfits(version, code.packages)))
+    yield _Clue("fits the project's pins", has_fewest_conflicts)
+    for clue in _hinted(hints.pythons, lambda text, version: has_python([text], version), "python"):
+        yield replace(clue, binding=False)
 
 
 def _for_the_gpu(
@@ -92,13 +174,18 @@ def _for_the_gpu(
     return Decision(nearest, f"the project allows it, and it is the nearest to {own.version} that can use this GPU")
 
 
-def choose_tensorflow(needs: Needs, day: date | None, code: Code, gpus: Callable[[Version], int]) -> Decision:
-    """`gpus` counts those of the machine's GPUs that a release can use."""
-    lines, released = [line for line in needs.tensorflow if Requirement(line).specifier], release_days()
-    known = list(TABLES.known["tensorflow"])
-    allowed = [v for v in known if any(v in asked_of_tensorflow(lines, python) for python in _pythons(v))]
+def choose_tensorflow(
+    repository: Repository,
+    libraries: Callable[[], Mapping[str, Sequence[str]]],
+    day: date | None,
+    gpus: Callable[[Version], int],
+) -> Decision:
+    """`libraries` gives what each pinned package requires. `gpus` counts the machine's GPUs that a release can use."""
+    every_line, known, released = repository.needs.tensorflow, TABLES.known["tensorflow"], release_days()
+    lines = [line for line in every_line if Requirement(line).specifier]
+    allowed = [version for version in known if _allows(every_line, version)]
     if not allowed and lines[1:]:  # a freeze can have both tensorflow and tensorflow-gpu, in different versions
-        allowed = [v for v in known if v in asked_of_tensorflow(lines[-1:], _pythons(v)[-1])]
+        allowed = [version for version in known if _allows(lines[-1:], version)]
     asked = " and ".join(dict.fromkeys(line.partition(";")[0] for line in lines))
     if not allowed:
         return Decision(
@@ -107,51 +194,49 @@ def choose_tensorflow(needs: Needs, day: date | None, code: Code, gpus: Callable
     if len(allowed) == 1:
         return Decision(allowed[0], f"the project asks for {asked}")
 
-    allowed = _narrowed(allowed, lambda version: version >= "1.14")  # 1.13 cannot be imported without a GPU
-    reasons = [f"the project's {asked} allows"] if lines else []
-    steps: Mapping[str, Callable[[Version], bool]] = {
-        "has the TensorFlow 1 interface that the code uses": lambda v: v.major == 1 or not code.uses_version_1,
-        "fits the project's other packages": lambda v: not any(misfits(v, [*needs.requirements, *needs.constraints])),
-        "has a wheel for the project's Python": lambda v: any(allows_python(needs.pythons, p) for p in _pythons(v)),
-    }
-    for reason, keep in steps.items():
-        reasons += [reason] if _narrowed(allowed, keep) != allowed else []
-        allowed = _narrowed(allowed, keep)
-    if out := [version for version in allowed if not day or released[version] <= day]:
-        reasons += [f"was out by {day}"] if day else []
+    importable = _Clue("", lambda version: version >= "1.14")  # 1.13 cannot be imported without a GPU
+    newest = max((one for one in known if not day or released[one] <= day), default=known[0])
+    clues = [importable, *_clues_for_tensorflow(repository, libraries(), newest)]
+    left, reasons = _weigh(allowed, clues)
+    reasons = [f"the project's {asked} allows"] * bool(lines) + reasons
+    if out := [version for version in left if not day or released[version] <= day]:
+        reasons += [f"was out by {day}"] if day and (out != left or not reasons[1:]) else []
         own = Decision(out[-1], "it is the newest" + (f" that {', and that '.join(reasons)}" if reasons else ""))
     else:
-        oldest = [v for v in allowed if (v.major == 1 if allowed[0].major == 1 else v.minor == allowed[0].minor)][-1]
+        oldest = [one for one in left if (one.major == 1 if left[0].major == 1 else one.minor == left[0].minor)][-1]
+        that = "".join(f", and that {reason}" for reason in reasons)
         own = Decision(
-            oldest, f"no image has a release from before {day} that suits the project, and this is the nearest"
+            oldest, f"no image has a suitable release from before {day}. This is the nearest that one has{that}"
         )
-    return _for_the_gpu(own, allowed, bool(lines), code, gpus)
+    movable = _weigh(allowed, (clue for clue in clues if clue.binding))[0]
+    return _for_the_gpu(own, sorted({*movable, own.version}), bool(lines), repository.code, gpus)
 
 
-def choose_python(needs: Needs, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
-    """`wheels` counts the project's pinned packages that have a wheel for a Python."""
-    every = _pythons(tensorflow)
-    fitting = _narrowed(every, lambda python: tensorflow in asked_of_tensorflow(needs.tensorflow, python))
-    allowed = _narrowed(fitting, lambda python: allows_python(needs.pythons, python))
+def choose_python(repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
+    """`wheels` counts the project's packages that have a wheel for a Python, in a version that it allows."""
+    needs, every = repository.needs, _pythons(tensorflow)
     asked = " and ".join(dict.fromkeys(f"python{text}" for text in needs.pythons if text))
+    declared = [
+        _Clue("", partial(_is_asked_for, needs.tensorflow, tensorflow)),
+        _Clue("", partial(allows_python, needs.pythons)),
+    ]
+    allowed = _weigh(every, declared)[0]
     if not allows_python(needs.pythons, allowed[0]):
         wanted = max(numbers(asked)[:2], (3, 0))
-        nearest = min(every, key=lambda python: abs(numbers(python)[1] - wanted[1]))
+        nearest = min(allowed, key=lambda python: abs(numbers(python)[1] - wanted[1]))
         return Decision(nearest, f"the project asks for {asked}, but this is the nearest that an image of it can have")
     if len(allowed) == 1:
         return Decision(allowed[0], f"the project asks for {asked}" if asked else "this TensorFlow has no other")
     most = max(map(wheels, allowed))
-    served = [python for python in allowed if wheels(python) == most]
-    settled = [
-        p for p in served if package_facts()["pythons"].get(p, date.max - _PYTHON_SETTLES) + _PYTHON_SETTLES <= day
-    ]
+    hinted = _hinted(repository.hints.pythons, lambda text, python: allows_python([text], python), "python")
+    left, reasons = _weigh(allowed, [_Clue("has wheels of most of the pins", lambda one: wheels(one) == most), *hinted])
+    first_days = package_facts()["pythons"]
+    settled = [one for one in left if one in first_days and first_days[one] + _PYTHON_SETTLES <= day]
+    reasons += [f"was in common use by {day}"] if settled and left[1:] else []
     reason = (
-        f"it is the newest that was in common use by {day}" if settled else "it is the oldest that this TensorFlow has"
+        f"it is the {'newest' if settled else 'oldest'} that {', and that '.join(reasons or ['this TensorFlow has'])}"
     )
-    return Decision(
-        settled[-1] if settled else served[0],
-        reason + (", of those with wheels of most of the pins" if served != allowed else ""),
-    )
+    return Decision(settled[-1] if settled else left[0], reason)
 
 
 def end_of_its_time(tensorflow: Version) -> date:

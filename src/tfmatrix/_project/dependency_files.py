@@ -25,7 +25,7 @@ _DEPENDENCY_FILE = re.compile(
     r"(?i).*(req|constr|env|dep|pip|conda).*\.(txt|in|pip|ya?ml)|(base|common|dev|main|prod\w*|test)\.(txt|in)"
     r"|pipfile|(pipfile|poetry|uv)\.lock|pyproject\.toml|setup\.(py|cfg)"
 )
-_UNREADABLE = (ValueError, SyntaxError, configparser.Error, yaml.YAMLError, RecursionError)
+_UNREADABLE = (ValueError, SyntaxError, configparser.Error, yaml.YAMLError, RecursionError, MemoryError)
 _MISSHAPEN = (KeyError, TypeError, AttributeError, IndexError)
 
 
@@ -35,6 +35,15 @@ def is_package(folder: Path) -> bool:
         return (folder / "setup.py").is_file() or bool(
             {"build-system", "project"} & read_toml(folder / "pyproject.toml").keys()
         )
+    return False
+
+
+def is_for_python_2(folder: Path) -> bool:
+    """Whether it has a setup.py that Python 3 cannot read."""
+    try:
+        setup_arguments(folder / "setup.py")
+    except (OSError, *_UNREADABLE) as error:
+        return isinstance(error, SyntaxError)
     return False
 
 

@@ -36,10 +36,15 @@ def applies(requirement: Requirement, python: str) -> bool:
     return not requirement.marker or requirement.marker.evaluate(image)
 
 
+def without_old_spellings(text: str) -> str:
+    """pip once took ">=1.*", ">=1.2.x", ">=2.5.0*" and ">=3.", and old files have them."""
+    return re.sub(r"([<>]=?\s*[\d.]{0,40}\d)(\.?\*|\.x|\.(?=\s*([,;)]|$)))", r"\1", text)
+
+
 def parse_requirement(text: str) -> Requirement:
     """Raises ValueError with a message for the user. It quotes no address, which may hold a password."""
-    try:  # pip once took ">=1.*" and ">=1.2.x", and old files have them
-        requirement = Requirement(re.sub(r"([<>]=?\s*[\d.]*\d)\.[*x]", r"\1", text))
+    try:
+        requirement = Requirement(without_old_spellings(text))
         applies(requirement, "3.11")
     except (InvalidRequirement, SyntaxError, RecursionError, ValueError):
         requirement = None
@@ -109,6 +114,10 @@ class Needs:
     files: list[Path] = field(default_factory=list)
     """All that were read."""
     sources: Sources = field(default_factory=Sources)
+    optional: dict[str, str] = field(default_factory=dict)
+    """By name, what its extras and its other dependency files ask for from the main index."""
+    computed: list[Mention] = field(default_factory=list)
+    """Each setup.py whose requirements only running it would give."""
     swaps: dict[str, str] = field(default_factory=dict)
     """What is installed in place of what the files wrote."""
 
@@ -193,8 +202,12 @@ class Needs:
             except ValueError as error:
                 self.problems.append(f"{origin}: {error}")
 
-    def add_tensorflow_among(self, texts: Iterable[object], origin: Path) -> None:
-        """Of optional requirements, only TensorFlow's line counts: libraries often leave it to an extra."""
-        optional = Needs()
-        optional.add_each(texts, origin)
+    def add_optional(self, texts: Iterable[object], origin: Path) -> None:
+        """TensorFlow's line counts even there, as libraries often leave it to an extra."""
+        (optional := Needs()).add_each(texts, origin)
         self.tensorflow += optional.tensorflow[:1] if not self.tensorflow else []
+        self.note_optional(optional)
+
+    def note_optional(self, other: "Needs") -> None:
+        if not (other.sources.indexes or any(other.sources.named.values())):
+            self.optional = {name_of(text): text for text in other.requirements} | other.optional | self.optional

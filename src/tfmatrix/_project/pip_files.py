@@ -1,6 +1,7 @@
 """Requirements files, read by pip's own parser, and the lists that people save under that name."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,14 +9,18 @@ from typing import Any
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from tfmatrix._core.streams import read_text
 from tfmatrix._project.conda_files import add_conda_spec
-from tfmatrix._project.needs import Mention, Needs, git_line, local_folder
+from tfmatrix._project.needs import Mention, Needs, git_line, local_folder, without_old_spellings
 from tfmatrix._project.sources import place_in_words
 
 _FREEZE_LINES = 15
-_HEADING = re.compile(r"Package\s+Version.*|-+(\s+-+)+|@EXPLICIT")
+_MAX_LINES, _MAX_WORDS = 10_000, 200_000
+_HEADING = re.compile(r"Package\s+Version.*|-+(\s+-+)+|@EXPLICIT|```\w*")
 _LISTED = re.compile(r"([A-Za-z_][\w.-]*)\s+\(?(\d[\w.+!]*)\)?(?:\s+(\S+).*)?")
 """A row of `pip list` or of `conda list`."""
+PIP_INSTALL = re.compile(r"(?:[!%$] ?|sudo )?(?:python3? -m )?pip3? (?:-q+ )?install (.*)")
+HARMLESS_OPTION = re.compile(r"-[qU]+|--(upgrade|user|quiet|no-cache-dir|force-reinstall|pre)")
 _GITHUB_ARCHIVE = re.compile(
     r"(https://github\.com/[\w.-]+/[\w.-]+)/(?:archive|zipball|tarball)/(?:refs/\w+/)?(.+?)(?:\.zip|\.tar\.gz)?(#.*)?"
 )
@@ -34,11 +39,19 @@ def _add_other_line(needs: Needs, line: str) -> None:
         return needs.add(f"{pypi[1]}=={pypi[2]}", incidental=True)
     if re.fullmatch(r"[\w.-]+ ?= ?[\w.*+!]+(=\S+)?", line):
         return add_conda_spec(needs, line.replace(" ", ""))
-    return needs.add(re.sub(r"^!?pip3? install\s+", "", line))
+    if command := PIP_INSTALL.match(line):
+        words = shlex.split(command[1])
+        if option := next((word for word in words if word.startswith("-") and not HARMLESS_OPTION.fullmatch(word)), ""):
+            raise ValueError(f"put {option.partition('=')[0][:30]} on a line of its own, and each package on another.")
+        for word in (word for word in words if not word.startswith("-")):
+            needs.add(f"{found[1]} @ {word}" if (found := re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)) else word)
+        return None
+    return needs.add(line)
 
 
 def _add_link(needs: Needs, line: Any, folder: Path) -> Iterator[Mention]:
     url, name = line.link.url, line.req.name if line.req else ""
+    extras = tuple(line.extras or re.findall(r"[\w-]+", "".join(re.findall(r"\[(.*)]\s*(?:;.*)?$", line.line))))
     if re.match(r"git(\+|://|@)", url) and not line.marker:
         needs.git.append(git_line(url, name, line.extras))
     elif archive := _GITHUB_ARCHIVE.fullmatch(url):
@@ -50,7 +63,7 @@ def _add_link(needs: Needs, line: Any, folder: Path) -> Iterator[Mention]:
         needs.add(f"{wheel[0]}=={wheel[1]}")
         needs.swaps[f"a wheel from {place_in_words(url)}"] = "the official TensorFlow"
     elif url.startswith("file:") and (local := local_folder(url, folder)):
-        yield Mention(local, tuple(line.extras))
+        yield Mention(local, extras)
     elif name and "://" not in url and not (folder / url).is_dir():
         needs.sources.add_elsewhere(name, place_in_words(url))
     elif name and "://" in url:
@@ -60,13 +73,28 @@ def _add_link(needs: Needs, line: Any, folder: Path) -> Iterator[Mention]:
             re.sub(r"[?#].*", "", url).rpartition("/")[2][:80], "they are neither in an index nor folders here"
         )
     else:
-        yield Mention(folder / url.removeprefix("file:"), tuple(line.extras))
+        yield Mention(folder / url.removeprefix("file:"), extras)
 
 
-def _parse(path: Path) -> Any:
+def _as_pip_takes_it(line: str) -> str:
+    """Without a list's bullet, and with a path as Linux has it."""
+    line = re.sub(r"^\s*[-*\u2022]\s+(?=\w)", "", without_old_spellings(line))
+    return (
+        re.sub(r"\\(?=[\w.])", "/", line)
+        if re.match(r"\s*(-[rce]|--(requirement|constraint|editable)|\.)", line)
+        else line
+    )
+
+
+def _parse(lines: Sequence[str]) -> Any:
     from pip_requirements_parser import RequirementsFile  # slow to import
 
-    return RequirementsFile.from_file(str(path), include_nested=False)
+    statements = sum(bool(line.strip()) and not line.lstrip().startswith("--hash") for line in lines)
+    if statements > _MAX_LINES or sum(len(re.findall(r"[\w.]+", line)) for line in lines) > _MAX_WORDS:
+        raise ValueError(f"it has over {_MAX_LINES:,} lines or {_MAX_WORDS:,} words.")
+    with TemporaryDirectory(prefix="tfmatrix-") as folder:
+        Path(folder, "lines").write_text("\n".join(map(_as_pip_takes_it, lines)), encoding="utf-8-sig")
+        return RequirementsFile.from_file(f"{folder}/lines", include_nested=False)
 
 
 def _add_all(needs: Needs, parsed: Any, path: Path, constraint: bool, numbered: bool) -> Iterator[Mention]:
@@ -103,12 +131,9 @@ def _add_all(needs: Needs, parsed: Any, path: Path, constraint: bool, numbered: 
 
 
 def read_pip_file(needs: Needs, path: Path, constraint: bool) -> list[Mention]:
-    return list(_add_all(needs, _parse(path), path, constraint, numbered=True))
+    return list(_add_all(needs, _parse(read_text(path).splitlines()), path, constraint, numbered=True))
 
 
 def read_pip_lines(needs: Needs, lines: Sequence[str], path: Path) -> list[Mention]:
     """Lines of a requirements file that stand in the file `path`."""
-    with TemporaryDirectory(prefix="tfmatrix-") as folder:
-        Path(folder, "lines").write_text("\n".join(lines), encoding="utf-8-sig")
-        parsed = _parse(Path(folder, "lines")) if lines else None
-    return list(_add_all(needs, parsed, path, False, numbered=False)) if parsed else []
+    return list(_add_all(needs, _parse(lines), path, False, numbered=False)) if lines else []

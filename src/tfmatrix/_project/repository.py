@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.streams import start_of
-from tfmatrix._project.dependency_files import PACKAGE_FILES, PYTHON_FILES, is_package, read_needs
+from tfmatrix._project.dependency_files import PACKAGE_FILES, PYTHON_FILES, is_for_python_2, is_package, read_needs
+from tfmatrix._project.hints import Hints, read_hints
 from tfmatrix._project.needs import Mention, Needs
 from tfmatrix._project.scripts import Code, read_code
 
@@ -25,11 +26,18 @@ _NOT_FOR_RUNNING = re.compile(
 @dataclass(frozen=True)
 class Repository:
     files: tuple[Path, ...]
-    """The dependency files to use. With none, `imports` says what to install."""
+    """The dependency files to use."""
     installs_itself: bool
-    imports: tuple[str, ...]
     code: Code
+    hints: Hints
     needs: Needs
+
+
+def _is_environment(path: Path) -> bool:
+    """Other tools' files have a key `dependencies` too, further in."""
+    indent = r"[ \t]*" if re.search(r"(?i)env|conda|req", path.name) else ""
+    key = rf"""(?m)(^{indent}|^\{{.{{0,200}})["']?dependencies["']?[ \t]*:(\s|#.*\n){{0,2000}}[-\[]"""
+    return bool(re.search(key, start_of(path)))
 
 
 def _candidates(folder: Path) -> list[Path]:
@@ -38,7 +46,7 @@ def _candidates(folder: Path) -> list[Path]:
     for path in filter(Path.is_file, [*folder.iterdir(), *folder.glob("requirements/*.txt")]):
         name = path.relative_to(folder).as_posix().lower().replace("/", "-")
         kind = next((index for index, pattern in enumerate(_KINDS) if re.fullmatch(pattern, name)), None)
-        if name.endswith((".yml", ".yaml")) and not re.search(r"(?m)^dependencies:\s*(#.*\n\s*)*[-\[]", start_of(path)):
+        if name.endswith((".yml", ".yaml")) and not _is_environment(path):
             continue
         if kind is not None:
             ranked.append(
@@ -47,44 +55,65 @@ def _candidates(folder: Path) -> list[Path]:
     return [rank[-1] for rank in sorted(ranked)]
 
 
-def _dependency_files(root: Path, folder: Path) -> list[Path]:
-    """The best that names TensorFlow, or else the best; with the package's own metadata if it has requirements."""
+def _dependency_files(root: Path, folder: Path, others: Needs) -> dict[Path, Needs]:
+    """The best that names TensorFlow, or else the best; with the package's own metadata if it has requirements.
+
+    What the rest ask for is noted in `others`.
+    """
     read = {path: read_needs([Mention(path)], Needs(root)) for path in _candidates(folder)[:10]}
     usual = [path for path in read if not _NOT_FOR_RUNNING.search(path.name.lower())]
     chosen = [path for path, needs in read.items() if needs.tensorflow][:1] or usual[:1]
     plain = folder / "requirements.txt"  # a file of one or two lines, such as requirements-gpu.txt, adds to it
     if chosen and plain in read and plain not in chosen and not read[plain].tensorflow and chosen[0].suffix == ".txt":
         chosen.insert(0, plain)
-    metadata = {
-        folder / name: read_needs([Mention(folder / name)], Needs(root))
-        for name in PACKAGE_FILES
-        if (folder / name).is_file()
-    }
-    telling = [path for path, needs in metadata.items() if needs.requirements or needs.tensorflow or needs.git]
-    return list(dict.fromkeys(chosen + telling)) or [path for path, needs in metadata.items() if needs.problems][:1]
+    names = [name for name in PACKAGE_FILES if (folder / name).is_file()]
+    metadata = {folder / name: read_needs([Mention(folder / name)], Needs(root)) for name in names}
+    for needs in (*metadata.values(), *read.values()):
+        others.note_optional(needs)
+    chosen += [path for path, one in metadata.items() if one.requirements or one.tensorflow or one.git or one.computed]
+    broken = [path for path, needs in metadata.items() if needs.problems and not is_for_python_2(folder)]
+    return {path: (read | metadata)[path] for path in chosen or broken[:1]}
+
+
+def _files_to_use(folder: Path, others: Needs) -> list[Path]:
+    """The first folder's that has any. If they do not name TensorFlow, also those of the first that does."""
+    below = (path for depth in ("*", "*/*") for path in sorted(folder.glob(depth)) if path.is_dir())
+    hidden = re.compile(r"(^|/)(\.|build|docs?(/|$)|v?env|node_modules|third.?party)")
+    places = [folder, *(path for path in below if not hidden.search(path.relative_to(folder).as_posix()))][:200]
+    files: list[Path] = []
+    for place in places:
+        found = _dependency_files(folder, place, others)
+        if any(needs.tensorflow for needs in found.values()) and not (
+            files and any(one.problems for one in found.values())
+        ):
+            return files + list(found)
+        files = files or list(found)
+    return files
+
+
+def _installs_itself(folder: Path, needs: Needs) -> bool:
+    code = [*folder.glob("*/__init__.py"), *folder.glob("src/**/*.py"), *folder.glob("*.py")]
+    settings = start_of(folder / "pyproject.toml")
+    declared = (folder / "setup.py").is_file() or "[build-system]" in settings
+    if is_for_python_2(folder):
+        needs.leave_out("setup.py", "it is not Python 3")
+        return False
+    itself = is_package(folder) and declared and bool(code) and folder.resolve() not in map(Path.resolve, needs.folders)
+    return itself and not re.search(r"package(-mode)? *= *false", settings)
 
 
 def read_repository(folder: Path) -> Repository:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    below = (path for depth in ("*", "*/*") for path in sorted(folder.glob(depth)) if path.is_dir())
-    hidden = re.compile(r"(^|/)(\.|build|docs?(/|$)|v?env|node_modules|third.?party)")
-    places = [folder, *(path for path in below if not hidden.search(path.relative_to(folder).as_posix()))][:200]
-    files = next(filter(None, (_dependency_files(folder, place) for place in places)), [])
-    source = read_code(folder)
-    if not (files or source.packages or source.doubts):
-        unread = f" {source.too_large[0]} is too large to read; clear its outputs." if source.too_large else ""
+    files = _files_to_use(folder, others := Needs())
+    code = read_code(folder, hints := read_hints(folder))
+    if not (files or code.packages or code.doubts):
+        unread = "".join(f" {path} cannot be read, as {why}." for path, why in [*code.unread.items()][:1])
         raise InputError(f"{folder} has no dependency file, and no script or notebook that imports a package.{unread}")
 
     pythons = [folder / name for name in PYTHON_FILES if (folder / name).is_file()]
     needs = read_needs(map(Mention, files + pythons[:1]), Needs(folder))
     if needs.problems:
         raise InputError("\n".join(needs.problems))
-    if not files:
-        needs.add_each(source.packages, folder)
-    code = [*folder.glob("*/__init__.py"), *folder.glob("src/**/*.py"), *folder.glob("*.py")]
-    settings = start_of(folder / "pyproject.toml")
-    declared = (folder / "setup.py").is_file() or "[build-system]" in settings
-    itself = is_package(folder) and declared and bool(code) and folder.resolve() not in map(Path.resolve, needs.folders)
-    opted_out = re.search(r"package(-mode)? *= *false", settings)
-    return Repository(tuple(files), itself and not opted_out, () if files else tuple(needs.requirements), source, needs)
+    needs.note_optional(others)
+    return Repository(tuple(files), _installs_itself(folder, needs), code, hints, needs)

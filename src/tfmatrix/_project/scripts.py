@@ -1,11 +1,9 @@
 """What a repository's scripts and notebooks import, and which of those names it is safe to take from an index."""
 
-import json
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -13,18 +11,17 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from tfmatrix._compat.packages import is_well_known, package_facts
-from tfmatrix._core.streams import read_text
+from tfmatrix._core.streams import read_text, start_of
+from tfmatrix._project.code_signs import Signs
 from tfmatrix._project.git import repository_root
+from tfmatrix._project.hints import Hints
+from tfmatrix._project.notebooks import MAX_CODE, notebook_code
 from tfmatrix._project.source_files import MAX_BYTES, MAX_FILES, walk
 
-_MAX_NAMES = 500_000
+_MAX_NAMES, _MAX_MODULES, _MAX_LINE = 500_000, 20_000, 1000
+UNKNOWN = "tfmatrix does not know them, and anyone can publish a package under any name"
 _IMPORT = re.compile(r"(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[\w., \t]*)(?:[#;].*)?$)", re.A)
 _STRINGS = re.compile(r"(\"\"\"|\'\'\')[\s\S]*?\1")
-_CONTRIB = re.compile(r"(?<![\w.])(?:tf|tensorflow)\.contrib\b|from tensorflow import .*\bcontrib\b")
-_SESSIONS = re.compile(r"(?<![\w.])(?:tf|tensorflow)\.(?:Session|InteractiveSession|placeholder|get_variable|app)\b")
-_OLD_OPTIMIZER = re.compile(
-    r"\b(?:Ada(?:m|max|grad|delta)|Nadam|SGD|RMSprop|Ftrl)\((?:[^()]|\([^()]*\)){0,200}?\b(?:lr|decay) *="
-)
 _OF_PYTHON_2 = {"cPickle", "Queue", "urllib2", "StringIO", "ConfigParser", "Tkinter", "imp", "distutils"}
 _OFTEN_A_FOLDER_OF_EXAMPLES = ("tensorflow", "keras")
 
@@ -35,29 +32,43 @@ class Code:
     """The well-known distributions that it imports."""
     doubts: dict[str, list[str]] = field(default_factory=dict)
     """The other imports, by why they are not installed."""
-    too_large: list[Path] = field(default_factory=list)
-    uses_version_1: bool = False
-    uses_old_optimizers: bool = False
-    """From 2.11, Keras ignores `lr` with no more than a warning, and refuses `decay`."""
+    unread: dict[Path, str] = field(default_factory=dict)
+    """With the reason."""
+    signs: Signs = field(default_factory=Signs)
+    compiled: set[str] = field(default_factory=set)
+    """What it has that needs a compiler: `cuda`, `ops` for TensorFlow, or other `c` code."""
+
+    @property
+    def uses_old_optimizers(self) -> bool:
+        return bool(self.signs.counts["old-optimizers"])
 
 
-def _text(path: Path) -> str:
-    text = read_text(path)
-    if path.suffix == ".py":
-        return text
-    with suppress(ValueError, KeyError, TypeError, RecursionError):
-        return "\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code")
-    return ""
+def _texts(paths: Iterable[Path], unread: dict[Path, str]) -> Iterator[tuple[Path, str]]:
+    for path in paths:
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"it has over {MAX_BYTES:,} bytes")
+            yield path, read_text(path, MAX_CODE) if path.suffix == ".py" else notebook_code(path)
+        except (ValueError, OSError) as error:
+            unread[path] = getattr(error, "strerror", None) or str(error)
+
+
+def _what_compiles(path: Path) -> str:
+    if path.name.endswith((".cu", ".cu.cc")):
+        return "cuda"
+    if path.suffix in (".cc", ".cpp") and "tensorflow/core/framework/op" in start_of(path, 20_000):
+        return "ops"
+    return "c" if path.suffix in (".c", ".cc", ".cpp", ".pyx") else ""
 
 
 def _imports(text: str) -> Iterator[tuple[str, bool]]:
     """Each module, and whether it is in a `try` statement. It goes by lines, as notebooks and Python 2 do not parse."""
     try_depth = None
     for line in text.splitlines():
-        statement = line.lstrip()
+        statement = line[:_MAX_LINE].lstrip()
         if not statement or statement.startswith("#"):
             continue
-        depth = len(line) - len(statement)
+        depth = len(line[:_MAX_LINE]) - len(statement)
         if try_depth is not None and depth <= try_depth and not statement.startswith("except"):
             try_depth = None
         if opening := re.match(r"(try|except\b[^:]*): *", statement):
@@ -87,10 +98,10 @@ def _names_in(root: Path) -> Iterator[str]:
             stem, _, suffixes = name.partition(".")
             if re.fullmatch(r"(.*\.)?(py[cdix]?|so|ipynb|i|f90)(\.in)?", suffixes) or (here / name).is_symlink():
                 yield stem
-            elif name == ".gitmodules" and (here / name).stat().st_size < MAX_BYTES:
-                yield from re.findall(r"(?m)^\s*path *=.*?([\w-]+)/?\s*$", read_text(here / name))
-            elif name == ".gitignore" and (here / name).stat().st_size < MAX_BYTES:
-                yield from re.findall(r"(?m)^(?:[^#\n]*/)?(\w+)(?:\.py|\.so)\s*$", read_text(here / name))
+            elif name == ".gitmodules":
+                yield from re.findall(r"(?m)^\s*path *=.*?([\w-]+)/?\s*$", start_of(here / name))
+            elif name == ".gitignore":
+                yield from re.findall(r"(?m)^(?:[^#\n]*/)?(\w+)(?:\.py|\.so)\s*$", start_of(here / name))
 
 
 def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:
@@ -106,7 +117,7 @@ def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:
         why = (
             "something in the repository has that name"
             if is_own
-            else "tfmatrix does not know them, and anyone can publish a package under any name"
+            else UNKNOWN
             if not is_well_known(name)
             else "the code imports them only in a `try`"
             if tops[top] and name != "tensorflow"
@@ -115,18 +126,23 @@ def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:
         (code.doubts.setdefault(why, []) if why else code.packages).append(name if is_well_known(name) else top)
 
 
-def read_code(folder: Path) -> Code:
-    code, optional = Code(), dict[str, bool]()
-    for path in islice((path for path in walk(folder) if path.suffix in (".py", ".ipynb")), MAX_FILES):
-        if path.stat().st_size > MAX_BYTES:
-            code.too_large.append(path)
-            continue
-        text = _STRINGS.sub("", _text(path))
-        for module, is_optional in _imports(text):
-            optional[module] = optional.get(module, True) and is_optional
-        text = re.sub("#.*", "", text)
-        code.uses_version_1 |= bool(_CONTRIB.search(text) or (_SESSIONS.search(text) and "compat.v1" not in text))
-        code.uses_old_optimizers |= "keras" in text and bool(_OLD_OPTIMIZER.search(text))
+def read_code(folder: Path, hints: Hints) -> Code:
+    """What its notebooks install is added to `hints`."""
+    code, optional, paths = Code(), dict[str, bool](), list[Path]()
+    for path in walk(folder):
+        code.compiled |= {_what_compiles(path)} - {""}
+        paths += [path] if path.suffix in (".py", ".ipynb") and len(paths) < MAX_FILES else []
+    for path, whole in _texts(paths, code.unread):
+        text = _STRINGS.sub("", whole)
+        if path.suffix == ".ipynb":
+            hints.read(text, path.name, in_notebook=True)
+        for module, is_optional in (
+            _imports(text) if path.name != "setup.py" and path.parent.name not in ("doc", "docs") else ()
+        ):
+            if module in optional or len(optional) < _MAX_MODULES:
+                optional[module] = optional.get(module, True) and is_optional
+        code.signs.read(re.sub("#.*", "", text))
+    code.signs.drop_dead_code(lambda: (text for _, text in _texts(paths, {})))
     _sort_out(code, optional, folder)
     code.packages = sorted(set(code.packages))
     return code

@@ -5,13 +5,16 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from tfmatrix._compat.packages import package_facts
+from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.streams import read_text
-from tfmatrix._project.needs import MAX_BYTES, Mention, Needs, git_line, local_folder
+from tfmatrix._project.needs import MAX_BYTES, Mention, Needs, git_line, local_folder, without_old_spellings
 from tfmatrix._project.sources import place_in_words
 
 
@@ -21,16 +24,48 @@ def read_toml(path: Path) -> dict[str, Any]:
     return tomllib.loads(read_text(path))
 
 
-def _poetry_specifiers(text: str) -> str:
-    """Poetry's ^ and ~ as ranges. PEP 440 has no "or", so of alternatives only the outer bounds are kept."""
-    from poetry.core.constraints.version import VersionUnion, parse_constraint  # slow to import
+def _gap(low: Any, high: Any) -> list[str] | None:
+    """What lies between two of Poetry's ranges, if it is a few whole major or minor releases."""
+    if low.include_max or not high.include_min or low.max.patch or high.min.patch:
+        return None
+    (major, minor), end = ((one.major, one.minor or 0) for one in (low.max, high.min))
+    if (minor and major != end[0]) or end[0] - major + end[1] > 100:
+        return None
+    return [*(f"!={one}.*" for one in range(major, end[0])), *(f"!={end[0]}.{one}.*" for one in range(minor, end[1]))]
 
-    constraint = parse_constraint(text.strip() or "*")
-    written = str(constraint)
-    if isinstance(constraint, VersionUnion) and "||" in written:
-        low, high = constraint.ranges[0].min, constraint.ranges[-1].max
-        return ",".join([*([f">={low}"] if low else []), *([f"<={high}"] if high else [])])
-    return "" if written == "*" else written if written[0] in "<>=!~" else f"=={written}"
+
+def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, bool]:
+    """In PEP 440's form, and whether that allows the same versions. It has no "or", so it names those to leave out.
+
+    Where they cannot be named, it keeps the newest alternative. `releases` are all that there are, if that is known.
+    """
+    from poetry.core.constraints.version import Version, VersionUnion, parse_constraint  # slow to import
+
+    constraint = parse_constraint(without_old_spellings(text.strip()) or "*")
+    if "||" not in (written := str(constraint)) or not isinstance(constraint, VersionUnion):
+        return "" if written == "*" else written if written[0] in "<>=!~" else f"=={written}", True
+    first, last = constraint.ranges[0], constraint.ranges[-1]
+    gaps = [_gap(*pair) for pair in pairwise(constraint.ranges)]
+    if None in gaps:
+        inside = [
+            one
+            for one in map(Version.parse, releases)
+            if (not first.min or one > first.min) and (not last.max or one < last.max)
+        ]
+        if not inside:
+            return poetry_specifiers(str(last))[0], False
+        gaps = [[f"!={one}" for one in inside if not constraint.allows(one)]]
+    low = [f">{'=' * first.include_min}{first.min}"] if first.min else []
+    high = [f"<{'=' * last.include_max}{last.max}"] if last.max else []
+    return ",".join([*low, *high, *(one for gap in gaps for one in gap or ())]), True
+
+
+def _specifiers_of(needs: Needs, name: str, text: str) -> str:
+    is_tensorflow = canonicalize_name(name) in package_facts()["tensorflow"]
+    specifiers, same = poetry_specifiers(text, TABLES.known["tensorflow"] if is_tensorflow else ())
+    if not same and name != "python":  # its other alternative is Python 2, or another that no image has
+        needs.swaps[f"{name} {text}"] = f"{name}{specifiers}"
+    return specifiers
 
 
 def _set_index(needs: Needs, name: str, index: str, indexes: Mapping[str, str]) -> None:
@@ -59,7 +94,7 @@ def _add_table(
                 *(f"{k} {entry[k]}" for k in ("sys_platform", "os_name", "platform_system") if k in entry),
             ]
             markers += [f'sys_platform == "{entry["platform"]}"'] if "platform" in entry else []
-            bounds = _poetry_specifiers(entry.get("python", "*")).split(",")
+            bounds = poetry_specifiers(entry.get("python", "*"))[0].split(",")
             markers += [
                 'python_full_version {} "{}"'.format(*re.findall(r"^[<>=!~]+|\d.*", one)) for one in bounds if one
             ]
@@ -78,7 +113,7 @@ def _add_table(
                     _set_index(needs, name, index, indexes)
                 needs.sources.add_hashes(name, str(entry.get("version", "")), entry.get("hashes", ()))
                 address = entry.get("url") or entry.get("file")
-                wanted = f" @ {address} " if address else _poetry_specifiers(str(entry.get("version", "*")))
+                wanted = f" @ {address} " if address else _specifiers_of(needs, name, str(entry.get("version", "*")))
                 text = f"{name}[{','.join(extras)}]{wanted}" + (f"; {marker}" if marker else "")
                 needs.add_each([text], path, constraint=constraint)
 
@@ -147,7 +182,11 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
     indexes = _indexes_of(needs, tools)
     for place in tools.get("uv", {}).get("find-links", ()):
         needs.sources.add_links(place, path.parent)
-    wanted = [*project.get("dependencies", ()), *(text for extra in extras for text in optional.get(extra, ()))]
+    optional = {canonicalize_name(extra): texts for extra, texts in optional.items()}
+    wanted = [
+        *project.get("dependencies", ()),
+        *(text for extra in extras for text in optional.get(canonicalize_name(extra), ())),
+    ]
     mentions = list(_add_dependencies(needs, wanted, tools.get("uv", {}).get("sources", {}), path, indexes))
     in_extras = {name for extra in extras for name in poetry.get("extras", {}).get(extra, ())}
     table = poetry.get("dependencies", {})
@@ -166,7 +205,10 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
         *(g.get("dependencies", {}) for g in poetry.get("group", {}).values()),
     ):
         list(_add_table(others, one, path, indexes))
-    needs.add_tensorflow_among([*(text for group in groups for text in group), *others.tensorflow], path)
+    needs.add_optional([*(text for group in groups for text in group), *others.tensorflow], path)
+    needs.note_optional(others)
+    for name in tools.get("uv", {}).get("sources", ()):
+        needs.optional.pop(canonicalize_name(name), None)
     listed = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
     return mentions + [Mention(path.parent / name) for name in ([listed] if isinstance(listed, str) else listed)]
 
@@ -197,7 +239,7 @@ def _with_manifest(path: Path, name: str) -> list[Mention]:
 
 def read_pipfile_lock(needs: Needs, path: Path) -> list[Mention]:
     """Beside its Pipfile, a lock file only fixes versions. Alone, it also says what to install."""
-    data, manifest = json.loads(path.read_bytes()), _with_manifest(path, "Pipfile")
+    data, manifest = json.loads(read_text(path)), _with_manifest(path, "Pipfile")
     needs.pythons += [f"=={version}" for version in data.get("_meta", {}).get("requires", {}).values()]
     packages = {**data.get("develop", {}), **data["default"]}
     indexes = _pipenv_indexes(needs, data.get("_meta", {}).get("sources", ()))

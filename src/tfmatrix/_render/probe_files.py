@@ -97,10 +97,10 @@ def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
 
 def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
     """The packages that must import, if the cell adds any."""
-    locked = python_packages(cell, lock)
-    asked = (name_of(spec) for spec in cell.extras.pip if applies(Requirement(spec), cell.python))
+    locked, specs = python_packages(cell, lock), (*cell.extras.pip, *cell.extras.optional)
+    asked = (name_of(spec) for spec in specs if applies(Requirement(spec), cell.python))
     packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
-    return packages if cell.extras.pip or cell.extras.git or cell.extras.folders else {}
+    return packages if specs or cell.extras.git or cell.extras.folders else {}
 
 
 def installed_probe(cell: Cell, lock: Lock) -> Context:

@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +11,8 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.streams import read_tar
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._install.recipe import Wheels
-from tfmatrix._install.source_packages import unpack_archives
-from tfmatrix._install.uv_install import BuildError, Uv
+from tfmatrix._install.source_packages import build_all, unpack_archives
+from tfmatrix._install.uv_install import Uv
 from tfmatrix._render.context import Context, write_files
 from tfmatrix._render.lone_tasks import packages_task
 
@@ -46,11 +45,9 @@ def build_in_container(
 
 
 def build_here(recipe: Wheels, files: Context, uv: Uv, python: Path, prefix: Path) -> None:
-    """From copies, as a build leaves files in its folder. A second try has the folder's own packages at hand."""
+    """From copies, as a build leaves files in its folder. The folder's own packages are at hand."""
     with TemporaryDirectory(prefix="tfmatrix-") as name:
         write_files(Path(name), files, link=True)
         unpack_archives(Path(name))
-        recipe = replace(recipe, sources=tuple(f"{name}/{place}" for place in recipe.sources))
-        with suppress(BuildError):
-            return uv.build(recipe, python, prefix)
-        return uv.build(recipe, python, prefix, "--no-build-isolation")
+        sources = tuple(f"{name}/{place}" for place in recipe.sources)
+        build_all(replace(recipe, sources=sources, beneath=()), uv, python, prefix, None)

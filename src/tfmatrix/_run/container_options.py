@@ -38,11 +38,11 @@ def _readings(text: str) -> Iterator[tuple[str, str, str]]:
     yield from ((rest[: at.start()], rest[at.start() + 1 :], modes) for at in re.finditer(":/", rest))
 
 
-def volume(text: str) -> Mount:
+def volume(text: str, start: Path = Path()) -> Mount:
     """As docker takes it, but nothing is made that is not there, and a path alone is mounted where it is."""
     readings = list(_readings(text))
     for source, target, modes in readings:
-        if source and os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111 - they never raise
+        if source and os.path.exists(path := start / os.path.expanduser(source)):  # noqa: PTH110, PTH111 - they never raise
             return Mount(Path(path).resolve(), target or str(Path(path).resolve()), "ro" in modes.split(","))
     source, target, modes = readings[:2][-1]
     if target and re.fullmatch(r"[A-Za-z0-9][\w.-]+", source, re.ASCII):

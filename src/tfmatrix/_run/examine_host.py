@@ -1,5 +1,6 @@
 """Examine this host: driver, GPUs, engine, container toolkit or CDI, WSL2 and disk. It pulls and builds nothing."""
 
+import platform
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,4 +88,6 @@ def examine_host() -> list[Finding]:
         "wsl2": [_fact("wsl2", "This is WSL2: it uses the Windows driver, and no Linux one may be installed in it.")],
         "windows": [_fault("windows-native", "")._replace(severity="warning")],
     }
+    if platform.machine() == "aarch64":
+        return [_fault("arm-no-cuda", "aarch64")]
     return cause_table().in_order([*system.get(this_os(), ()), *_gpus(), *_engine()])

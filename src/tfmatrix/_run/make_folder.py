@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.folders import Folder, folders_for, store_folder
 from tfmatrix._core.machines import Gpu
@@ -95,8 +97,12 @@ class FolderMaker:
         return {key_of(self._recipes.sources, files)} if self._recipes.sources else set()
 
     @cached_property
+    def _pytorch(self) -> set[str]:
+        return {key_of(self._recipes.pytorch)} if self._recipes.pytorch else set()
+
+    @cached_property
     def _own(self) -> set[str]:
-        return {*map(key_of, self._recipes.packages.wheels.pins), *self._sources}
+        return {*map(key_of, self._recipes.packages.wheels.pins), *self._pytorch, *self._sources}
 
     def _choose(self) -> tuple[Folder, set[str]]:
         """A folder, and the keys of the parts that it has. Parts are only ever added to one."""
@@ -143,6 +149,15 @@ class FolderMaker:
 
         return Installer(folder.path, host, uv, self.progress.meter, build)
 
+    def _add_packages(self, installer: Installer, new: Packages) -> None:
+        recipe = self._recipes.packages
+        installer.add_packages(replace(recipe, wheels=new))
+        infos = layout.site_packages(installer.folder, self.cell.python).glob("*-info")
+        there = {canonicalize_name(info.stem.partition("-")[0]) for info in infos}
+        if missing := [pin.name for pin in new.pins if pin.name in recipe.may_lack and pin.name not in there]:
+            log = self.workspace.log_file(self.cell.id)
+            self.progress.note(f"warning: left out, as they cannot be built: {', '.join(missing)}. {log} says why.")
+
     def make(self) -> Made:
         cell, recipes, (folder, parts) = self.cell, self._recipes, self._choose()
         add, installer = partial(self._add, folder, parts), self._installer(folder)
@@ -173,11 +188,9 @@ class FolderMaker:
         result = checks.of_stack(bool(parts & self._own))
 
         new = Packages(tuple(pin for pin in recipes.packages.wheels.pins if key_of(pin) not in parts))
-        add(
-            self._own - self._sources,
-            "the project's packages",
-            lambda: installer.add_packages(replace(recipes.packages, wheels=new)),
-        )
+        if pytorch := recipes.pytorch:
+            add(self._pytorch, "PyTorch", lambda: installer.add_pytorch(pytorch))
+        add(self._own - self._sources, "the project's packages", partial(self._add_packages, installer, new))
         add(self._sources, "packages from git and from folders", lambda: installer.add_built(recipes.sources))
         self._mark(folder, parts)
         own_claims = package_claims(cell, self.lock) | ({"flavour": cell.flavour} if cell.flavour != "runtime" else {})

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import find_gpu
 from tfmatrix._core.cells import CPU_ONLY, Cell
@@ -21,12 +23,16 @@ from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import kernel_volume
 from tfmatrix._host.chosen_gpus import Chosen, chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
+from tfmatrix._host.settings import read_host_settings
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
 from tfmatrix._publish.standing import why_stale
 from tfmatrix._render.templates import files_read_for
+from tfmatrix._run.add_packages import lacking
 from tfmatrix._run.build_cell import BuildOptions
 from tfmatrix._run.build_images import build_images
+from tfmatrix._run.container_options import Mount
+from tfmatrix._run.daily_tools import TOOL_PACKAGES
 from tfmatrix._run.describe_machine import machine_or_cpu
 from tfmatrix._run.live_code import live_folders, live_packages
 from tfmatrix._run.make_folder import Wanted
@@ -166,6 +172,13 @@ def _on_host(running: RunOptions, chosen: Chosen | None) -> OnHost:
     return OnHost(visible, "; ".join(f"{device.gpu}, {chosen.driver}" for device in chosen.usable))
 
 
+def _certificates() -> list[str]:
+    """So that a download works behind a proxy that has a certificate of its own."""
+    inside = "/etc/ssl/certs/ca-certificates.crt"
+    bundle = Mount(Path(read_host_settings().ca_bundle or DEFAULT_CA_BUNDLE_PATH).resolve(), inside, read_only=True)
+    return [bundle.option, *(f"--env={name}={inside}" for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))]
+
+
 def _as_folders(
     project: Project,
     these: Mapping[str, _Placed],
@@ -189,7 +202,10 @@ def _as_folders(
         ready = _ready(project, these[cell.id], made.result, place.gpus, _NO_GPU_HERE if way.no_docker else NO_GPU)
         variables = place.variables(made.folder, made.caches)
         ready = replace(ready, folder=str(made.folder.path), caches=str(made.caches), variables=variables)
-        yield ready if isinstance(place, OnHost) else _in_container(ready, place.engine, place.image_id, place.access)
+        if isinstance(place, OnHost):
+            yield ready
+        else:
+            yield _in_container(ready, place.engine, place.image_id, place.access, *_certificates())
 
 
 def make_ready(project: Project, running: RunOptions, way: Way, progress: Progress) -> list[ReadyImage]:
@@ -212,7 +228,8 @@ def make_ready(project: Project, running: RunOptions, way: Way, progress: Progre
             if as_images
             else _as_folders(some, these, how, way, chosen, progress)
         )
-    return ready
+    lacks = lacking(project, sorted(TOOL_PACKAGES))
+    return [replace(one, lacks=lacks, saved=project.matrix.run) for one in ready]
 
 
 def host_notes(project: Project) -> list[str]:

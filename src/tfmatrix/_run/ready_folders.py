@@ -12,15 +12,17 @@ from tfmatrix._core.bases import is_plain_debian
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.folders import folders_root
-from tfmatrix._core.progress import Log, Progress
+from tfmatrix._core.progress import Log, Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._engine.builder import Builder, Watch, tools_tag
 from tfmatrix._engine.gather import can_install_here
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.changes import Upgrade
-from tfmatrix._lock.layers import layers
+from tfmatrix._lock.components import Component
+from tfmatrix._lock.keys import Request
+from tfmatrix._lock.layers import Layer, layers
 from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
 from tfmatrix._lock.survey import Survey
 from tfmatrix._lock.update import Refusal, Sources, update_lock
@@ -35,6 +37,8 @@ from tfmatrix._run.render_contexts import project_lock
 from tfmatrix._run.use_gpus import gpus_to_use
 from tfmatrix._run.workers import RunOptions, open_builder
 from tfmatrix._validate.places import InContainer, OnHost
+
+_PROGRAMS = ("curl", "git", "unzip", "wget")
 
 Outcome = tuple[Cell, Made | Result]
 """A result alone says why there is no folder."""
@@ -119,12 +123,22 @@ def _base_tag(project: Project, cell: Cell) -> str:
     return f"{project.workspace.own_repository}:base-of-{cell.id}"
 
 
-def _image_for(cell: Cell, lock: Lock, builder: Builder, bases: dict[str, str], project: Project, watch: Watch) -> str:
-    """The base, and on it the cell's Debian packages if it has any."""
-    layer = next((one for one in layers(cell, lock) if one.component.debs), None)
-    image_id = builder.build(debs_task(layer, bases), watch) if layer else bases["BASE"]
-    builder.name_image(image_id, _base_tag(project, cell))
+def _with_programs(image_id: str, builder: Builder, bases: dict[str, str], watch: Watch, note: Note) -> str:
+    """They are not locked, and all projects share the image."""
+    programs = Layer(Component("programs", "For a project's download scripts", debs=Request("debs", _PROGRAMS)), {})
+    task = debs_task(programs, bases | {"BASE": image_id})
+    try:
+        image_id = builder.engine.image_id(tools_tag(task)) or builder.build(task, watch)
+    except StepError as error:
+        note(f"warning: the container has no {', '.join(_PROGRAMS)}. {str(error).splitlines()[0]}")
+        return image_id
+    builder.name_image(image_id, tools_tag(task))
     return image_id
+
+
+def _with_debs(cell: Cell, lock: Lock, builder: Builder, bases: dict[str, str], watch: Watch) -> str:
+    layer = next((one for one in layers(cell, lock) if one.component.debs), None)
+    return builder.build(debs_task(layer, bases), watch) if layer else bases["BASE"]
 
 
 def folders_for_containers(
@@ -135,7 +149,9 @@ def folders_for_containers(
     def make(cell: Cell, log: Log) -> Made:
         watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
         access = None if cell.cpu_only else gpus
-        place = InContainer(engine, _image_for(cell, lock, builder, bases, project, watch), access)
+        image_id = _with_programs(_with_debs(cell, lock, builder, bases, watch), builder, bases, watch, note)
+        builder.name_image(image_id, _base_tag(project, cell))
+        place = InContainer(engine, image_id, access)
         building = partial(build_in_container, builder, bases, watch)
         these = replace(wanted, cuda=wanted.cuda or bool(access))
         made = FolderMaker(workspace, cell, lock, these, place, building, progress, log).make()

@@ -26,6 +26,9 @@ _VARIABLES = (
     "CUDA_DEVICE_ORDER",
     "TFMATRIX_FOLDERS",
     "LD_LIBRARY_PATH",
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
 )
 
 
@@ -48,6 +51,10 @@ class ReadyImage:
     caches: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     """Those that the folder needs."""
+    lacks: Sequence[str] = ()
+    """The packages of daily tools that a command would have added."""
+    saved: dict[str, list[str]] = field(default_factory=dict)
+    """What the matrix file has under `run`."""
 
 
 def has_driver() -> bool:

@@ -81,9 +81,7 @@ def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) ->
     yield from [] if image.rootless else (f"--group-add={group}" for group in os.getgroups())
     yield from (mount.option for mount in _mounts(image, invocation))
     yield from (f"--env={variable}" for variable in _variables(image, invocation, more))
-    yield from invocation.ports or (
-        [published("8888")] if image.flavour == "jupyter" and not invocation.command else []
-    )
+    yield from invocation.ports or [published("8888")] * (image.flavour == "jupyter" and not invocation.command)
 
 
 def _default_command(image: ReadyImage) -> list[str]:

@@ -60,9 +60,14 @@ class CauseTable(NamedTuple):
         return Finding(code, evidence=evidence, **{"severity": "error", **self.causes[code]})
 
     def in_order(self, findings: Iterable[Finding]) -> List[Finding]:
-        """The most serious first, and among those the root causes."""
-        ranks = {code: rank for rank, code in enumerate(self.causes)}
-        return sorted(findings, key=lambda one: (_SEVERITIES.index(one.severity), ranks.get(one.code, len(ranks))))
+        """The most serious first, and among those the root causes. The possible causes of one line keep their order."""
+        ranks, listed = {code: rank for rank, code in enumerate(self.causes)}, list(findings)
+
+        def place(one: Finding) -> Tuple[int, int]:
+            first = next(other for other in listed if other is one or (one.evidence and other.evidence == one.evidence))
+            return _SEVERITIES.index(one.severity), ranks.get(first.code, len(ranks))
+
+        return sorted(listed, key=place)
 
     def _libraries(self, sightings: List[Sighting], label: Callable[[str], str]) -> Iterator[Tuple[Symptom, str]]:
         """A library that does not load is the driver's, an optional one, or one of CUDA's."""

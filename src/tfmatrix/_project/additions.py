@@ -1,0 +1,89 @@
+"""What a repository needs beyond its dependency files: what its code imports or implies, and programs. Pure."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tfmatrix._compat.packages import fits_tensorflow, is_among, name_of, package_facts
+from tfmatrix._core.versions import Version
+from tfmatrix._project.code_signs import sign_table
+from tfmatrix._project.needs import Needs
+from tfmatrix._project.repository import Repository
+from tfmatrix._project.scripts import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Additions:
+    pip: dict[str, str]
+    """By name."""
+    left_out: dict[str, list[str]]
+    """Imports, by the reason."""
+
+
+def _declared(needs: Needs) -> set[str]:
+    """With the names that those stand in for."""
+    names = {*map(name_of, needs.requirements), *needs.sources.elsewhere, *(folder.name for folder in needs.folders)}
+    for line in needs.git:
+        named = re.match(r"([\w.-]+)(?:\[.*])? @ ", line) or re.search(r"/([\w.-]+?)(?:\.git)?/?(?:[@#].*)?$", line)
+        names |= {canonicalize_name(named[1])} if named else set()
+    same = package_facts()["same_module"]
+    return names | {name for name, others in same.items() if any(is_among(one, others) for one in names)}
+
+
+def _by_module(names: Iterable[str]) -> dict[str, str]:
+    """The names of packages, by the plain forms of the modules that they are likely to have."""
+    stems = {re.sub(r"^(python-|py-?)|-(python|py)$", "", name).replace("-", ""): name for name in names}
+    return stems | {name.replace("-", ""): name for name in names}
+
+
+def additions(repository: Repository) -> Additions:
+    """An import that is not well known is taken only if the authors name its package somewhere."""
+    needs, code, hints = repository.needs, repository.code, repository.hints
+    declared, named = _declared(needs), hints.pip | needs.optional
+    modules, names = _by_module([*named, *declared]), {*code.packages, *hints.by_notebooks}
+    left_out = {why: [one for one in some if one not in declared] for why, some in code.doubts.items()}
+    for module in left_out.pop(UNKNOWN, []):
+        if name := modules.get(canonicalize_name(module).replace("-", "")):
+            names.add(name)
+        else:
+            left_out.setdefault(UNKNOWN, []).append(module)
+    heavy = sorted((names - declared) & {*package_facts()["slow_to_build"]})
+    left_out["they take long to build, and are often optional"] = heavy
+    (found := Needs()).add_each((named.get(name, name) for name in sorted(names - declared - {*heavy})), Path())
+    pip = {name_of(text): text for text in found.requirements}
+
+    pinned = {name_of(text) for text in (*needs.requirements, *needs.constraints, *pip.values()) if "==" in text}
+    for text in (
+        text for name, entry in sign_table().items() if code.signs.holds(name) for text in entry.get("pip", ())
+    ):
+        name, bound = name_of(text), Requirement(text).specifier
+        if (
+            (name not in pinned and (name in declared or name in pip or name == "numpy"))
+            if bound
+            else name not in declared
+        ):
+            pip[name] = f"{name}{bound & Requirement(pip.get(name, name)).specifier}" if bound else pip.get(name, name)
+    return Additions(pip, {why: some for why, some in left_out.items() if some})
+
+
+def suiting(pip: Iterable[str], tensorflow: Version) -> Iterator[str]:
+    """Without a bound that this TensorFlow contradicts, and without tf-keras where Keras is still Keras 2."""
+    for text in pip:
+        if (name := name_of(text)) == "tf-keras" and tensorflow < "2.14":
+            continue
+        if fits_tensorflow(tensorflow, text):
+            yield text
+        elif name != "numpy":
+            yield name
+
+
+def programs(repository: Repository, pip: Iterable[str]) -> list[str]:
+    """The Debian packages that its README installs, or that its code or its Python packages run."""
+    names, signs = {*map(name_of, pip), *_declared(repository.needs)}, repository.code.signs
+    run = {deb for deb, users in package_facts()["programs"].items() if names & {*users}}
+    implied = {deb for name, entry in sign_table().items() if signs.holds(name) for deb in entry.get("apt", ())}
+    return sorted(run | implied | repository.hints.apt)

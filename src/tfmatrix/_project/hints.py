@@ -1,0 +1,99 @@
+"""What a repository's README, Dockerfile and notebooks say to install. It is prose, so it counts only as a hint."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfmatrix._compat.packages import name_of, package_facts
+from tfmatrix._core.streams import start_of
+from tfmatrix._project.needs import Needs
+from tfmatrix._project.pip_files import HARMLESS_OPTION, PIP_INSTALL
+
+_MAX_LINE, _MAX_HINTS = 1000, 500
+_BETWEEN = r"[ `*_:|(\]]{0,6}(?:version:? |versions? of )?(?:(==?|>=?|<=?|~=|\u2265) ?)?[vr`]?"
+_AFTER = r"(?![\d%]|\.\d)(\+|[`*)]{0,3} ?\(?(?:or|and) (?:later|higher|above|newer|greater|up))?"
+_TENSORFLOW = re.compile(
+    rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf){_BETWEEN}([012](?:\.\d{{1,2}}){{0,2}}|[12](?=\.x)){_AFTER}"
+)
+_PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
+_ABOUT_SOMETHING_ELSE = re.compile(
+    r"(?i)\b(branch|original|official|legacy|deprecated|no longer|previous|older|todo"
+    r"|not (?:yet |be )?(?:support|work|compatible))"
+)
+_APT_INSTALL = re.compile(r"\bapt(?:-get)? (?:-\w+ )*install ([^&|;#`]*)")
+
+
+def _specifier(operator: str, version: str, later: str) -> str:
+    if later or operator.startswith((">", "\u2265")):
+        return f">={version}"
+    if operator.startswith("<"):
+        return f"{operator}{version}" + (".99" if operator == "<=" and version.count(".") < 2 else "")
+    return f"=={version}" if version.count(".") == 2 else f"=={version}.*"
+
+
+def _tensorflow_specifier(operator: str, version: str, later: str) -> str:
+    """People say "TensorFlow 2.0" for any release of its time. For one that no image has, the nearest stands."""
+    if re.match(r"0|1(\.(\d|1[012])(\.|$)|$)", version) and not later and not operator.startswith(">"):
+        return "<2"
+    if version == "2.0" and not operator and not later:
+        return ">=2,<2.16"
+    return _specifier(operator, version, later)
+
+
+@dataclass
+class Hints:
+    tensorflow: dict[str, str] = field(default_factory=dict)
+    """By version specifier, the file that has it. Any one of them will do."""
+    pythons: dict[str, str] = field(default_factory=dict)
+    pip: dict[str, str] = field(default_factory=dict)
+    """By name, what they install from the main index."""
+    by_notebooks: set[str] = field(default_factory=set)
+    """The names among those that a notebook installs."""
+    passed_over: set[str] = field(default_factory=set)
+    """The notebooks that install from elsewhere."""
+    apt: set[str] = field(default_factory=set)
+
+    def _pip_names(self, arguments: str, origin: str, in_notebook: bool) -> Iterator[str]:
+        needs, words = Needs(), list[str]()
+        with suppress(ValueError):
+            words = shlex.split(re.split(r" [#&|;]| \d?>[ /&]|`", arguments)[0])
+        if any(re.search(r"^-|[/$]|^\.", word) and not HARMLESS_OPTION.fullmatch(word) for word in words):
+            self.passed_over |= {origin} if in_notebook and not {"-r", "-e", "."} & {*words} else set()
+            return
+        needs.add_each((word for word in words if not word.startswith("-")), Path(origin))
+        for text in needs.requirements:
+            if text != name_of(text) or name_of(text) not in self.pip:
+                self.pip[name_of(text)] = text
+            yield name_of(text)
+
+    def read(self, text: str, origin: str, *, in_notebook: bool = False) -> None:
+        for whole in text.replace("\\\n", " ").splitlines():
+            line = " ".join(whole[:_MAX_LINE].split())
+            if (in_notebook and not line.startswith(("!", "%"))) or len(self.pip) + len(self.tensorflow) > _MAX_HINTS:
+                continue
+            if command := PIP_INSTALL.search(line):
+                names = {*self._pip_names(command[1], origin, in_notebook)}
+                self.by_notebooks |= names if in_notebook else set()
+            for packages in _APT_INSTALL.findall(line):
+                self.apt |= {*packages.split()} & {*package_facts()["programs"]}
+            line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)
+            line = re.sub(r"https?://\S+", "", line)
+            if not _ABOUT_SOMETHING_ELSE.search(line) and "uninstall" not in line:
+                for found in _TENSORFLOW.findall(line):
+                    self.tensorflow.setdefault(_tensorflow_specifier(*found), origin)
+                for found in _PYTHON.findall(line):
+                    self.pythons.setdefault(_specifier(*found), origin)
+
+
+def read_hints(folder: Path) -> Hints:
+    hints = Hints()
+    for path in sorted(folder.iterdir()):
+        if (
+            re.fullmatch(r"(?i)(readme|install)(\.(md|rst|txt|markdown))?|dockerfile([.-]\w+)?", path.name)
+            and not path.is_symlink()
+        ):
+            hints.read(start_of(path, 300_000), path.name)
+    return hints

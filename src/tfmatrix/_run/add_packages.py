@@ -1,0 +1,56 @@
+"""Add packages to `pip` in the matrix file, and lock them. If that fails, nothing is changed."""
+
+from collections.abc import Iterable, Sequence
+
+from tfmatrix._compat.packages import declared_by, name_of
+from tfmatrix._core.errors import InputError, StepError
+from tfmatrix._core.progress import Note
+from tfmatrix._core.stored import write_whole
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.changes import Upgrade
+from tfmatrix._lock.components import requests_of
+from tfmatrix._lock.layers import python_packages
+from tfmatrix._lock.lock_file import write_lock
+from tfmatrix._lock.update import Sources, update_lock
+from tfmatrix._plan.edit import with_requirements
+from tfmatrix._run.open_project import Project, Selection, open_project
+from tfmatrix._run.render_contexts import project_lock
+
+
+def _lock(selection: Selection, note: Note) -> None:
+    """Debian's packages are left to the next run or build, so this needs no engine."""
+    project = open_project(selection, lambda text: None, online=True)
+    every, sources = project.whole.cells, Sources(read_host_settings(), None)
+    with project.workspace.exclusive(note):
+        lock, refusals = update_lock(project_lock(project), every, project.chosen.cells, Upgrade(), sources, note)
+        for cell_id, refusal in refusals.items():
+            raise StepError(f"Nothing was changed, as {cell_id} cannot be locked with that. {refusal.why}")
+        write_lock(project.workspace.lock_file, lock)
+
+
+def add_packages(selection: Selection, requirements: Sequence[str], note: Note) -> None:
+    workspace, file = Workspace(selection.file), selection.file
+    text_file = workspace.matrix_text_file.resolve()
+    if not text_file.is_relative_to(file.parent.resolve()) and not text_file.is_relative_to(workspace.state.resolve()):
+        raise InputError(
+            f"{file} is a link that leads out of the project. Add {', '.join(requirements)} there by hand."
+        )
+    before = text_file.read_bytes()
+    write_whole(text_file, with_requirements(before, [text.strip() for text in requirements]))
+    try:
+        _lock(selection, note)
+    except BaseException:
+        write_whole(text_file, before)
+        raise
+
+
+def lacking(project: Project, names: Iterable[str]) -> list[str]:
+    """Those that one of the chosen cells would not have, and does not skip."""
+    lock, there = project_lock(project), []
+    for cell in (cell for cell in project.chosen.cells if cell.flavour != "builder"):
+        asked = (
+            name_of(spec) for request in requests_of([cell], lock).values() if request.over for spec in request.specs
+        )
+        there.append({*python_packages(cell, lock), *asked, *declared_by(cell.tensorflow), *cell.extras.skip})
+    return [name for name in names if not all(name in some for some in there)]
