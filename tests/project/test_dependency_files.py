@@ -75,6 +75,8 @@ def read(tmp_path):
         {
             "uv.lock": 'package = [{name = "pandas", version = "1.3.4"}, {name = "tensorflow", version = "2.6.0"}, {name = "me", source = {editable = "."}}]'
         },
+        {"environment.yml": "dependencies:\xa0[pandas==1.3.4, tensorflow==2.6.0]"},
+        {"pyproject.toml": '[project]\ndependencies\xa0= ["pandas==1.3.4", "tensorflow==2.6.0"]'},
         {"setup.cfg": "[options]\ninstall_requires =\n  pandas==1.3.4  # tables\n  tensorflow==2.6.0"},
         {
             "setup.py": "V = '2.6.0'\nA = ['pandas==1.3.4']\nA += [f'tensorflow=={V}']\nsetuptools.setup(install_requires=A)"

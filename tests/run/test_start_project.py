@@ -88,7 +88,7 @@ def test_it_decides_and_says_why(start, files, day, versions, said):
 
 
 def notebook(*lines):
-    return json.dumps({"cells": [{"source": list(lines), "cell_type": "code"}]})
+    return json.dumps({"cells": [{"source": list(lines), "cell_type": "code", "outputs": [float("nan")]}]})
 
 
 SESSION = "import tensorflow as tf\ndef old():\n    tf.Session()\n"
@@ -153,9 +153,9 @@ def test_a_version_in_the_readme_gives_way_to_a_gpu_and_a_pin_does_not(start):
 
 @pytest.mark.network
 def test_a_guessed_tensorflow_gives_way_to_a_pinned_library(cli, tmp_path):
-    write_files(tmp_path, {"requirements.txt": "tensorflow\ntensorflow-model-analysis==0.30.0"})
+    write_files(tmp_path, {"requirements.txt": "tensorflow\nspleeter==2.2.2"})
     assert re.search(
-        r"TensorFlow 2\.4\.\d: .*analysis==0.30.0 allows", cli("init", "--from", ".", "--as-of", "2021-05-20").stderr
+        r"TensorFlow 2\.3\.0: .*spleeter==2.2.2 allows", cli("init", "--from", ".", "--as-of", "2023-05-20").stderr
     )
 
 

@@ -18,7 +18,7 @@ from tfmatrix._lock.wheels import Resolver, specs_on_host
 
 _CUDA = re.compile(rf"nvidia-({'|'.join(lib.package for lib in TABLES.libraries if lib.layer)})(-cu\d+)?")
 _BESIDE_CUDA = (
-    "For PyTorch, choose one: set `as-of`, which brings conda-forge's CPU build; its own CPU build, by locking with"
+    "For PyTorch, choose one: `as-of`, which brings one from conda-forge for the CPU; its CPU build, by locking with"
     " PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu; `pip: [torch<1.13]`, which holds its own CUDA and needs"
     " Python 3.10 or older; or `skip: [torch, torchvision]`. Give any other such package an image of its own"
 )

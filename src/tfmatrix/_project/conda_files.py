@@ -81,7 +81,7 @@ def read_environment(needs: Needs, path: Path) -> list[str]:
     """Gives the lines of its `pip` section, which are those of a requirements file."""
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"it is over {_MAX_BYTES:,} bytes.")
-    data = yaml.load(read_text(path), yaml.BaseLoader)
+    data = yaml.load(read_text(path).replace("\xa0", " "), yaml.BaseLoader)
     if not isinstance(data, dict) or not isinstance(data.get("dependencies"), list):
         raise ValueError("it has no list of `dependencies`, as conda's environment file has.")
     channels = _texts(data.get("channels") or [])

@@ -14,12 +14,12 @@ _MAX_DEPTH = 100
 
 
 def _plain_chunks(path: Path) -> Iterator[bytes]:
-    """One emoji would make a text take four times the memory, and only ASCII matters here."""
+    """One emoji would make a text take four times the memory, and only ASCII matters. Python writes NaN in JSON."""
     with path.open("rb") as file:
         stream = text_stream(file)
         while text := stream.read(CHUNK):
-            text += stream.read(2) if "\\" in text[-2:] else ""
-            yield re.sub(rb"\\u[dD]", rb"\\u0", text.encode("ascii", "replace"))
+            plain = (text + stream.readline(CHUNK)).encode("ascii", "replace")
+            yield re.sub(rb"NaN|Infinity", b"0", re.sub(rb"\\u[dD]", rb"\\u0", plain))
 
 
 def notebook_code(path: Path) -> str:

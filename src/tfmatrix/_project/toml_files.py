@@ -21,7 +21,7 @@ from tfmatrix._project.sources import place_in_words
 def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over {MAX_BYTES:,} bytes.")
-    return tomllib.loads(read_text(path))
+    return tomllib.loads(read_text(path).replace("\xa0", " "))  # as text from a web page has them
 
 
 def _gap(low: Any, high: Any) -> list[str] | None:
