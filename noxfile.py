@@ -66,21 +66,13 @@ def update_data(session: nox.Session) -> None:
 
 @nox.session(name="stand-in", python=False)
 def stand_in(session: nox.Session) -> None:
-    """Compile the stand-in driver after a change to its source. It ships compiled, as users may have no compiler."""
-    source = Path("dockerfiles/stand-in.c")
-    known_by = f'-DSOURCE_HASH="{hashlib.sha256(source.read_bytes()).hexdigest()}"'
-    options = [
-        "-shared",
-        "-fPIC",
-        "-nostdlib",
-        "-fno-builtin",
-        "-fno-stack-protector",
-        "-s",
-        "-Wl,-soname,libcuda.so.1",
-    ]
-    session.run(
-        "cc", *options, "-Wl,--hash-style=both", known_by, "-o", source.with_suffix(".so"), source, external=True
-    )
+    """Compile the stand-in driver and the bridge's guard. They ship compiled, as users may have no compiler."""
+    options = ["-shared", "-fPIC", "-nostdlib", "-fno-builtin", "-fno-stack-protector", "-s", "-Wl,--hash-style=both"]
+    for name, soname in (("stand-in", "libcuda.so.1"), ("own-user", "own-user.so")):
+        source = Path(f"dockerfiles/{name}.c")
+        known_by = f'-DSOURCE_HASH="{hashlib.sha256(source.read_bytes()).hexdigest()}"'
+        output = [f"-Wl,-soname,{soname}", "-o", str(source.with_suffix(".so"))]
+        session.run("cc", *options, known_by, *output, source, external=True)
 
 
 @nox.session

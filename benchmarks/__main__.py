@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import docker
 
-from benchmarks import building, changes, folders, planning, registry
+from benchmarks import bridge, building, changes, folders, planning, registry
 from benchmarks.measure import CHECKOUT, Figures, run
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._engine.base import get_base
@@ -22,6 +22,7 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
     "folders": folders.measure,
     "disk": building.measure_disk,
     "disk-remove": partial(building.measure_disk, options=("--remove",)),
+    "bridge": bridge.measure,
     "zstd": changes.compare_compressions,
     "builders": changes.compare_builders,
 }

@@ -1,5 +1,6 @@
 """The table of releases by GPU generation in docs/compatibility.md. A test keeps that page in step with this."""
 
+from tfmatrix._compat.bridge import how_to_bridge
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpu_code import Code, code_for
 from tfmatrix._compat.images import driver_floor
@@ -18,7 +19,7 @@ def _entry(tf: TensorFlow, capability: Version) -> str:
     gpus = (Gpu(capability, capability),)
     cell, kind = choose(tf, gpus), code_for(tf.kernels, capability).kind
     if cell.verdict is Verdict.FAILS:
-        return "no"
+        return "bridge" if how_to_bridge(tf, gpus) else "no"
     doubt = "?" if cell.verdict is Verdict.UNKNOWN else ""
     return f"{_WORDS[kind]}{doubt}, {driver_floor(cell).on(Machine(gpus, None, 'linux')).major}"
 

@@ -2,60 +2,21 @@
 
 import errno
 import json
-import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.support import write_files
+from tests.user import MATRIX, User
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.folders import Folder
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("folders")]
 
-MATRIX = "# ours\nmatrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: 8.5}\n"
 NEWEST_PATCHES = list({version.minor: version for version in TABLES.known["tensorflow"]}.values())
-
-
-class User:
-    def __init__(self, home):
-        names = {name for release in TABLES.tensorflows.values() for name in release.sonames}
-        write_files(home / "module", dict.fromkeys(names, "not a library"))
-        self.home, self.variables = (
-            home,
-            os.environ
-            | {
-                "XDG_CACHE_HOME": str(home / "cache"),
-                "DOCKER_HOST": "unix:///nonexistent/docker.sock",
-                "LD_LIBRARY_PATH": str(home / "module"),
-                "XLA_FLAGS": "--xla_gpu_cuda_data_dir=/elsewhere",
-            },
-        )
-
-    def project(self, name, more="", like=None):
-        write_files(self.home / name, {"matrix.yaml": MATRIX + more})
-        if like:
-            shutil.copy(like / "matrix.lock", self.home / name)
-        return self.home / name
-
-    def start(self, folder, *command, **variables):
-        command = [sys.executable, "-m", *command] if command[0] == "tfmatrix" else command
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=folder, env=self.variables | variables, **pipes)
-
-    def run(self, folder, *command, status=0, **variables):
-        process = self.start(folder, *command, **variables)
-        stdout, stderr = process.communicate()
-        assert process.returncode == status, stderr
-        return subprocess.CompletedProcess(command, status, stdout, stderr)
-
-    def env(self, folder, *options, **variables):
-        return json.loads(self.run(folder, "tfmatrix", "env", "--json", *options, **variables).stdout)
 
 
 @pytest.fixture(scope="module")

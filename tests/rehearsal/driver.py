@@ -82,7 +82,7 @@ def on_the_driver(folder, cell, capability, gpus="h"):
     }
 
 
-def gpu_level(python, folder, cell, environment, only=()):
-    command = [python, "-c", _GPU_LEVEL, json.dumps({**cell.versions, "only": only})]
+def gpu_level(python, folder, cell, environment, only=(), claims=None):
+    command = [python, "-c", _GPU_LEVEL, json.dumps({**cell.versions, **(claims or {}), "only": only})]
     done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)

@@ -53,10 +53,11 @@ def test_old_releases_get_their_pins_and_a_ptxas_for_newer_gpus():
     assert "8.6" in json.loads(context["probe/opt/tfmatrix/cell.json"])["capabilities"]
 
 
-def test_the_compiled_stand_in_is_of_its_source():
+@pytest.mark.parametrize("name", ["stand-in", "own-user"])
+def test_a_compiled_library_is_of_its_source(name):
     """If not, run `./run-nox -s stand-in`."""
-    source_hash = hashlib.sha256((DOCKERFILES / "stand-in.c").read_bytes()).hexdigest()
-    assert source_hash.encode() in (DOCKERFILES / "stand-in.so").read_bytes()
+    source_hash = hashlib.sha256((DOCKERFILES / f"{name}.c").read_bytes()).hexdigest()
+    assert source_hash.encode() in (DOCKERFILES / f"{name}.so").read_bytes()
 
 
 def test_the_probe_has_python_3_6_syntax_and_the_stand_in_stays_out():

@@ -206,6 +206,30 @@ def test_the_date_is_that_of_the_last_commit_to_the_code(start, tmp_path):
     assert start({})[1]["as-of"] == "2021-11-03"
 
 
+@pytest.mark.parametrize(
+    ("files", "optional"),
+    [
+        (
+            {"a.py": "import gym\ns, r, done, _ = env.step(0)", "README.md": "pip install gym[box2d]"},
+            ["gym[box2d]<0.26"],
+        ),
+        ({"a.py": "from gym.envs.atari import AtariEnv", "requirements.txt": "gym==0.17.3"}, ["gym[atari]"]),
+        ({"a.py": "import gymnasium\ngymnasium.make('PongNoFrameskip-v4')"}, ["gymnasium"]),
+        ({"a.py": "from past.builtins import xrange"}, ["future"]),
+    ],
+)
+def test_an_import_brings_the_package_and_the_extra_that_has_it(start, files, optional):
+    assert start({"b.py": "import tensorflow", **files})[1]["optional"] == optional
+
+
+def test_nightly_builds_give_way_to_releases_and_the_user_is_told(start):
+    versions, _, said = start(
+        {"requirements.txt": "tf-nightly-gpu-2.0-preview==2.0.0.dev20190513\ntfp-nightly==0.7.0.dev1"}
+    )
+    assert versions.startswith("2.0.0")
+    assert "tensorflow-probability for tfp-nightly==0.7.0.dev1" in said
+
+
 def test_with_no_dependency_file_the_imports_decide(start):
     notebook = json.dumps({"cells": [{"cell_type": "code", "source": ["%time\n", "import cv2, os\n"]}]})
     script = (

@@ -10,6 +10,7 @@ from tfmatrix._advice.best_fit import best_fit
 from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation
 from tfmatrix._advice.releases import newest_patches, releases_meant, tested_builds
 from tfmatrix._advice.source_builds import builder_step, install_step, pip_command, source_build, ways_left
+from tfmatrix._compat.bridge import how_to_bridge
 from tfmatrix._compat.causes import cause_table
 from tfmatrix._compat.choose import AUTO, badness, choose
 from tfmatrix._compat.drivers import driver_version
@@ -89,6 +90,7 @@ def _says_taker(taker: TensorFlow, cell: Cell, asked: Mapping[str, Version]) -> 
 def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine: Machine) -> Iterator[str]:
     """What the list of working images leaves unsaid."""
     codes = {reason.code for reason in cell.reasons if reason.verdict is Verdict.FAILS}
+    yield from filter(None, [how_to_bridge(tf, machine.gpus)])
     if codes == {"missing-soname"} and tf.source == "official":  # no image has it
         yield f"To keep TensorFlow {tf.version.minor}, {install_step(tf)}."
         yield from [f"To keep CUDA {cell.cuda} instead, run {pip_command(taker)}."] if taker else []

@@ -1,12 +1,15 @@
 """What `run`, `env` and `validate` do when there is work to do before a folder or an image can be used."""
 
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+import click
+
 from tfmatrix._cli.display import live_progress, print_report, require_gpus
 from tfmatrix._cli.options import note
-from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
+from tfmatrix._compat.gpu_fit import can_bridge, usable_gpus, why_on_cpu
 from tfmatrix._core.errors import NoEngineError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Report, Result
@@ -26,15 +29,42 @@ def report_of(images: Sequence[ReadyImage]) -> Report:
     return Report(tuple(Result.from_json(image.result) for image in images), (), {})
 
 
+def _wants_the_bridge(selection: Selection, every: bool, running: RunOptions) -> bool:
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    machine, cells = this_machine(running), project_to_run(selection, every, lambda text: None).chosen.cells
+    if not (old := next((cell for cell in cells if can_bridge(cell, machine)), None)):
+        return False
+    question = (
+        f"TensorFlow {old.tensorflow} cannot use {machine.gpus[0]}. The bridge can, with a newer one's kernels. Use it?"
+    )
+    if agrees := click.confirm(question, err=True):
+        note("To use it without being asked, add --bridge, or put `bridge: true` in the matrix file.")
+    return agrees
+
+
 def get_ready(
-    selection: Selection, every: bool, running: RunOptions, way: Way, question: object = None, tools: Sequence[str] = ()
+    selection: Selection,
+    every: bool,
+    running: RunOptions,
+    way: Way,
+    question: object = None,
+    tools: Sequence[str] = (),
+    offer: bool = False,
 ) -> list[ReadyImage]:
-    """With a `question`, the answer is kept for the next run that asks the same. `tools` are packages to add."""
+    """With a `question`, the answer is kept for the next run that asks the same. `tools` are packages to add.
+
+    With `offer`, a user at a terminal is asked about the bridge if it would give the project a GPU.
+    """
     workspace, running = Workspace(selection.file), replace(running, say_gpus=False)
     described = Machine(way.cuda_for, None, "linux")
     just_said = settle_matrix(selection, lambda: described if described.gpus else this_machine(running), note)
+    if offer and selection.bridge is None and _wants_the_bridge(selection, every, running):
+        selection, question = replace(selection, bridge=True), None
+    if selection.bridge:
+        selection = replace(selection, gpus=this_machine(running).gpus)
     if tools and (missing := lacking(project_to_run(selection, every, lambda text: None), tools)):
-        add_packages(selection, missing, note)
+        add_packages(replace(selection, bridge=None), missing, note)
         note(f"Added {', '.join(missing)} to {workspace.matrix_text_file}, as the command needs it.")
     read_at = file_system_time(workspace)
     project = project_to_run(selection, every, (lambda text: None) if just_said else note)
@@ -64,5 +94,5 @@ def get_ready(
         has_driver() and asked_names(running.gpus) != [] and any(one.gpu_note == NO_GPU for one in images)
     )
     if question and all(cell.is_settled for cell in report.cells) and not engine_lacks_gpus:
-        remember(workspace, question, made_from(project), read_at, images)
+        remember(project.workspace, question, made_from(project), read_at, images)
     return images

@@ -41,6 +41,7 @@ def _starter(machine: Machine) -> str:
 @click.option(
     "--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="With --from: its date.  [default: git's]"
 )
+@click.option("--bridge", is_flag=True, help="With --from: run its code on a newer TensorFlow's kernels.")
 @options.machine
 @options.gpus
 @click.option(
@@ -56,6 +57,7 @@ def init(
     file: Path,
     project: Path | None,
     as_of: datetime | None,
+    bridge: bool,
     gpu: tuple[str, ...],
     driver: str | None,
     system: str | None,
@@ -67,6 +69,8 @@ def init(
     files = {}
     if as_of and not project:
         raise InputError("--as-of is the date of a repository, so it needs --from.")
+    if bridge and not project:
+        raise InputError("--bridge is for a repository's old code, so it needs --from.")
     if workflow is not None:
         if not re.fullmatch(r"[\w-]+/[\w.-]+@[\w./-]+", workflow, re.ASCII):
             raise InputError(f"--workflow takes tfmatrix's repository on GitHub and a commit: {_PLACEHOLDER}.")
@@ -83,7 +87,7 @@ def init(
     if no_gpu:
         note(f"No GPU can be used here ({no_gpu}), so the file names none.")
     text = (
-        start_project(project, as_of.date() if as_of else None, machine, file, note, pytest=bool(files))
+        start_project(project, as_of.date() if as_of else None, machine, file, note, pytest=bool(files), bridge=bridge)
         if project
         else _starter(machine)
     )

@@ -1,5 +1,6 @@
 """`tfmatrix run`"""
 
+import re
 import sys
 from dataclasses import replace
 from functools import partial
@@ -23,11 +24,16 @@ from tfmatrix._run.saved_options import with_saved
 
 
 def _ready(
-    invocation: Invocation, globs: tuple[str, ...], every: bool, way: dict[str, Any], how: dict[str, Any]
+    invocation: Invocation,
+    globs: tuple[str, ...],
+    every: bool,
+    way: dict[str, Any],
+    how: dict[str, Any],
+    bridge: bool | None,
 ) -> list[ReadyImage]:
     """`way` has the fields of a Way, and `how` the values of --gpu, --gpus, --timeout and --network."""
     workspace, tools = invocation.workspace, packages_for(invocation.command)
-    question = [globs, every, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
+    question = [globs, every, bridge, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
     if (images := recall(workspace, question)) and not {*tools} & {*images[0].lacks}:
         return images
     from tfmatrix._cli.get_ready import get_ready  # all this is loaded only when there is work to do
@@ -36,12 +42,13 @@ def _ready(
     from tfmatrix._run.workers import RunOptions
 
     return get_ready(
-        Selection(workspace.matrix_file, globs),
+        Selection(workspace.matrix_file, globs, bridge=bridge),
         every,
         RunOptions(jobs=options.JOBS, **how),
         Way(**way),
         question,
         tools,
+        offer=True,
     )
 
 
@@ -67,6 +74,8 @@ def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
     """It says what the user must know first."""
     result = Result.from_json(image.result)
     grave = [] if ignore_checks else reasons_to_stop(result)
+    for text in image.bridge_notes:
+        note(text)
     if image.gpu_note and result.image_id:
         note(image.gpu_note)
     for check in result.failed_checks if result.image_id else ():
@@ -76,6 +85,21 @@ def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
         on_cpu = " --gpu off uses the CPU." if image.has_gpus else ""
         note(f"The command is not run.{on_cpu} --ignore-checks runs it anyway, and `tfmatrix validate` checks again.")
     return bool(result.image_id) and not grave
+
+
+def _compared(original: ReadyImage, bridged: ReadyImage, invocation: Invocation, ignore_checks: bool) -> str:
+    """What was found. The program ends here if the bridge gives other numbers."""
+    from tfmatrix._run.compare_runs import compare_runs
+
+    if not Result.from_json(original.result).image_id:
+        return "Cannot tell whether the first losses agree: the original TensorFlow cannot be installed."
+    found = compare_runs(original, bridged, invocation, note)
+    note(f"\n{found.text}")
+    if found.outcome == "differ" and not ignore_checks:
+        note("The command is not run. --ignore-checks runs it anyway.")
+        sys.exit(1)
+    note("\n=== The real run")
+    return found.text
 
 
 def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks: bool) -> Report:
@@ -105,6 +129,7 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
         "run -v ~/data:/data -p 6006 -e SEED=1 bash",
         "run --all python -m pytest",
         "run --no-docker python train.py",
+        "run --bridge --compare python train.py",
     ),
 )
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -130,6 +155,8 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 )
 @click.option("--no-docker", is_flag=True, help="Run on this machine, in the cell's folder, with no isolation.")
 @click.option("--image", is_flag=True, help="Build and use the cell's full image, in place of its folder.")
+@click.option("--bridge", is_flag=True, help="Run old TensorFlow code on a newer release's kernels, for today's GPUs.")
+@click.option("--compare", is_flag=True, help="First check that the bridge gives the original's first loss.")
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
 @options.gpu_use
 @options.gpus
@@ -147,6 +174,8 @@ def run(
     allow_saved: bool,
     no_docker: bool,
     image: bool,
+    bridge: bool,
+    compare: bool,
     ignore_checks: bool,
     no_disk_check: bool,
     **how: Any,
@@ -158,19 +187,30 @@ def run(
     """
     if every and not command:
         raise InputError("--all needs a command to run in each cell.")
+    if compare and (every or not command):
+        raise InputError("--compare takes one cell, and a command that trains.")
     if no_docker and (volumes or ports or image):
         raise InputError(
             "-v, -p and --image are for a container. With --no-docker, all your files and ports are there."
         )
     workspace, way = Workspace(file), {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check}
     invocation = Invocation(workspace, command, [*map(volume, volumes)], [*map(published, ports)], variables)
-    images = _ready(invocation, globs, every, way, how)
+    images = _ready(invocation, globs, every, way, how, bridge or None)
+    if compare and not images[0].own_id:
+        raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")
     invocation = _completed(invocation, images[0], no_docker, allow_saved)
     if every:
         sys.exit(_run_in_each(images, invocation, ignore_checks).failed)
     if not _may_start(images[0], ignore_checks):
         sys.exit(1)
+    found = ""
+    if compare:
+        any_stack = re.sub(r"(?<=cuda|udnn)[\d.]+", "*[0-9]", images[0].own_id)  # this machine's GPUs had a say in it
+        (original,) = _ready(invocation, (any_stack,) if globs else (), False, way, how | {"gpu": "off"}, False)
+        found = _compared(original, images[0], invocation, ignore_checks)
     ended = run_once(images[0], invocation, {})
+    if found:
+        note(f"\n{found}")
     if not ended.started:
         note(f"error: {ended.output}.")
     elif ended.status and (line := how_to_add(ended)):

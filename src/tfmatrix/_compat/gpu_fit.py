@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tfmatrix._compat.bridge import bridged, how_to_bridge
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.images import driver_floor, judge_image_stack, supported_capabilities
 from tfmatrix._compat.tables import TABLES, release_of
@@ -21,6 +22,13 @@ def usable_gpus(cell: Cell, machine: Machine) -> tuple[Gpu, ...]:
     )
 
 
+def can_bridge(cell: Cell, machine: Machine) -> bool:
+    """Whether the bridge would give it a GPU where it has none."""
+    if cell.bridge or not machine.gpus or usable_gpus(cell, machine):
+        return False
+    return bool((other := bridged(cell, machine.gpus)) and usable_gpus(other, machine))
+
+
 def why_on_cpu(cell: Cell, machine: Machine) -> str:
     gpu, release = machine.gpus[0], f"TensorFlow {cell.tensorflow}"
     alone = replace(machine, gpus=(gpu,))
@@ -36,4 +44,9 @@ def why_on_cpu(cell: Cell, machine: Machine) -> str:
         ways.append(f"put `gpus: [{gpu.capability}]` in the matrix file, and leave `cuda` and `cudnn` to tfmatrix")
     elif nearest:
         ways.append(f"port the project to TensorFlow {nearest.minor}")
-    return f"{release} {cause} cannot use {gpu}, so it runs on the CPU. For a GPU, {', or '.join(ways)}."
+    line = f"{release} {cause} cannot use {gpu}, so it runs on the CPU. For a GPU, {', or '.join(ways)}."
+    return (
+        f"{line} Or {bridge}"
+        if can_bridge(cell, machine) and (bridge := how_to_bridge(release_of(cell), (gpu,)))
+        else line
+    )

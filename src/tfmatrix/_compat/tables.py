@@ -195,5 +195,15 @@ class Tables:
 TABLES = Tables()
 
 
+BRIDGE_SERVER = Version("2.22.0")
+"""The release that computes for TensorFlow 1. Run tests/bridge before you change it."""
+
+
 def release_of(cell: Cell) -> TensorFlow:
-    return cell.release or TABLES.tensorflow(cell.tensorflow)
+    """The one that uses the GPU."""
+    return cell.release or TABLES.tensorflow(BRIDGE_SERVER if cell.has_server else cell.tensorflow)
+
+
+def imported_release(cell: Cell) -> TensorFlow:
+    """The one that the project's code imports."""
+    return TABLES.tensorflow(cell.tensorflow) if cell.has_server else release_of(cell)

@@ -17,7 +17,7 @@ FLAVOURS = ("runtime", "jupyter", "devel", "builder")
 
 _ID = re.compile(
     r"tf(\d+\.\d+\.\d+(?:\.post\d+)?)-py(\d+\.\d+)-cuda(\d+\.\d+)-cudnn(\d+\.\d+)"
-    r"(?:-(?!(?:jupyter|devel|builder)$)([a-z][a-z0-9]*))?(?:-(jupyter|devel|builder))?"
+    r"(?:-bridge(\d+x\d+)|-(?!(?:jupyter|devel|builder)$)([a-z][a-z0-9]*))?(?:-(jupyter|devel|builder))?"
 )
 
 
@@ -116,7 +116,11 @@ class Cell:
     wheel_name: str = ""
     wheel: Wheel | None = None
     release: TensorFlow | None = None
-    """This and `wheel` are None in a cell that was read from an id."""
+    """The one that uses the GPU. This and `wheel` are None in a cell that was read from an id."""
+    bridge: Version | None = None
+    """The minor release at the bridge's other end: the one that computes for TensorFlow 1, or else the project's."""
+    own_id: str = ""
+    """Of a bridged cell: the id that it would have with no bridge."""
     extras: Extras = Extras()
     builds_for: tuple[Version, ...] = ()
     """The compute capabilities that its nvcc is to compile for, if the matrix names GPUs."""
@@ -129,12 +133,19 @@ class Cell:
         if not match:
             return None
         tensorflow, python, cuda, cudnn = map(Version, match.groups()[:4])
-        return cls(tensorflow, python, cuda, cudnn, wheel_name=match[5] or "", flavour=match[6] or "runtime")
+        bridge, flavour = Version(match[5].replace("x", ".")) if match[5] else None, match[7] or "runtime"
+        return cls(tensorflow, python, cuda, cudnn, wheel_name=match[6] or "", flavour=flavour, bridge=bridge)
+
+    @property
+    def has_server(self) -> bool:
+        """Whether it is TensorFlow 1 with a second, new TensorFlow that computes for it."""
+        return bool(self.bridge) and self.tensorflow.major == 1
 
     @property
     def suffix(self) -> str:
-        """The end of its tags: the names of its wheel and flavour, unless they are the defaults."""
-        return "".join(f"-{word}" for word in (self.wheel_name, self.flavour) if word not in ("", "runtime"))
+        """The end of its tags: its bridge or wheel, and its flavour. Catalogs allow no dot there."""
+        name = f"bridge{self.bridge.replace('.', 'x')}" if self.bridge else self.wheel_name
+        return "".join(f"-{word}" for word in (name, self.flavour) if word not in ("", "runtime"))
 
     @property
     def id(self) -> str:
@@ -161,4 +172,5 @@ class Cell:
     def to_json(self) -> dict[str, object]:
         reasons = [reason.to_json() for reason in self.reasons]
         about = {"id": self.id, **self.versions, "flavour": self.flavour}
+        about |= {"bridge": self.bridge} if self.bridge else {}
         return {**about, "verdict": self.verdict.value, "reasons": reasons}

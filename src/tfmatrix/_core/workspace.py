@@ -23,6 +23,8 @@ def _short_hash(text: object) -> str:
 @dataclass(frozen=True)
 class Workspace:
     matrix_file: Path
+    apart: bool = False
+    """True for cells other than the matrix file's, which must leave its lock as it is."""
 
     @cached_property
     def real_path(self) -> Path:
@@ -67,11 +69,11 @@ class Workspace:
 
     @property
     def lock_file(self) -> Path:
-        """In a read-only folder, a copy. It starts again whenever the folder's own lock changes."""
+        """In a read-only folder or apart, a copy. It starts again whenever the folder's own lock changes."""
         own = self.committed_lock_file
-        if not self.is_read_only:
+        if not (self.is_read_only or self.apart):
             return own
-        copy = self.state / f"{_short_hash(own.is_file() and own.stat().st_ctime_ns)}.lock"
+        copy = self.state / f"{_short_hash(own.is_file() and own.stat().st_ctime_ns)}{'-apart' * self.apart}.lock"
         if own.is_file() and not copy.exists():
             write_whole(copy, own.read_bytes())
         return copy

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
+from tfmatrix._core.errors import StepError
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install import layout, nvcc_layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.layout import HEADERS, SITE_PACKAGES, files_in, move
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Toolchain, Wheels
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Server, Toolchain, Wheels
 from tfmatrix._install.source_packages import PYTHON, build_in_stage, run_tool, use_compilers
 from tfmatrix._install.uv_install import MustBuildError, Uv, for_any_python
 
@@ -111,6 +112,15 @@ class ImageInstaller:
             _delete(prefix, r"\.a$")
             layout.put_wheels(prefix, self.root / PYTHON[1:], recipe.version, move, PYTHON)
 
+    def _server(self, recipe: Server) -> None:
+        if recipe.wheels.wheels.specs:
+            raise StepError("The bridge's packages must be locked before they can be installed. Run `tfmatrix lock`.")
+        home = f"{PYTHON}/{layout.SERVER}"
+        self._install_conda(recipe.python.conda, self.root / home[1:], home, DEBIAN_GLIBC)
+        self.uv.unpack(recipe.wheels, unpacked := self._new_prefix())
+        layout.put_wheels(unpacked, self.root / home[1:], recipe.python.version, move, home)
+        _delete(self.root / home[1:], _NOT_FOR_RUNNING)
+
     def _headers(self, recipe: Wheels) -> None:
         """They are described to pkg-config, with the libraries."""
         self.uv.unpack(recipe, prefix := self._new_prefix())
@@ -154,6 +164,8 @@ class ImageInstaller:
                 self._install_conda(recipe.conda, self.root / home[1:], home, DEBIAN_GLIBC)
                 _delete(self.root / home[1:], _NOT_FOR_RUNNING)
                 layout.add_pytorch_to_path(self.root / PYTHON[1:], recipe.version)
+            case Server():
+                self._server(recipe)
             case Toolchain():
                 self._toolchain(recipe)
         for parent, folders, files in os.walk(self.root):

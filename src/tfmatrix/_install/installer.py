@@ -22,7 +22,7 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.conda_search import exact_spec, find_conda
-from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Wheels, key_of
+from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Server, Wheels, key_of
 from tfmatrix._install.uv_install import Uv, for_any_python
 
 _UNPACKED_PER_BYTE = 2.5
@@ -114,6 +114,10 @@ class Installer:
         with self._shown("PyTorch", recipe.conda.pins):
             self._conda.install(recipe.conda, self.folder / layout.PYTORCH)
         layout.add_pytorch_to_path(self.folder, recipe.version)
+
+    def add_server(self, recipe: Server) -> None:
+        shutil.rmtree(self.folder / layout.SERVER, ignore_errors=True)
+        replace(self, folder=self.folder / layout.SERVER).add_stack(recipe.wheels)
 
     def add_cuda(self, recipes: Sequence[Cuda], python: str) -> None:
         if re.search(r"[\s:]", str(self.folder)):

@@ -18,8 +18,8 @@ from tfmatrix._install.recipe import Cuda
 SITE_PACKAGES = r"lib(?:64)?/python[^/]+/site-packages/"
 """How the path of a wheel's file starts, as uv installs it."""
 HEADERS = r"tensorflow(?:_core)?/include/"
-PYTORCH = "pytorch"
-"""Its folder, inside Python's."""
+PYTORCH, SERVER = "pytorch", "bridge"
+"""Their folders, inside Python's."""
 
 _LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
 _LARGE = 1_000_000

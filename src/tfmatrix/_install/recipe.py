@@ -95,13 +95,21 @@ class PyTorch:
 
 
 @dataclass(frozen=True)
+class Server:
+    """The TensorFlow that computes for the bridge, with its own Python, in a folder of its own."""
+
+    python: Python
+    wheels: Wheels
+
+
+@dataclass(frozen=True)
 class Toolchain:
     """Bazel and Clang, from conda-forge."""
 
     conda: Packages
 
 
-Recipe = Python | Cuda | Nvcc | Wheels | PyTorch | Toolchain
+Recipe = Python | Cuda | Nvcc | Wheels | PyTorch | Server | Toolchain
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from tfmatrix._compat.images import ptxas_release
 from tfmatrix._compat.packages import system_packages
-from tfmatrix._compat.tables import TABLES, Cudnn, release_of, rows_for
+from tfmatrix._compat.tables import TABLES, Cudnn, imported_release, release_of, rows_for
 from tfmatrix._compat.toolchains import Nvcc, nvcc_for, toolchain_of
-from tfmatrix._core.cells import Cell
+from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import LockKey, Owner, Request, Terms
@@ -16,6 +16,7 @@ from tfmatrix._lock.pytorch import pytorch_specs
 from tfmatrix._project.decide import asked_of_tensorflow
 from tfmatrix._project.dependency_files import name_and_version
 
+_SERVERS_PYTHON = Version("3.12")
 _FLAVOUR_PIP = {"jupyter": ("jupyterlab",)}
 _FLAVOUR_APT = {
     "devel": ("g++", "make", "pkg-config"),
@@ -102,10 +103,10 @@ def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
     )
 
 
-def _python(cell: Cell, owner: Owner) -> Component:
+def _python(owner: Owner) -> Component:
     """Ordinary CPython: not PyPy, and not the free-threaded build."""
-    build = f"*_cp{cell.python.replace('.', '')}" if cell.python >= "3.13" else "*_cpython"
-    return Component("python", f"Python {cell.python}", Request("conda", (f"python {cell.python}.* {build}",), owner))
+    build = f"*_cp{owner.python.replace('.', '')}" if owner.python >= "3.13" else "*_cpython"
+    return Component("python", f"Python {owner.python}", Request("conda", (f"python {owner.python}.* {build}",), owner))
 
 
 def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
@@ -113,23 +114,36 @@ def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
     owner, row = Owner(cell.tensorflow, cell.python, "builder"), toolchain_of(cell.tensorflow)
     tools = Request("conda", (*row["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, part="toolchain"))
     wheels = Request("wheels", _BUILDERS_PIP, owner)
-    yield _python(cell, owner)
+    yield _python(owner)
     yield Component("dependencies", "What TensorFlow's build imports", wheels=wheels)
     yield Component("toolchain", f"Bazel and {row['compiler']}", tools)
     yield from _above_tensorflow(cell, lock, wheels)
 
 
+def _bounds(release: TensorFlow) -> tuple[str, ...]:
+    return tuple(row["requirement"] for row in rows_for("bounds.tsv", release.version))
+
+
+def _server(cell: Cell) -> Component:
+    """It has a Python of its own, and nothing of the project's."""
+    release = release_of(cell)
+    owner = Owner(release.version, _SERVERS_PYTHON, "server")
+    wheels = Request("wheels", (f"{release.distribution}=={release.version}",), owner, bounds=_bounds(release))
+    return Component("server", f"TensorFlow {release.version}, for the bridge", _python(owner).conda, wheels)
+
+
 def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
     """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
-    release, wheel = release_of(cell), cell.wheel
+    release, wheel = imported_release(cell), cell.wheel
     owner = Owner(cell.tensorflow, cell.python, wheel=wheel.sha256[:16] if wheel else "")
     specs = (wheel.file.name if wheel else f"{release.distribution}=={release.version}", "pip")
-    bounds = tuple(row["requirement"] for row in rows_for("bounds.tsv", release.version))
     own = Origins(
         hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
     )
-    wheels = Request("wheels", specs, owner, wheel, terms=Terms(cell.extras.as_of), origins=own, bounds=bounds)
-    yield _python(cell, owner)
+    wheels = Request(
+        "wheels", specs, owner, wheel, terms=Terms(cell.extras.as_of), origins=own, bounds=_bounds(release)
+    )
+    yield _python(owner)
     yield Component("tensorflow", f"TensorFlow {cell.tensorflow}", wheels=wheels)
     yield Component("dependencies", "What TensorFlow needs", wheels=wheels)
     if cell.flavour == "devel":
@@ -144,6 +158,7 @@ def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Compo
     not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
     optional = tuple(spec for spec in extras.optional if spec not in extras.pip)
     moved = cell.tensorflow not in asked_of_tensorflow(extras.tensorflow, cell.python)
+    moved |= bool(cell.bridge) and not cell.has_server
     terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental, optional, moved)
     pip = tuple(sorted({*extras.pip, *optional, *_FLAVOUR_PIP.get(cell.flavour, ())}))
     more = Request("wheels", pip, owner, wheels.wheel, wheels, terms, git, extras.origins)
@@ -177,6 +192,7 @@ def components(cell: Cell, lock: Lock) -> list[Component]:
         *cuda_components(cell.cuda, cell.ptxas),
         cudnn_component(cudnn),
         *(collectives if wanted else []),
+        *([_server(cell)] if cell.has_server else []),
         *(_builder if cell.flavour == "builder" else _tensorflow)(cell, lock),
     ]
 

@@ -9,8 +9,9 @@ from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 
 PackageSource = Literal["conda", "wheels", "debs", "git"]
-Part = Literal["tensorflow", "extras", "builder", "toolchain"]
-"""`extras` are a team's packages over TensorFlow. The last two are the builder flavour's Python and its compilers."""
+Part = Literal["tensorflow", "extras", "server", "builder", "toolchain"]
+"""`extras` are a team's packages over TensorFlow, and `server` computes for the bridge. The last two are
+the builder flavour's Python and its compilers."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfmatrix._compat.images import ptxas_release
-from tfmatrix._compat.tables import TABLES, release_of
+from tfmatrix._compat.tables import TABLES, imported_release, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
@@ -79,7 +79,7 @@ def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath:
 def layers(cell: Cell, lock: Lock) -> Iterator[Layer]:
     """In order, and without those that would add nothing."""
     held = set(map(family, usable_base_files(cell, lock.survey)))
-    itself = release_of(cell).distribution
+    itself = imported_release(cell).distribution
     for part in components(cell, lock):
         pins: dict[str, tuple[Pin, ...]] = {
             r.source: lock.packages[r.key] for r in part.requests if r.key in lock.packages
@@ -92,7 +92,7 @@ def layers(cell: Cell, lock: Lock) -> Iterator[Layer]:
         elif part.name == "tensorflow":  # with no lock, it is installed with its dependencies
             continue
         else:
-            layer = Layer(part, pins) if part.name == "nvcc" else _over_base(part, pins, held)
+            layer = Layer(part, pins) if part.name in ("nvcc", "server") else _over_base(part, pins, held)
         if all(layer.pins.values()):
             yield layer
 
@@ -106,7 +106,6 @@ def installed_pins(cell: Cell, lock: Lock) -> set[tuple[str, Pin]]:
 
 def python_packages(cell: Cell, lock: Lock) -> dict[str, str]:
     """By name, the versions that are locked for the image's Python."""
-    requests = (
-        r for r in requests_of([cell], lock).values() if r.source == "git" or (r.source == "wheels" and r.owner)
-    )
+    own = (r for r in requests_of([cell], lock).values() if not (r.owner and r.owner.part == "server"))
+    requests = (r for r in own if r.source == "git" or (r.source == "wheels" and r.owner))
     return dict(sorted({pin.name: pin.version for r in requests for pin in lock.packages.get(r.key, ())}.items()))

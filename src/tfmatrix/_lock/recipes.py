@@ -7,7 +7,7 @@ from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Toolchain, Wheels
+from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Server, Toolchain, Wheels
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.keys import Request
@@ -56,6 +56,9 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
             found[name] = replace(these, wheels=replace(wheels, specs=wheels.specs[:1]), only_headers=True)
         elif name == "pytorch":
             found[name] = PyTorch(cell.python, conda)
+        elif name == "server" and part.wheels and (owner := part.wheels.owner):
+            python = Python(owner.python, conda)
+            found[name] = Server(python, Wheels(wheels, owner.python, DEBIAN_GLIBC, python))
         elif name == "toolchain":
             found[name] = Toolchain(conda)
         elif name == "nvcc" and part.wheels and (release := image_nvcc(cell, lock)):
@@ -77,6 +80,7 @@ class FolderRecipes:
     """The rest of the project's."""
     sources: Wheels | None
     pytorch: PyTorch | None
+    server: Server | None
     debs: tuple[str, ...]
     """The Debian packages that it names, or that its wheels need."""
     libraries: tuple[str, ...]
@@ -98,6 +102,7 @@ def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
     implied = (deb for debs in system_packages(wanted).values() for deb in debs)
     debs = sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})
     libraries = {*map(package_facts()["conda_libraries"].get, debs), "libstdcxx" * (Version(glibc) < USUAL_GLIBC)}
+    server = recipes.get("server")
     return FolderRecipes(
         replace(
             wheels["dependencies"],
@@ -109,6 +114,7 @@ def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
         replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc, may_lack=may_lack),
         wheels.get("sources"),
         next((recipe for recipe in recipes.values() if isinstance(recipe, PyTorch)), None),
+        replace(server, wheels=replace(server.wheels, glibc=glibc)) if isinstance(server, Server) else None,
         tuple(debs),
         tuple(sorted(filter(None, libraries))),
     )

@@ -20,7 +20,7 @@ _KEY_ALIASES = {"tf": "tensorflow", "py": "python", "gpu": "gpus", "needs_gpu": 
 _KEY_ALIASES |= dict.fromkeys(["flavor", "flavors", "flavours"], "flavour")
 _KEY_ALIASES["least_disk"] = "least-disk"
 _KEY_ALIASES["allow_cpu"] = "allow-cpu"
-_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",), ("allow-cpu",))
+_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",), ("allow-cpu",), ("bridge",))
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 

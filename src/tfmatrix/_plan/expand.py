@@ -7,6 +7,7 @@ from itertools import product
 from math import prod
 from types import MappingProxyType
 
+from tfmatrix._compat.bridge import bridged, far_end
 from tfmatrix._compat.choose import AUTO, choose, neighbours
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.images import supported_capabilities
@@ -86,7 +87,8 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
 
 def _judged(tf: TensorFlow, matrix: Matrix, python: str, cuda: str, cudnn: str) -> Cell:
     cell = choose(tf, matrix.gpus, python, cuda, cudnn)
-    if not (matrix.allow_cpu and matrix.gpus and cell.verdict is Verdict.FAILS):
+    may_stay = matrix.allow_cpu or (matrix.bridge and far_end(tf, matrix.gpus))
+    if not (may_stay and matrix.gpus and cell.verdict is Verdict.FAILS):
         return cell
     cell = choose(tf, (), python, cuda, cudnn)
     if cell.verdict is Verdict.FAILS:
@@ -144,6 +146,25 @@ def _with_extras(cell: Cell, matrix: Matrix) -> Cell:
     return replace(cell, extras=_without_skipped(sum(matched, Extras()))) if matched else cell
 
 
+def _with_bridge(cell: Cell, matrix: Matrix) -> Cell:
+    """Last, so that rules and `exclude` go by the project's own versions."""
+    if not (matrix.bridge and cell.verdict is not Verdict.FAILS and (other := bridged(cell, matrix.gpus))):
+        return cell
+    other = other if cell.ptxas else replace(other, ptxas=False, reasons=(*other.reasons, _NO_PTXAS))
+    return _as_devel(other, matrix.gpus) if other.flavour == "devel" else other
+
+
+def _bridge_warnings(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[str]:
+    if not matrix.bridge:
+        return
+    if any(axes.values.get(axis, (AUTO,)) != (AUTO,) for axes in matrix.entries for axis in ("cuda", "cudnn")):
+        yield from ["The bridge chooses CUDA and cuDNN itself."] if any(cell.bridge for cell in cells) else []
+    for cell in (cell for cell in cells if not cell.bridge):
+        own = cell.wheel or cell.flavour == "builder"
+        why = "it is for official wheels" if own else "no release suits it" if cell.cpu_only else "it needs none"
+        yield f"{cell.id} gets no bridge, as {why}."
+
+
 def _why_it_fails(cell: Cell, gpus: tuple[Gpu, ...]) -> str:
     reasons = "".join(f"\n  {r.message} [{r.code}]" for r in cell.reasons if r.verdict is Verdict.FAILS)
     if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons:
@@ -194,6 +215,12 @@ def make_plan(
         raise InputError("\n".join(problems))
 
     cells = [_with_extras(cell, matrix) for cell in found.values()]
+    own = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
+    cells = (
+        list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())
+        if matrix.bridge
+        else cells
+    )
     built = tuple(cell for cell in cells if cell.verdict is not Verdict.FAILS)
     skipped = tuple(cell for cell in cells if cell.verdict is Verdict.FAILS)
     if skipped and not built:
@@ -204,5 +231,6 @@ def make_plan(
         working = next(neighbours(combined[0].versions, matrix.gpus), None)
         hint = f" {working.id} would work." if working else ""
         raise InputError(f"{matrix.axes.origin}: no cell is left. `exclude` removes them all.{hint}")
-    contradictions = (text for cell in built if matrix.rules for text in _contradictions(cell))
-    return Plan(built, skipped, tuple(dict.fromkeys([*_unused_entries(matrix, combined, built), *contradictions])))
+    contradictions = (text for cell in own if matrix.rules for text in _contradictions(cell))
+    warnings = [*_unused_entries(matrix, combined, own), *contradictions, *_bridge_warnings(matrix, built)]
+    return Plan(built, skipped, tuple(dict.fromkeys(warnings)))

@@ -61,6 +61,7 @@ class Matrix:
     dependency_files: tuple[Path, ...] = ()
     least_disk: bool = False
     allow_cpu: bool = False
+    bridge: bool = False
     run: dict[str, list[str]] = field(default_factory=dict)
     """The `volumes`, `ports` and `env` that `tfmatrix run` is to use."""
 
@@ -140,6 +141,7 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         ptxas=data.get("ptxas") is not False,
         least_disk=data.get("least-disk") is True,
         allow_cpu=data.get("allow-cpu") is True,
+        bridge=data.get("bridge") is True,
         run={key: [text for text, _ in texts(saved.get(key), ())] for key in ("volumes", "ports", "env")},
         rules=tuple((axes, extras) for axes, extras, _ in rules if extras != Extras()),
         notes=tuple(note for *_, needs in rules for note in needs.notes),

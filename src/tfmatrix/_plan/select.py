@@ -9,12 +9,16 @@ from tfmatrix._core.verdicts import Verdict
 from tfmatrix._plan.expand import Plan
 
 
+def _matches(cell: Cell, glob: str) -> bool:
+    return fnmatchcase(cell.id, glob) or fnmatchcase(cell.own_id or cell.id, glob)
+
+
 def select(plan: Plan, globs: Sequence[str]) -> Plan:
     """The cells whose id matches any glob; all, if there is none."""
     if not globs:
         return plan
     for glob in globs:
-        if not any(fnmatchcase(cell.id, glob) for cell in plan.cells):
+        if not any(_matches(cell, glob) for cell in plan.cells):
             skipped = next((cell for cell in plan.skipped if fnmatchcase(cell.id, glob)), None)
             if skipped:
                 cause = next(reason.message for reason in skipped.reasons if reason.verdict is Verdict.FAILS)
@@ -22,7 +26,7 @@ def select(plan: Plan, globs: Sequence[str]) -> Plan:
             raise InputError(f"{glob!r} matches no cell. A glob must match a whole id, such as {plan.cells[0].id}.")
 
     def chosen(cells: tuple[Cell, ...]) -> tuple[Cell, ...]:
-        return tuple(cell for cell in cells if any(fnmatchcase(cell.id, glob) for glob in globs))
+        return tuple(cell for cell in cells if any(_matches(cell, glob) for glob in globs))
 
     return Plan(chosen(plan.cells), chosen(plan.skipped))
 

@@ -58,11 +58,14 @@ def project_matrix(
     *,
     devel: bool,
     allow_cpu: bool,
+    bridge: bool,
 ) -> str:
     """`lists` has the values of the keys that take a list."""
     written = {name: values and json.dumps(values, ensure_ascii=False) for name, values in lists.items()}
     values = {"tensorflow": tensorflow, "python": python, "day": day, "gpus": gpus, "schema": SCHEMA_FILE}
-    return _TEMPLATES.get_template("project.yaml.j2").render(values | written, devel=devel, allow_cpu=allow_cpu)
+    return _TEMPLATES.get_template("project.yaml.j2").render(
+        values | written, devel=devel, allow_cpu=allow_cpu, bridge=bridge
+    )
 
 
 def _default_branches(folder: Path) -> list[str]:

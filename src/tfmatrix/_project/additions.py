@@ -40,6 +40,12 @@ def _by_module(names: Iterable[str]) -> dict[str, str]:
     return stems | {name.replace("-", ""): name for name in names}
 
 
+def _together(one: str, other: str) -> str:
+    both, more = Requirement(one), Requirement(other)
+    both.extras, both.specifier = both.extras | more.extras, both.specifier & more.specifier
+    return str(both)
+
+
 def additions(repository: Repository) -> Additions:
     """An import that is not well known is taken only if the authors name its package somewhere."""
     needs, code, hints = repository.needs, repository.code, repository.hints
@@ -61,12 +67,15 @@ def additions(repository: Repository) -> Additions:
         text for name, entry in sign_table().items() if code.signs.holds(name) for text in entry.get("pip", ())
     ):
         name, bound = name_of(text), Requirement(text).specifier
+        is_there = name in declared or name in pip or name == "numpy"
         if (
-            (name not in pinned and (name in declared or name in pip or name == "numpy"))
+            (is_there and name not in pinned)
             if bound
+            else is_there
+            if Requirement(text).extras
             else name not in declared
         ):
-            pip[name] = f"{name}{bound & Requirement(pip.get(name, name)).specifier}" if bound else pip.get(name, name)
+            pip[name] = _together(pip.get(name, name), text)
     return Additions(pip, {why: some for why, some in left_out.items() if some})
 
 

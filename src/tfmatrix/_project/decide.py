@@ -13,6 +13,7 @@ from functools import cache, partial
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from tfmatrix._compat.bridge import KERAS_3
 from tfmatrix._compat.packages import declared_by, fits_tensorflow, misfits, name_of, package_facts
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, rows
 from tfmatrix._core.versions import Version, numbers
@@ -21,7 +22,7 @@ from tfmatrix._project.needs import applies, without_old_spellings
 from tfmatrix._project.repository import Repository
 from tfmatrix._project.scripts import Code
 
-_NEW_OPTIMIZERS, _KERAS_3 = Version("2.11"), Version("2.16")
+_NEW_OPTIMIZERS = Version("2.11")
 _PYTHON_SETTLES = timedelta(days=300)
 """A new Python is not chosen sooner, as most packages have no wheels for it yet."""
 
@@ -162,14 +163,14 @@ def _for_the_gpu(
         for version in allowed
         if not crosses(version, "2.0")
         and not (code.uses_old_optimizers and own.version < _NEW_OPTIMIZERS <= version)
-        and (declared or not crosses(version, _KERAS_3))
+        and (declared or not crosses(version, KERAS_3))
     ]
     if gpus(own.version) == (most := max(map(gpus, alike))):
         return own
     position = numbers(own.version)[1]
     nearest = min(
         (version for version in reversed(alike) if gpus(version) == most),
-        key=lambda one: (crosses(one, _KERAS_3), crosses(one, _NEW_OPTIMIZERS), abs(numbers(one)[1] - position)),
+        key=lambda one: (crosses(one, KERAS_3), crosses(one, _NEW_OPTIMIZERS), abs(numbers(one)[1] - position)),
     )
     return Decision(nearest, f"the project allows it, and it is the nearest to {own.version} that can use this GPU")
 

@@ -152,7 +152,9 @@ class Needs:
         name: str = canonicalize_name(
             facts["modules"].get(requirement.name, requirement.name) if not requirement.specifier else requirement.name
         )
-        name = "scikit-learn" if name == "sklearn" else name
+        # sklearn is a placeholder whose version means nothing.
+        stands_for = {"sklearn": "scikit-learn", **facts["nightlies"]}.get(canonicalize_name(requirement.name))
+        name = stands_for or name
         reason = next((why for why, patterns in facts["set_aside"].items() if is_among(name, patterns)), "")
         if not any(applies(requirement, python) for python in TABLES.obtainable["python"]):
             reason = "they are for another system"
@@ -168,10 +170,8 @@ class Needs:
         if reason:
             return None if constraint else self.leave_out(name, reason)
 
-        # A local version, such as +cu111, is not on PyPI. sklearn is a placeholder whose version means nothing.
-        specifiers = (
-            "" if requirement.name.lower() == "sklearn" else re.sub(r"\+[\w.]+", "", str(requirement.specifier))
-        )
+        # A local version, such as +cu111, is not on PyPI.
+        specifiers = "" if stands_for else re.sub(r"\+[\w.]+", "", str(requirement.specifier))
         if name != canonicalize_name(requirement.name) or "+" in str(requirement.specifier):
             self.swaps[f"{requirement.name}{requirement.specifier}"] = f"{name}{specifiers}"
         elif name in facts["tensorflow"] and (requirement.url or not re.fullmatch(r"tensorflow(-gpu|-cpu)?", name)):

@@ -72,9 +72,11 @@ def _evidence(entry: Entry, machine: Machine) -> Iterator[str]:
 def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
     """Among the images that run: validated on this architecture, with machine code for it, on any GPU, newest.
 
-    An official release counts as newer than any custom wheel.
+    An official release counts as newer than any custom wheel or bridged image.
     """
-    entries = sorted(entries, key=lambda entry: (not entry.cell.wheel_name, entry.newness), reverse=True)
+    entries = sorted(
+        entries, key=lambda entry: (not (entry.cell.wheel_name or entry.cell.bridge), entry.newness), reverse=True
+    )
     fitting = [entry for entry in entries if not _obstacles(entry, machine)]
     if not fitting:
         raise StepError(_refusal(entries, machine))
@@ -90,6 +92,8 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
         *_evidence(best, machine),
         *(f"The driver must compile its kernels for {gpu.name}, so it starts slowly." for gpu in _jit(best, machine)),
     ]
+    if best.cell.bridge:
+        reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.minor} and {best.cell.bridge}.")
     if not best.ptxas:
         reasons.append("It has no ptxas, so XLA was not validated; mount one at /usr/local/cuda/bin/ptxas to use it.")
     if entries[0] is not fitting[0]:

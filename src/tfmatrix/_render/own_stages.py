@@ -9,7 +9,7 @@ from tfmatrix._lock.layers import Layer
 from tfmatrix._render.context import Context
 from tfmatrix._render.graph import SCRIPTS, GatherStage, Stage, Step, ToolsStage, copy_step
 
-_UNPACKED = {"tensorflow": 2.7, "headers": 0.5, "nvcc": 0.3}
+_UNPACKED = {"tensorflow": 2.7, "server": 3, "headers": 0.5, "nvcc": 0.3}
 _UNPACKED |= dict.fromkeys(("python", "dependencies", "toolchain", "pytorch", "pip", "sources", "apt"), 4.5)
 _UNPACKED_LIBRARIES = 1.9
 """Bytes in a layer per byte downloaded: a little above the measured ratios."""

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -18,11 +19,13 @@ from tfmatrix._compat.toolchains import toolchain_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
 from tfmatrix._install.driver_alias import driver_alias
+from tfmatrix._install.layout import site_packages
 from tfmatrix._install.recipe import key_of
 from tfmatrix._lock.components import image_nvcc
 from tfmatrix._lock.layers import python_packages
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._project.needs import applies
+from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import files_of
 
@@ -69,6 +72,13 @@ def _libraries_opened_later(cell: Cell) -> list[str]:
     return [name for library in held if cell.cuda >= library.opened_from for name in library.opened]
 
 
+def _bridge_claims(cell: Cell) -> dict[str, Any]:
+    """With the key of the hook, so that a change to it is built and measured."""
+    hook = [_code_of(text) if path.endswith(".py") else text for path, text in hook_files(cell).items()]
+    server = {"server": release_of(cell).version, "sonames": release_of(cell).sonames}
+    return {"hook": key_of(hook), **(server if cell.has_server else {"original": cell.bridge})}
+
+
 def claims(cell: Cell) -> dict[str, Any]:
     """What the probe checks an image of this cell against."""
     supported = supported_capabilities(cell)
@@ -82,6 +92,7 @@ def claims(cell: Cell) -> dict[str, Any]:
         "ptx_versions": {capability: code_for(release_of(cell).kernels, capability).ptx for capability in supported},
         "ptxas": cell.ptxas,
         "libraries": _libraries_opened_later(cell),
+        **({"bridge": _bridge_claims(cell)} if cell.bridge else {}),
     }
 
 
@@ -113,7 +124,9 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
         expected["toolchain"] = toolchain_of(cell.tensorflow)["builder"].split(",")
     launchers = {f"probe/usr/local/bin/{name}": (DOCKERFILES / name).read_bytes() for name in programs}
     alias = {"probe/usr/local/nvidia/lib64/libcuda.so": driver_alias()}
-    return {**_probe("probe/opt/tfmatrix", expected), **launchers, **alias}
+    site = site_packages(Path("probe/opt/python"), cell.python)
+    hook = {f"{site}/{path}": content for path, content in hook_files(cell).items()}
+    return {**_probe("probe/opt/tfmatrix", expected), **launchers, **alias, **hook}
 
 
 def portable_probe(folder: str) -> Context:

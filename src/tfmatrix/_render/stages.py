@@ -14,6 +14,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._core.stored import read_with_run_bit
+from tfmatrix._install.layout import SERVER
 from tfmatrix._install.recipe import key_of
 from tfmatrix._lock.layers import Layer, layers, usable_base_files
 from tfmatrix._lock.lock_file import Lock
@@ -82,6 +83,8 @@ class _Stages:
         self.put_gathered(source, size)
         if name == "apt":
             self.put_on_top("installed", INSTALL_DEBS)
+        if name == "server":
+            self.put_script("server-bytecode", f"compile-modules /opt/python/{SERVER}", "For the bridge's own Python")
         if name in ("dependencies", "pip", "sources"):
             self.put_script(f"{name}-bytecode", "compile-modules", "Only the image's own Python can compile this")
 
@@ -145,6 +148,7 @@ def _labels(cell: Cell, base: str, inputs: str, source: str) -> dict[str, str]:
     stack = f"TensorFlow {cell.tensorflow}, Python {cell.python}, CUDA {cell.cuda} and cuDNN {cell.cudnn}"
     stack = f"The toolchain for {stack}; no TensorFlow is installed" if cell.flavour == "builder" else stack
     stack += "; it cannot be imported without an NVIDIA driver" if cell.tensorflow < "1.14" else ""
+    stack += "".join(f". {reason.message[:-1]}" for reason in cell.reasons if reason.code == "bridge")
     about = {"title": f"TensorFlow {cell.tensorflow} for NVIDIA GPUs", "description": stack, "version": cell.id}
     about |= {"base.name": base, "source": source}
     standard = {f"org.opencontainers.image.{name}": value for name, value in about.items() if value}

@@ -28,6 +28,8 @@ from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
+from tfmatrix._render.bridge_files import hook_files
+from tfmatrix._render.context import write_files
 from tfmatrix._render.files import named_files
 from tfmatrix._render.probe_files import claims, package_claims
 from tfmatrix._run.build_packages import Building
@@ -82,6 +84,11 @@ class FolderMaker:
         return {key_of(self._recipes.tensorflow.python), key_of(self._recipes.tensorflow)}
 
     @cached_property
+    def _server(self) -> set[str]:
+        server = self._recipes.server
+        return {key_of(server), key_of(server.wheels)} if server else set()
+
+    @cached_property
     def _cuda(self) -> set[str]:
         return set(map(key_of, self._recipes.cuda))
 
@@ -106,7 +113,7 @@ class FolderMaker:
 
     def _choose(self) -> tuple[Folder, set[str]]:
         """A folder, and the keys of the parts that it has. Parts are only ever added to one."""
-        allowed = {*self._stack_parts, *self._cuda, *map(key_of, self._recipes.libraries), *self._own}
+        allowed = {*self._stack_parts, *self._server, *self._cuda, *map(key_of, self._recipes.libraries), *self._own}
         for folder in folders_for(self.workspace, self.cell.id):
             folder.path.parent.mkdir(parents=True, exist_ok=True)
             if (parts := set(folder.facts.get("parts", ()))) and parts <= allowed:
@@ -133,6 +140,7 @@ class FolderMaker:
     def _mark(self, folder: Folder, parts: set[str]) -> None:
         live = [self.wanted.mounted / path for paths in self._live.values() for path in paths]
         layout.put_start_hook(folder.path, self.cell.python, live if self._sources <= parts else [])
+        write_files(layout.site_packages(folder.path, self.cell.python), hook_files(self.cell))
         about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
         write_json(folder.marker, {"parts": sorted(parts), "project": str(self.workspace.real_path.parent), **about})
 
@@ -162,6 +170,8 @@ class FolderMaker:
         cell, recipes, (folder, parts) = self.cell, self._recipes, self._choose()
         add, installer = partial(self._add, folder, parts), self._installer(folder)
         add(self._stack_parts, "Python and TensorFlow", lambda: installer.add_stack(recipes.tensorflow))
+        if server := recipes.server:
+            add(self._server, "the bridge's TensorFlow", lambda: installer.add_server(server))
         if isinstance(self.place, OnHost):
             add(
                 {*map(key_of, recipes.libraries)},
@@ -171,8 +181,10 @@ class FolderMaker:
         if self.wanted.cuda or cell.tensorflow < "1.14":  # 1.13 cannot be imported without it
             add(self._cuda, "CUDA", lambda: installer.add_cuda(recipes.cuda, cell.python))
 
+        if cell.bridge:
+            self._mark(folder, parts)  # the hook may be newer than the folder
         has_cuda = self._cuda <= parts
-        key = key_of(sorted(self._stack_parts), has_cuda and sorted(self._cuda))
+        key = key_of(sorted(self._stack_parts | self._server), has_cuda and sorted(self._cuda))
         checks = FolderChecks(
             cell,
             folder,

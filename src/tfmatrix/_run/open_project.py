@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tfmatrix._compat.tables import TABLES, release_from
 from tfmatrix._core.cells import Cell, TensorFlow, Wheel
+from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.expand import Plan, make_plan
@@ -19,6 +20,10 @@ class Selection:
     globs: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None
     repository: str | None = None
+    bridge: bool | None = None
+    """In place of the matrix file's."""
+    gpus: tuple[Gpu, ...] = ()
+    """With `bridge`: those to bridge for, if not the matrix file's."""
 
     @property
     def is_partial(self) -> bool:
@@ -66,6 +71,9 @@ def open_project(selection: Selection, note: Note, *, online: bool = False) -> P
     """With `online`, the wheels of releases that are newer than the tables are read from the package index."""
     workspace = Workspace(selection.file)
     matrix = read_matrix(selection.file, workspace.matrix_text_file)
+    if selection.bridge not in (None, matrix.bridge):
+        workspace = replace(workspace, apart=True)
+        matrix = replace(matrix, bridge=bool(selection.bridge), allow_cpu=True, gpus=selection.gpus or matrix.gpus)
     if selection.repository:
         matrix = replace(matrix, repository=repository_name(selection.repository))
     elif matrix.repository == DEFAULT_REPOSITORY:

@@ -46,6 +46,7 @@ from tfmatrix._run.ready_folders import (
 )
 from tfmatrix._run.ready_images import ReadyImage
 from tfmatrix._run.render_contexts import project_lock
+from tfmatrix._run.use_bridge import bridge_notes
 from tfmatrix._run.workers import RunOptions
 from tfmatrix._validate.places import OnHost
 
@@ -137,7 +138,10 @@ def _ready(project: Project, placed: _Placed, result: Result, gpus: object, no_g
     cell, why_none = placed.cell, placed.cell.cpu_only.message if placed.cell.cpu_only else no_gpu
     gpu_note = placed.gpu_note or ("" if gpus or placed.running.gpu == "off" else why_none)
     live = live_folders(cell, mounted_folder(project.workspace.matrix_file))
-    return ReadyImage(result.to_json(), cell.flavour, live, bool(gpus), gpu_note)
+    about_bridge = list(bridge_notes(cell, project.workspace))
+    return ReadyImage(
+        result.to_json(), cell.flavour, live, bool(gpus), gpu_note, own_id=cell.own_id, bridge_notes=about_bridge
+    )
 
 
 def _in_container(

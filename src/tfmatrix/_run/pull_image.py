@@ -31,6 +31,9 @@ def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, no
     if flavour not in (there := sorted({entry.cell.flavour for entry in entries})):
         raise StepError(f"No image is of the flavour {flavour}; --flavour can take {' or '.join(there)}.")
     entries = [entry for entry in entries if entry.cell.flavour == flavour]
+    entries = [entry for entry in entries if "tensorflow" in wanted or not entry.cell.bridge]
+    if not entries:
+        raise StepError("Every such image is bridged. Name its TensorFlow with --tensorflow to pull one.")
     for axis, text in wanted.items():
         versions = sorted({getattr(entry.cell, axis) for entry in entries})
         try:

@@ -51,6 +51,10 @@ class ReadyImage:
     caches: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     """Those that the folder needs."""
+    own_id: str = ""
+    """Of its cell with no bridge, if it has one."""
+    bridge_notes: Sequence[str] = ()
+    """What the bridge does here, and what it cannot carry."""
     lacks: Sequence[str] = ()
     """The packages of daily tools that a command would have added."""
     saved: dict[str, list[str]] = field(default_factory=dict)

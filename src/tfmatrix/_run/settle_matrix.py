@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
@@ -28,7 +29,7 @@ def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
     """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
     if not (written := read_cache(workspace.state / WRITTEN_MATRIX)):
         return False
-    cell, *others = open_project(selection, lambda text: None, online=True).whole.cells
+    cell, *others = open_project(replace(selection, bridge=False), lambda text: None, online=True).whole.cells
     asked = asked_of_tensorflow(cell.extras.tensorflow, cell.python)
     ours = cell.tensorflow == written["tensorflow"] and not others
     if not ours or cell.tensorflow in asked or sorted(cell.extras.tensorflow) == written["asked"]:

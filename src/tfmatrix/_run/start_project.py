@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from tfmatrix._compat.bridge import bridged
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.packages import misfits, name_of, package_facts
@@ -94,7 +95,15 @@ def _misfits(repository: Repository, cell: Cell) -> Iterator[str]:
 
 
 def start_project(
-    folder: Path, as_of: date | None, machine: Machine, file: Path, note: Note, *, pytest: bool, say_cpu: bool = True
+    folder: Path,
+    as_of: date | None,
+    machine: Machine,
+    file: Path,
+    note: Note,
+    *,
+    pytest: bool,
+    say_cpu: bool = True,
+    bridge: bool = False,
 ) -> str:
     """The text of the matrix file `file`."""
     repository = read_repository(folder)
@@ -134,7 +143,9 @@ def start_project(
     extra = sorted(
         text
         for text in suiting(optional.values(), tensorflow.version)
-        if Requirement(text).specifier or name_of(text) not in map(name_of, needs.requirements)
+        if Requirement(text).specifier
+        or Requirement(text).extras
+        or name_of(text) not in map(name_of, needs.requirements)
     )
 
     usable = _usable(tensorflow.version, machine)
@@ -152,7 +163,10 @@ def start_project(
     reasons = (reason.message for reason in cell.reasons)
     for text in (*reasons, *needs.notes, *_notes_on_code(repository, added, file), *_misfits(repository, cell)):
         note(text)
-    if machine.gpus and not usable and say_cpu:
+    if other := bridge and bridged(cell, machine.gpus):
+        note(other.reasons[0].message)
+        usable = machine.gpus
+    elif machine.gpus and not usable and say_cpu:
         note(why_on_cpu(cell, machine))
 
     own = relative(folder)
@@ -170,7 +184,7 @@ def start_project(
         )
     gpus = usable or machine.gpus
     text = project_matrix(
-        tensorflow, python, day, lists, gpus, devel=devel, allow_cpu=bool(machine.gpus and not usable)
+        tensorflow, python, day, lists, gpus, devel=devel, allow_cpu=bool(machine.gpus and not usable), bridge=bridge
     )
     write_json(Workspace(file).state / WRITTEN_MATRIX, {"text": text, "tensorflow": tensorflow.version, "asked": asked})
     return text

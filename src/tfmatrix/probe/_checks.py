@@ -47,6 +47,8 @@ def beside_probe(name: str) -> Json:
 
 
 ON_CPU, ON_GPU, ON_ALL_GPUS = "cpu", "gpu", "all gpus"
+OF_CUDA = ("libraries", "cuda", "cudnn", "gpu-code", "ptxas", "libdevice", "gpu-compile")
+"""The checks of what TensorFlow loads. Where the bridge has a server, they run in its Python."""
 ON_STAND_IN, ON_STAND_IN_LIBRARIES = "stand-in", "stand-in libraries"
 """The stand-in driver with the image's own CUDA libraries, and with stand-ins for those too."""
 

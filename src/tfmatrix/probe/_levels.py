@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Sequence
 
 from . import _headers
 from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, TIMES_LONGER_ON_GPU, CheckFailedError, Json
@@ -31,10 +31,10 @@ def _with_stand_in(expected: Json, stand_in: Optional[str], *more: str) -> Dict[
     }
 
 
-def link_stand_in_libraries(stand_in: str, folder: str) -> None:
+def link_stand_in_libraries(stand_in: str, folder: str, of_the_bridge: Sequence[str] = ()) -> None:
     """Give the stand-in the names of the CUDA libraries that TensorFlow needs before it creates a device."""
     with suppress(CheckFailedError):  # the checks report a TensorFlow that was not built with CUDA
-        names = _headers.sonames()
+        names = {name.partition(".")[0]: name for name in of_the_bridge} or _headers.sonames()
         for name in (*names.values(), names["libcublas"].replace("cublas", "cublasLt")):
             Path(folder, name).symlink_to(Path(stand_in, "libcuda.so.1"))
 
@@ -42,7 +42,7 @@ def link_stand_in_libraries(stand_in: str, folder: str) -> None:
 def _preflight(expected: Json, stand_in: Optional[str], limit: Limit, facts: Json) -> List[Json]:
     with tempfile.TemporaryDirectory() as libraries, ThreadPoolExecutor() as pool:
         if stand_in:
-            link_stand_in_libraries(stand_in, libraries)
+            link_stand_in_libraries(stand_in, libraries, expected.get("bridge", {}).get("sonames", ()))
         environments = {
             ON_CPU: _NO_GPU_VISIBLE,
             ON_STAND_IN: _with_stand_in(expected, stand_in),

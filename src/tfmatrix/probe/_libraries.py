@@ -101,7 +101,8 @@ def libraries(context: Context) -> str:
     if errors:
         raise _not_found(errors)
     paths = filter(None, (_mapped(name.partition(".so")[0]) for name in names + context.expected["libraries"]))
-    foreign = [path for path in paths if not path.startswith(os.path.realpath(sys.prefix) + "/")]
+    folder = str(Path(sys.prefix).parent) if "server" in context.expected.get("bridge", {}) else sys.prefix
+    foreign = [path for path in paths if not path.startswith(os.path.realpath(folder) + "/")]
     if context.expected.get("is_folder") and foreign:
         raise CheckFailedError("foreign-library", "from outside the folder: " + ", ".join(foreign))
     return "loaded " + ", ".join(names + context.expected["libraries"])

@@ -11,15 +11,18 @@ import sys
 import tempfile
 import time
 import traceback
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, Dict, List, NamedTuple, Sequence
 
-from ._checks import CHECKS, CheckFailedError, CheckSkippedError, Context, Json, beside_probe, shortened
+from ._checks import CHECKS, OF_CUDA, CheckFailedError, CheckSkippedError, Context, Json, beside_probe, shortened
 from ._findings import CauseTable
 
 for _module in (
     "_basics",
     "_workloads",
+    "_bridge",
     "_flavours",
     "_imports",
     "_libraries",
@@ -125,6 +128,18 @@ def _failure(name: str, answer: Json, output: str) -> Json:
     return result(name, "failed", shortened(answer["error"]), code)
 
 
+def _python_for(job: Job, name: str) -> str:
+    in_server = name in OF_CUDA and "server" in job.expected.get("bridge", {})
+    return sys.prefix + "/bridge/bin/python" if in_server else sys.executable
+
+
+def _environment(job: Job) -> Dict[str, str]:
+    variables = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "0", **job.environment}
+    if _python_for(job, job.names[0]) != sys.executable and "TFMATRIX_BYTECODE" in variables:
+        variables["PYTHONPYCACHEPREFIX"] = variables["TFMATRIX_BYTECODE"] + "/bridge"
+    return variables
+
+
 def _run_child(job: Job, limit: Limit, facts: Json) -> List[Json]:
     """The results up to the check that kills the child, if one does."""
     results = []
@@ -135,8 +150,8 @@ def _run_child(job: Job, limit: Limit, facts: Json) -> List[Json]:
         read_end, "rb", 0
     ) as pipe:
         child = subprocess.Popen(
-            [sys.executable, "-c", start, str(write_end), json.dumps(job), str(root)],
-            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "0", **job.environment},
+            [_python_for(job, job.names[0]), "-c", start, str(write_end), json.dumps(job), str(root)],
+            env=_environment(job),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -179,5 +194,6 @@ def run(job: Job, limit: Limit, facts: Json) -> List[Json]:
         elif not limit.left:
             results.append(result(rest[0], "failed", "no time was left; --timeout allows more", "check-timed-out"))
         else:
-            results += _run_child(job._replace(names=rest), limit, facts)
+            _, together = next(groupby(rest, partial(_python_for, job)))
+            results += _run_child(job._replace(names=list(together)), limit, facts)
     return results

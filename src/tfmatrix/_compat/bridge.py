@@ -1,0 +1,81 @@
+"""Where the bridge takes a cell whose TensorFlow is too old for a GPU."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from tfmatrix._compat.choose import choose
+from tfmatrix._compat.packages import package_facts
+from tfmatrix._compat.tables import BRIDGE_SERVER, TABLES, release_of
+from tfmatrix._core.cells import Cell, TensorFlow
+from tfmatrix._core.machines import Gpu
+from tfmatrix._core.verdicts import Reason, Verdict
+from tfmatrix._core.versions import Version, numbers
+
+KERAS_3 = Version("2.16")
+_NEWEST_GPU = (Gpu(Version("12.0"), Version("12.0")),)
+"""What is bridged for if no GPU is named."""
+_FIRST_WITHOUT_CUDA = Version("1.14.0")
+"""1.13 cannot be imported without CUDA 10."""
+_WHEELS_FOLLOW = timedelta(days=150)
+"""After a Python's release."""
+_NUMPY_WITH_ALIASES = "numpy<1.24"
+"""Code from before TensorFlow 2.12 often has np.float."""
+
+
+def _can_use(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> bool:
+    return choose(tf, gpus).verdict in (Verdict.WORKS, Verdict.DEGRADED)
+
+
+def far_end(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow | None:
+    """The release that would compute. None if there is none, or if this TensorFlow 2 needs none."""
+    gpus = gpus or _NEWEST_GPU
+    if tf.version.major == 1:
+        candidates = [TABLES.tensorflow(BRIDGE_SERVER)]
+    else:
+        newest_patches = {one.version.minor: one for one in TABLES.tensorflows.values()}.values()
+        later = (one for one in newest_patches if one.version.minor > tf.version.minor and not _can_use(tf, gpus))
+        candidates = [one for one in later if (one.version >= KERAS_3) == (tf.version >= KERAS_3)]
+    return next((one for one in candidates if _can_use(one, gpus)), None)
+
+
+def _served(cell: Cell, stack: Cell) -> Cell:
+    own = max(cell.tensorflow, _FIRST_WITHOUT_CUDA)
+    message = f"The bridge: TensorFlow {own} builds the graphs, and TensorFlow {stack.tensorflow} computes them."
+    message += f" It takes the place of {cell.tensorflow}, which needs CUDA 10 to start." * (own != cell.tensorflow)
+    reasons = (Reason(Verdict.WORKS, "bridge", message), *stack.reasons)
+    cell = replace(cell, cuda=stack.cuda, cudnn=stack.cudnn, release=stack.release)
+    return replace(cell, tensorflow=own, reasons=reasons, bridge=stack.tensorflow.minor)
+
+
+def _moved(cell: Cell, stack: Cell) -> Cell:
+    """Its unpinned packages stay those of its day, unless its new Python had no wheels by then."""
+    message = f"The bridge: TensorFlow {stack.tensorflow} takes the place of {cell.tensorflow}"
+    message += f", and Python {stack.python} that of {cell.python}." if stack.python != cell.python else "."
+    extras = cell.extras
+    if extras.as_of and stack.python != cell.python:
+        extras = replace(
+            extras, as_of=max(extras.as_of, str(package_facts()["pythons"][stack.python] + _WHEELS_FOLLOW))
+        )
+    if cell.tensorflow < "2.12" <= stack.tensorflow and stack.python < "3.12":
+        extras = replace(extras, optional=tuple(sorted({*extras.optional, _NUMPY_WITH_ALIASES})))
+    reasons = (Reason(Verdict.WORKS, "bridge", message), *stack.reasons)
+    return replace(stack, reasons=reasons, extras=extras, flavour=cell.flavour, bridge=cell.tensorflow.minor)
+
+
+def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
+    """None where `far_end` is, and for a builder or a user's own wheel."""
+    if cell.wheel or cell.flavour == "builder" or not (tf := far_end(release_of(cell), gpus)):
+        return None
+    python = min(tf.pythons, key=lambda one: abs(numbers(one)[1] - numbers(cell.python)[1]))
+    best = choose(tf, gpus or _NEWEST_GPU)
+    stack = choose(tf, gpus, python, best.cuda, best.cudnn)
+    return replace(
+        _served(cell, stack) if cell.tensorflow.major == 1 else _moved(cell, stack), may_lack_gpus=False, own_id=cell.id
+    )
+
+
+def how_to_bridge(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> str:
+    """A sentence for a release that cannot use these GPUs. It is empty if the bridge would not help."""
+    if not gpus or tf.version not in TABLES.tensorflows or _can_use(tf, gpus) or not (other := far_end(tf, gpus)):
+        return ""
+    return f"`tfmatrix run --bridge` runs its code there, on the kernels of TensorFlow {other.version.minor}."

@@ -1,0 +1,94 @@
+"""Start the new TensorFlow's process, talk to it, and end the program if it dies."""
+
+import atexit
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Dict, List
+
+from .own_user import with_guard
+
+NEW_JOB, OLD_JOB = "bridge", "localhost"
+"""Of two equal devices, TensorFlow takes the one whose name comes first. `localhost` is also the job of an ordinary
+session, so a graph that was saved here runs anywhere."""
+
+
+def say(text: str) -> None:
+    print("tfmatrix: " + text, file=sys.stderr, flush=True)
+
+
+def free_ports() -> List[int]:
+    with socket.socket() as one, socket.socket() as other:
+        one.bind(("127.0.0.1", 0))
+        other.bind(("127.0.0.1", 0))
+        return [one.getsockname()[1], other.getsockname()[1]]
+
+
+def _pass_proxies_by() -> None:
+    """gRPC would send the calls between the two processes to the user's proxy."""
+    if any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):
+        for name in ["no_proxy"] + ["no_grpc_proxy"] * ("no_grpc_proxy" in os.environ):
+            others = os.environ.get(name, os.environ.get(name.upper()))
+            os.environ[name] = ",".join(filter(None, [others, "127.0.0.1"]))
+
+
+def _environment() -> Dict[str, str]:
+    """The server would warn at the end of every epoch."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON") and name != "TF_CONFIG"}
+    if os.environ.get("TFMATRIX_BYTECODE_OF") == sys.prefix:  # a container cannot write to the folder
+        kept["PYTHONPYCACHEPREFIX"] = os.path.join(os.environ["TFMATRIX_BYTECODE"], "bridge")
+    return {"TF_CPP_MIN_LOG_LEVEL": "2", **kept, "PYTHONNOUSERSITE": "1", "LD_PRELOAD": with_guard()}
+
+
+class Child:
+    def __init__(self) -> None:
+        _pass_proxies_by()
+        (orders, self._orders), (reader, answers) = os.pipe(), os.pipe()
+        self.parent, self._answers = os.getpid(), os.fdopen(reader)
+        script = os.path.join(os.path.dirname(__file__), "server.py")
+        self._process = subprocess.Popen(
+            [os.path.join(sys.prefix, "bridge/bin/python"), "-P", script, *map(str, (orders, answers, self.parent))],
+            env=_environment(),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            pass_fds=[orders, answers],
+            start_new_session=True,
+        )
+        os.close(orders)
+        os.close(answers)
+        atexit.register(self._say_goodbye)
+        self._watch = threading.Thread(target=self._end_with_it, daemon=True)
+        self._watch.start()
+        self.about = self._answer()
+
+    def _say_goodbye(self) -> None:
+        """It stays until this process is gone, as sessions are closed last of all."""
+        if os.getpid() == self.parent:
+            with suppress(OSError):
+                os.write(self._orders, b"goodbye\n")
+
+    def _end_with_it(self) -> None:
+        """A session would wait for it for ever."""
+        status = self._process.wait()
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        hint = "The system may have run out of memory." if status == -signal.SIGKILL else "Its last words are above."
+        with suppress(Exception):
+            sys.stdout.flush()
+            say(f"error: the bridge's TensorFlow {how}, so the program ends too. {hint}")
+        os._exit(1)
+
+    def _answer(self) -> Dict[str, Any]:
+        line = self._answers.readline()
+        if not line:
+            self._watch.join()
+        return dict(json.loads(line))
+
+    def start_server(self, cluster: Dict[str, List[str]], port: int, config: bytes) -> None:
+        order = {"cluster": cluster, "job": NEW_JOB, "port": port, "config": config.hex()}
+        os.write(self._orders, json.dumps(order).encode() + b"\n")
+        self._answer()

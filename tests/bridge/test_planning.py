@@ -1,0 +1,114 @@
+"""Which cells the bridge gives, and where it is named."""
+
+import json
+import random
+
+import pytest
+
+from tests.support import graph_of, write_files
+from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
+from tfmatrix._compat.gpus import named_gpu
+from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.machines import Machine
+from tfmatrix._core.versions import Version
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._plan.select import select
+from tfmatrix._run.open_project import Selection, open_project
+from tfmatrix._run.use_bridge import bridge_notes
+
+
+def machine(name, driver=None):
+    return Machine((named_gpu(name),), driver and Version(driver), "linux")
+
+
+def matrix(tensorflow, gpu, more="bridge: true"):
+    return f'matrix: {{tensorflow: "{tensorflow}"}}\ngpus: [{gpu}]\n{more}\n'
+
+
+@pytest.mark.parametrize(
+    ("own", "gpu", "imported", "other_end"),
+    [
+        ("1.15", "RTX 4090", "1.15.5", "2.22"),
+        ("1.13", "RTX 5090", "1.14.0", "2.22"),
+        ("2.1", "RTX 3090", "2.4.4", "2.1"),
+        ("2.1", "RTX 5090", "2.15.1", "2.1"),
+        ("2.14", "RTX 5090", "2.15.1", "2.14"),
+        ("2.16", "RTX 5090", "2.21.0", "2.16"),
+        ("2.10", "RTX 4090", "2.10.1", None),
+        ("1.15", "K80", "1.15.5", None),
+    ],
+)
+def test_where_a_release_goes(plan_of, own, gpu, imported, other_end):
+    plan = plan_of(matrix(own, gpu))
+    (cell,) = plan.cells
+    assert (cell.tensorflow, cell.bridge, cell.cpu_only) == (imported, other_end, None)
+    assert any("gets no bridge, as it needs none" in text for text in plan.warnings) == (not other_end)
+
+
+def test_a_bridged_cell_can_use_its_gpu_keeps_its_keras_and_is_read_back_from_its_id(plan_of):
+    chance = random.Random(25)
+    for _ in range(40):
+        own, gpu = chance.choice(TABLES.known["tensorflow"]), chance.choice(["A100", "RTX 4090", "H100", "RTX 5090"])
+        (cell,) = plan_of(matrix(own, gpu)).cells
+        assert usable_gpus(cell, machine(gpu))
+        assert (cell.tensorflow >= "2.16") == (own >= "2.16")
+        again = Cell.from_id(cell.id)
+        assert (again.id, again.bridge, again.wheel_name) == (cell.id, cell.bridge, "")
+
+
+def test_rules_and_globs_go_by_the_projects_own_release(plan_of):
+    plan = plan_of(matrix("2.4", "RTX 5090", 'bridge: true\nrules: [{match: {tensorflow: "2.4"}, pip: [tqdm]}]'))
+    assert (plan.cells[0].extras.pip, plan.warnings) == (("tqdm",), ())
+    assert select(plan, ["tf2.4*"]).cells == select(plan, ["tf2.15*"]).cells == plan.cells
+
+
+@pytest.mark.parametrize("own", ["1.15", "2.4"])
+def test_only_a_cell_that_asks_for_the_bridge_has_any_of_it(plan_of, own):
+    for more, has_it in (("allow-cpu: true", False), ("bridge: true", True)):
+        files = graph_of(plan_of(matrix(own, "RTX 5090", more)).cells[0]).context
+        assert any("tfmatrix_bridge" in path for path in files) == has_it
+
+
+def test_the_option_has_a_lock_of_its_own(matrix_file):
+    file = matrix_file(matrix("1.15", "RTX 4090", "allow-cpu: true"))
+    plain, bridged = (open_project(Selection(file, bridge=bridge), print) for bridge in (None, True))
+    assert [project.whole.cells[0].bridge for project in (plain, bridged)] == [None, "2.22"]
+    assert plain.workspace.lock_file == file.with_suffix(".lock") != bridged.workspace.lock_file
+
+
+def test_the_line_about_the_cpu_names_the_bridge_only_where_it_would_help(plan_of):
+    (cell,) = plan_of('matrix: {tensorflow: "1.15"}').cells
+    assert "`tfmatrix run --bridge`" in why_on_cpu(cell, machine("RTX 4090", "550.54"))
+    assert "bridge" not in why_on_cpu(cell, machine("RTX 3090", "470.57"))
+
+
+@pytest.mark.parametrize(
+    ("tensorflow", "gpu", "named"), [("1.15", "RTX 3090", True), ("2.18", "RTX 5090", True), ("1.15", "V100", False)]
+)
+def test_check_names_it(cli, tensorflow, gpu, named):
+    answer = json.loads(cli("check", "--tensorflow", tensorflow, "--gpu", gpu, "--json").stdout)
+    assert any("--bridge" in step for step in answer["steps"]) == named
+
+
+def test_doctor_names_it(cli, tmp_path):
+    (tmp_path / "log").write_text("failed to run cuBLAS routine: CUBLAS_STATUS_EXECUTION_FAILED")
+    assert "--bridge" in cli("doctor", "log").stdout
+
+
+def test_init_writes_it_only_if_asked(cli, tmp_path):
+    write_files(tmp_path, {"requirements.txt": "tensorflow==1.15.5"})
+    for options, ending in (((), "cudnn7.6"), (("--bridge",), "-bridge2x22")):
+        cli("init", "--from", ".", "--gpu", "RTX 4090", "--force", *options)
+        assert json.loads(cli("plan", "--json").stdout)["cells"][0]["id"].endswith(ending)
+
+
+def test_what_it_cannot_carry_is_named(plan_of, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (cell,) = plan_of(matrix("1.15", "RTX 4090")).cells
+    workspace = Workspace(tmp_path / "matrix.yaml")
+    assert len(list(bridge_notes(cell, workspace))) == 1
+    code = "import horovod.tensorflow\ntf.enable_eager_execution()\ntf.load_op_library('a.so')"
+    write_files(tmp_path, {"train.py": code, "op.cu": ""})
+    said = " ".join(bridge_notes(cell, workspace))
+    assert [words for words in ("CUDA kernels", "its own ops", "Horovod", "eager code") if words not in said] == []
