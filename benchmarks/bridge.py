@@ -48,7 +48,7 @@ def measure(folder: Path, figures: Figures) -> None:
             file := folder / bridge / "matrix.yaml", f'matrix: {{tensorflow: "1.15"}}\nbridge: {bridge}\n'.encode()
         )
         pythons.append(json.loads(run(*TFMATRIX, "env", "-f", file, "--json").stdout)["python"])
-    on_cpu = {"CUDA_VISIBLE_DEVICES": "-1", "PYTHONDONTWRITEBYTECODE": ""}
+    on_cpu = {"CUDA_VISIBLE_DEVICES": "-1"}
     rounds = [[json.loads(run(one, "-c", _STEPS, env=on_cpu).stdout) for one in pythons] for _ in range(_ROUNDS)]
     for name in rounds[0][0]:
         original, bridged = (median(times[name] for times in side) for side in zip(*rounds, strict=True))

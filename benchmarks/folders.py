@@ -26,7 +26,7 @@ _WARM_ROUNDS = 15
 
 def _tfmatrix(sources: Path, cache: Path, *arguments: str, module: str = "tfmatrix", exit_code: int = 0) -> Run:
     os.sync()
-    variables = {"PYTHONPATH": f"{sources}/src:{CHECKOUT}", "XDG_CACHE_HOME": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+    variables = {"PYTHONPATH": f"{sources}/src:{CHECKOUT}", "XDG_CACHE_HOME": str(cache)}
     return run(sys.executable, "-m", module, *arguments, env=variables, exit_code=exit_code)
 
 

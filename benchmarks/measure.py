@@ -61,8 +61,9 @@ class Run:
 
 def run(*command: str | Path, exit_code: int = 0, env: Mapping[str, str] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}  # users have bytecode
         started = _now()
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})})
+        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=variables)
         _, status, usage = os.wait4(process.pid, 0)
         took = _now() - started
         process.returncode = os.waitstatus_to_exitcode(status)

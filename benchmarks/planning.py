@@ -1,9 +1,10 @@
-"""How fast a matrix is expanded."""
+"""How fast a matrix is expanded, and a repository is read."""
 
 import json
 from pathlib import Path
 
 from benchmarks.measure import TFMATRIX, Figures, medians, run
+from tfmatrix._core.stored import write_whole
 
 _BAKE = """
 group "default" { targets = ["cell"] }
@@ -21,7 +22,25 @@ def _plan(folder: Path, axes: dict[str, list[str]]) -> list[str | Path]:
     return [*TFMATRIX, "plan", "--json", "-f", folder / "plan.yaml"]
 
 
+def _reading(folder: Path, figures: Figures) -> None:
+    """Each script has 200 lines, and each notebook 100 kB of output."""
+    script = (
+        "import tensorflow as tf\nimport numpy as np\n" + "x = tf.layers.dense(np.ones((2, 3)), 4)  # a layer\n" * 198
+    )
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": [script], "outputs": ["a" * 100_000]}]})
+    for scripts in (2, 200, 2000):
+        project = folder / str(scripts)
+        write_whole(project / "requirements.txt", b"tensorflow==1.15.5")
+        for number in range(scripts):
+            name, text = (f"{number}.py", script) if number % 10 else (f"{number}.ipynb", notebook)
+            write_whole(project / f"part{number // 20}" / name, text.encode())
+        command = (*TFMATRIX, "init", "--force", "--from", project, "-f", project / "matrix.yaml")
+        done = sorted((run(*command) for _ in range(3)), key=lambda one: one.seconds)[1]
+        figures.add(f"init: seconds and MB for {scripts} files", [round(done.seconds, 2), round(done.megabytes)])
+
+
 def measure(folder: Path, figures: Figures) -> None:
+    _reading(folder, figures)
     axes = {
         "tensorflow": ["2.18", "2.19", "2.20"],
         "python": ["3.9", "3.10", "3.11", "3.12"],

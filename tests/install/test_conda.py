@@ -104,3 +104,19 @@ def test_many_pinned_packages_come_from_a_mirror_that_allows_few_connections(tmp
         finally:
             server.shutdown()
     assert all((tmp_path / "prefix" / name).exists() for name in names)
+
+
+def test_a_download_that_breaks_off_is_tried_again(tmp_path):
+    (tmp_path / "noarch").mkdir()
+    pin, breaks = write_package(tmp_path / "noarch", "tiny"), [20, 20]
+
+    class Handler(SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            output.write(source.read(breaks.pop() if breaks else -1))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        conda = conda_install.Conda(tmp_path / "cache", host_with(f"http://127.0.0.1:{server.server_port}"))
+        conda.install(Packages((pin,)), tmp_path / "prefix")
+        server.shutdown()
+    assert (breaks, (tmp_path / "prefix/tiny").exists()) == ([], True)

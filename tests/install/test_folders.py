@@ -122,6 +122,17 @@ def test_a_running_command_keeps_its_folder_when_the_packages_change(user, first
     assert running.communicate()[0] == "0.12.0\n"
 
 
+@pytest.mark.parametrize(
+    ("variables", "backend"), [({}, "Agg"), ({"DISPLAY": ":0"}, "None"), ({"MPLBACKEND": "pdf"}, "pdf")]
+)
+def test_matplotlib_is_told_when_there_is_no_screen(user, first, tmp_path, variables, backend):
+    write_files(tmp_path, {"matplotlib.py": "import os; print(os.environ.get('MPLBACKEND'))"})
+    python = user.env(first)["python"]
+    assert (
+        user.run(tmp_path, python, "-c", "import matplotlib", **{"DISPLAY": "", **variables}).stdout == f"{backend}\n"
+    )
+
+
 @pytest.mark.slow
 def test_the_projects_package_is_imported_from_its_folder_and_opencv_gets_its_libraries(user, first):
     project = user.project("fifth", "as-of: 2022-06-01\npip: [-e ., opencv-python]\ntests: python -c 'import mine'\n")

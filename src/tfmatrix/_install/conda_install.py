@@ -14,6 +14,8 @@ from tfmatrix._install.conda_search import channel_of, find_conda, patient_clien
 from tfmatrix._install.recipe import Packages
 
 _TIMEOUT = 300
+_TRIES = 3
+"""For a download that breaks off."""
 _SLOWEST_BYTES_PER_SECOND = 200_000
 
 
@@ -41,23 +43,25 @@ class Conda:
         if not pins:
             return ()
         channel = str(Channel(channel_of(self.host)).base_url).rstrip("/")
-        work = install(
-            [_record(pin, channel) for pin in pins],
-            prefix,
-            self.cache,
-            client=patient_client(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND),
-            config=Config.from_toml(f"allow-hard-links = {str(linked).lower()}\nconcurrency.downloads = 4"),
-            alternative_target_prefix=home or None,
-            execute_link_scripts=False,
-            show_progress=False,
-        )
-        try:
-            asyncio.run(work)
-        except Exception as error:  # rattler has no classes for these
-            said = self.host.redact(" ".join(str(error).split()))
-            raise_if_tool_ran_out_of_disk(said, self.cache.parent)
-            raise (StepError if "mismatch" in said else HostError)(
-                f"conda's packages cannot be installed: {said}"
-            ) from None
+        for tries_left in reversed(range(_TRIES)):
+            work = install(
+                [_record(pin, channel) for pin in pins],
+                prefix,
+                self.cache,
+                client=patient_client(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND),
+                config=Config.from_toml(f"allow-hard-links = {str(linked).lower()}\nconcurrency.downloads = 4"),
+                alternative_target_prefix=home or None,
+                execute_link_scripts=False,
+                show_progress=False,
+            )
+            try:
+                asyncio.run(work)
+                break
+            except Exception as error:  # rattler has no classes for these
+                said = self.host.redact(" ".join(str(error).split()))
+                raise_if_tool_ran_out_of_disk(said, self.cache.parent)
+                if not (tries_left and "response body" in said):
+                    kind = StepError if "mismatch" in said else HostError
+                    raise kind(f"conda's packages cannot be installed: {said}") from None
         shutil.rmtree(prefix / "conda-meta")  # it has the channel's address, and so any password in it
         return pins

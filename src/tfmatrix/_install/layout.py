@@ -138,7 +138,13 @@ def finish_cuda(folder: Path, python: str) -> None:
 
 
 def add_pytorch_to_path(folder: Path, python: str) -> None:
-    """Last, so that where both have a package, the locked wheel is the one that is imported."""
+    """Last, so that where both have a package, the locked wheel is the one that is imported.
+
+    PyTorch opens its libraries through links, and the loader then seeks theirs beside the link.
+    """
+    own = site_packages(folder / PYTORCH, python) / "torch/lib"
+    for library in sorted((folder / PYTORCH).glob("lib/lib*.so*")) if own.is_dir() and not own.is_symlink() else ():
+        link(own / library.name, f"../../../../{library.name}")
     write_whole(
         site_packages(folder, python) / "zz-pytorch.pth", f"../../../{site_packages(Path(PYTORCH), python)}\n".encode()
     )

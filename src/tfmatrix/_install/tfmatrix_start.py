@@ -42,6 +42,15 @@ class _ShowCudaToXla:
             os.environ["XLA_FLAGS"] = (flags + " " + flag).strip()
 
 
+class _DrawWithNoScreen:
+    """An old Matplotlib fails without one. This waits for its import, as Jupyter sets the variable only if nobody has."""
+
+    @staticmethod
+    def find_spec(name: str, *others: object) -> None:
+        if name == "matplotlib" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            os.environ.setdefault("MPLBACKEND", "Agg")
+
+
 def _keep_bytecode_in(cache: str) -> None:
     """A container cannot write to the folder, and would compile each module at every start."""
     loader: Any = sys.modules["_frozen_importlib_external"].SourceFileLoader
@@ -76,6 +85,7 @@ def start(live: "List[str]") -> None:
     position = next((at for at, one in enumerate(sys.path) if one.endswith("site-packages")), len(sys.path))
     sys.path[position:position] = [one for one in live if one not in sys.path and os.path.isdir(one)]
     os.environ["PATH"] = _with_first("PATH", os.path.join(sys.prefix, "bin"))
+    sys.meta_path.insert(0, _DrawWithNoScreen)
     if os.path.isdir(_CUDA):
         os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))
         _ShowCudaToXla.find_spec("tensorflow")

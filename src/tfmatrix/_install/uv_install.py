@@ -84,7 +84,9 @@ class Uv:
         command = [UV, "pip", "install", "--no-progress", "--color=never", "--requirements=-"]
         command += ["--cache-dir", str(self.cache), "--prefix", str(prefix), *options]
         done = run_program(command, self.timeout, env=env, cwd="/", text="\n".join(requirement_lines(recipe)))
-        self.log(said := self.host.redact(done.stderr))
+        said = self.host.redact(done.stderr)
+        if not ("--no-build" in options and uv_messages.NO_WHEEL.search(said)):  # it would read like a conflict
+            self.log(said)
         if not done.returncode:
             return
         raise_if_tool_ran_out_of_disk(said, self.cache.parent)
