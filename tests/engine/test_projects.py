@@ -241,6 +241,15 @@ def test_old_source_archives_are_built_and_an_optional_one_that_fails_stops_noth
 
 
 @pytest.mark.slow
+def test_what_a_package_imports_and_does_not_ask_for_is_added(new_folder, from_wheel):
+    setup = "from setuptools import setup\nsetup(name='plots', py_modules=['plots'])"
+    files = {"requirements.txt": "tensorflow==2.8.4\n./lib", "lib/setup.py": setup}
+    folder = project_of(new_folder, from_wheel, files | {"lib/plots.py": "__import__('toolz')"}, "2022-12-01")
+    done = folder.run("run", "python", "-c", "import plots")
+    assert (done.returncode, "Added toolz to" in done.stderr) == (0, True), done.stderr
+
+
+@pytest.mark.slow
 def test_pytorch_and_jax_run_on_the_cpu_beside_tensorflow(new_folder, from_wheel):
     script = (
         "import tensorflow as tf, torch, jax; print(int(tf.ones(1)) + int(torch.ones(1)) + int(jax.numpy.ones(())))"

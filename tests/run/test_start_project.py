@@ -222,6 +222,18 @@ def test_an_import_brings_the_package_and_the_extra_that_has_it(start, files, op
     assert start({"b.py": "import tensorflow", **files})[1]["optional"] == optional
 
 
+@pytest.mark.parametrize(
+    ("line", "versions"),
+    [
+        ("Tested with Tensorflow 2.9, 2.10, 2.11 and 2.13.", "2.13.1 3.11"),
+        ("TensorFlow 2.8-2.12, on Python 3.8/3.9", "2.12.1 3.9"),
+        ("TF 2.9, 3.5 times faster", "2.9.3 3.10"),
+    ],
+)
+def test_a_readme_may_list_several_versions(start, line, versions):
+    assert start({"a.py": "import tensorflow", "README.md": line}, "--as-of", "2024-06-01")[0] == versions
+
+
 def test_nightly_builds_give_way_to_releases_and_the_user_is_told(start):
     versions, _, said = start(
         {"requirements.txt": "tf-nightly-gpu-2.0-preview==2.0.0.dev20190513\ntfp-nightly==0.7.0.dev1"}

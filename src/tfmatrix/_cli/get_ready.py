@@ -15,7 +15,7 @@ from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.chosen_gpus import asked_names
-from tfmatrix._run.add_packages import add_packages, lacking
+from tfmatrix._run.add_packages import add_packages, add_undeclared, lacking
 from tfmatrix._run.open_project import Selection
 from tfmatrix._run.prepare_to_run import NO_GPU, Way, host_notes, made_from, make_ready, project_to_run, this_machine
 from tfmatrix._run.ready_images import ReadyImage, file_system_time, forget, has_driver, remember
@@ -50,16 +50,16 @@ def get_ready(
     way: Way,
     question: object = None,
     tools: Sequence[str] = (),
-    offer: bool = False,
+    for_a_command: bool = False,
 ) -> list[ReadyImage]:
     """With a `question`, the answer is kept for the next run that asks the same. `tools` are packages to add.
 
-    With `offer`, a user at a terminal is asked about the bridge if it would give the project a GPU.
+    `for_a_command` is `run`, which may offer the bridge, and add what a package needs and does not ask for.
     """
     workspace, running = Workspace(selection.file), replace(running, say_gpus=False)
     described = Machine(way.cuda_for, None, "linux")
     just_said = settle_matrix(selection, lambda: described if described.gpus else this_machine(running), note)
-    if offer and selection.bridge is None and _wants_the_bridge(selection, every, running):
+    if for_a_command and selection.bridge is None and _wants_the_bridge(selection, every, running):
         selection, question = replace(selection, bridge=True), None
     if selection.bridge:
         selection = replace(selection, gpus=this_machine(running).gpus)
@@ -86,6 +86,8 @@ def get_ready(
             f"{error} `tfmatrix run --no-docker` runs on this machine instead, with no isolation."
         ) from None
     report = report_of(images)
+    if for_a_command and add_undeclared(selection, project, report.cells, note):
+        return get_ready(selection, every, running, way, question, for_a_command=True)
     if not way.again and (report.failed or any(cell.missed_its_gpus for cell in report.cells)):
         print_report(report, workspace, to_stderr=True)
     require_gpus(report, running.gpu)

@@ -48,7 +48,7 @@ def _ready(
         Way(**way),
         question,
         tools,
-        offer=True,
+        for_a_command=True,
     )
 
 

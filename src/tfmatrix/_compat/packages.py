@@ -43,6 +43,13 @@ def is_well_known(name: str) -> bool:
     return name in _well_known()
 
 
+def missing_packages(output: str) -> list[str]:
+    """By Python's errors. A missing part of a package that is there calls for another version instead."""
+    modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", output, re.ASCII)
+    names = (package_facts()["modules"].get(module, module).replace("_", "-").lower() for module in modules)
+    return [name for name in names if "." not in name]
+
+
 def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
     """By Python package, the Debian packages that it needs."""
     return {

@@ -43,7 +43,7 @@ class _ShowCudaToXla:
 
 
 class _DrawWithNoScreen:
-    """An old Matplotlib fails without one. This waits for its import, as Jupyter sets the variable only if nobody has."""
+    """An old Matplotlib fails without one. This waits for its import, so that Jupyter can choose first."""
 
     @staticmethod
     def find_spec(name: str, *others: object) -> None:

@@ -19,6 +19,9 @@ _TENSORFLOW = re.compile(
     rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf){_BETWEEN}([012](?:\.\d{{1,2}}){{0,2}}|[12](?=\.x)){_AFTER}"
 )
 _PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
+_SEVERAL = re.compile(
+    r"(?i)\b(tensorflow|tf|python)[ :]{1,2}(\d\.\d{1,2}(?:(?:,? (?:and|or|to) |, ?| ?[/-] ?)\d\.\d{1,2}(?![\d.]\d|\d)){1,20})"
+)
 _ABOUT_SOMETHING_ELSE = re.compile(
     r"(?i)\b(branch|original|official|legacy|deprecated|no longer|previous|older|todo"
     r"|not (?:yet |be )?(?:support|work|compatible))"
@@ -41,6 +44,14 @@ def _tensorflow_specifier(operator: str, version: str, later: str) -> str:
     if version == "2.0" and not operator and not later:
         return ">=2,<2.16"
     return _specifier(operator, version, later)
+
+
+def _one_by_one(name: str, versions: str) -> str:
+    """Names it before each version of a list, such as "2.9, 2.10 and 2.11", or of a range."""
+    each = re.findall(r"\d\.\d+", versions)
+    if (span := re.fullmatch(r"(\d)\.(\d+)(?: to | ?- ?)\1\.(\d+)", versions)) and int(span[2]) < int(span[3]):
+        each = [f"{span[1]}.{minor}" for minor in range(int(span[2]), int(span[3]) + 1)]
+    return ", ".join(f"{name} {version}" for version in each)
 
 
 @dataclass
@@ -81,6 +92,7 @@ class Hints:
                 self.apt |= {*packages.split()} & {*package_facts()["programs"]}
             line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)
             line = re.sub(r"https?://\S+", "", line)
+            line = _SEVERAL.sub(lambda found: _one_by_one(found[1], found[2]), line)
             if not _ABOUT_SOMETHING_ELSE.search(line) and "uninstall" not in line:
                 for found in _TENSORFLOW.findall(line):
                     self.tensorflow.setdefault(_tensorflow_specifier(*found), origin)

@@ -1,8 +1,9 @@
 """The code of a notebook. Its outputs may be large, so it is read as a stream."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from tfmatrix._core.streams import CHUNK, as_file, text_stream
 
@@ -22,15 +23,30 @@ def _plain_chunks(path: Path) -> Iterator[bytes]:
             yield re.sub(rb"NaN|Infinity", b"0", re.sub(rb"\\u[dD]", rb"\\u0", plain))
 
 
+def _places(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str, Any]]:
+    """Each with its path. ijson's own paths could fill the memory before their depth is seen."""
+    paths, place = list[str](), ""
+    for event, value in events:
+        if event == "map_key":
+            place = f"{paths[-1]}.{value[:20]}".removeprefix(".")
+            continue
+        if event.startswith("end_"):
+            place = paths.pop()
+        yield place, event, value
+        if event.startswith("start_"):
+            paths.append(place)
+            place += ".item"
+            if len(paths) > _MAX_DEPTH:
+                raise ValueError("it is nested too deeply")
+
+
 def notebook_code(path: Path) -> str:
     """Of nbformat 3 or 4. Raises ValueError if it is not JSON."""
     import ijson  # most commands read no notebook
 
     code, cell, kind, size = list[str](), list[str](), "", 0
     try:
-        for place, event, value in ijson.parse(as_file(_plain_chunks(path)), use_float=True):
-            if place.count(".") > _MAX_DEPTH:
-                raise ValueError("it is nested too deeply")
+        for place, event, value in _places(ijson.basic_parse(as_file(_plain_chunks(path)), CHUNK, use_float=True)):
             if size > MAX_CODE or not (found := _PLACE.fullmatch(place)):
                 continue
             if found[1] == "cell_type":

@@ -1,10 +1,12 @@
 """Add packages to `pip` in the matrix file, and lock them. If that fails, nothing is changed."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from tfmatrix._compat.packages import declared_by, name_of
+from tfmatrix._compat.packages import declared_by, is_well_known, missing_packages, name_of, package_facts
 from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.progress import Note
+from tfmatrix._core.results import Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
@@ -54,3 +56,26 @@ def lacking(project: Project, names: Iterable[str]) -> list[str]:
         )
         there.append({*python_packages(cell, lock), *asked, *declared_by(cell.tensorflow), *cell.extras.skip})
     return [name for name in names if not all(name in some for some in there)]
+
+
+def add_undeclared(selection: Selection, project: Project, results: Iterable[Result], note: Note) -> bool:
+    """Old packages often import well-known ones that they do not ask for. True if any was added.
+
+    Only for a project that has a date, since there tfmatrix may change what is asked for.
+    """
+    details = (check.detail for result in results for check in result.failed_checks if check.name == "packages")
+    named = {*filter(is_well_known, missing_packages("\n".join(details)))}
+    named -= {*package_facts()["slow_to_build"], *package_facts()["tensorflow"]}
+    if not (named and all(cell.extras.as_of for cell in project.whole.cells)):
+        return False
+    if not (names := lacking(project, sorted(named))):
+        return False
+    try:
+        add_packages(replace(selection, bridge=None), names, note)
+    except (InputError, StepError) as error:
+        note(f"warning: {', '.join(names)} cannot be added. {error}")
+        return False
+    note(
+        f"Added {', '.join(names)} to {project.workspace.matrix_text_file}: a package imports it without asking for it."
+    )
+    return True

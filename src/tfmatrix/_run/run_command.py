@@ -106,13 +106,15 @@ def run_once(image: ReadyImage, invocation: Invocation, more: dict[str, str], re
 
 
 def how_to_add(ended: Ended) -> str | None:
-    """After a ModuleNotFoundError. A missing part of a package that is there calls for another version instead."""
-    if not (missing := re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", ended.output, re.ASCII)):
+    """After a ModuleNotFoundError."""
+    if "ModuleNotFoundError" not in ended.output:
         return None
-    from tfmatrix._compat.packages import is_well_known, package_facts  # a command that succeeds does not wait for this
+    from tfmatrix._compat.packages import (
+        is_well_known,
+        missing_packages,
+    )  # a command that succeeds does not wait for this
 
-    name = package_facts()["modules"].get(missing[-1], missing[-1]).replace("_", "-").lower()
-    if "." in name:
+    if not (name := "".join(missing_packages(ended.output)[-1:])):
         return None
     if is_well_known(name):
         return f"To add it: tfmatrix add {name}"
