@@ -29,8 +29,9 @@ _UNPACKED_PER_BYTE = 2.5
 _T = TypeVar("_T")
 
 
-def _stored(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) -> tuple[Path, list[str]]:
-    """Where it is unpacked, and the names of its packages that have no wheel."""
+@contextmanager
+def _stored(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) -> Iterator[tuple[Path, list[str]]]:
+    """Where it is unpacked, and the names of its packages that have no wheel. Meanwhile `clean` cannot take it."""
     prefix = store_folder() / "parts" / key_of(recipe)
     with FileLock(prefix.with_suffix(".lock")):
         if not (prefix.is_dir() and (noted := read_cache(prefix.with_suffix(".json")))):
@@ -38,7 +39,7 @@ def _stored(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) -> t
             shutil.rmtree(prefix, ignore_errors=True)
             prefix.mkdir()
             write_json(prefix.with_suffix(".json"), noted := {"sources": [pin.name for pin in unpack(prefix)]})
-    return prefix, noted["sources"]
+        yield prefix, noted["sources"]
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,8 @@ class Installer:
         """Python's files hold the folder's own path, so only TensorFlow's come from the store."""
         with self._shown(f"Python {recipe.version}", recipe.python.conda.pins):
             self._conda.install(recipe.python.conda, self.folder)
-        with self._shown("TensorFlow", recipe.wheels.pins):
-            prefix, names = _stored(recipe, partial(self.uv.unpack_those_with_wheels, recipe))
+        unpack = partial(self.uv.unpack_those_with_wheels, recipe)
+        with self._shown("TensorFlow", recipe.wheels.pins), _stored(recipe, unpack) as (prefix, names):
             layout.put_wheels(prefix, self.folder, recipe.version)
         sources = Packages(tuple(pin for pin in recipe.wheels.pins if pin.name in names))
         self.add_built(replace(recipe, wheels=sources, own_file=""))
@@ -126,7 +127,8 @@ class Installer:
             )
         shutil.rmtree(self.folder / "cuda", ignore_errors=True)
         for recipe in recipes:
-            layout.put_cuda(_stored(recipe, partial(self._unpack_cuda, recipe))[0], recipe, self.folder / "cuda")
+            with _stored(recipe, partial(self._unpack_cuda, recipe)) as (prefix, _):
+                layout.put_cuda(prefix, recipe, self.folder / "cuda")
         layout.finish_cuda(self.folder, python)
 
     def _unpack_cuda(self, recipe: Cuda, prefix: Path) -> Sequence[Pin]:

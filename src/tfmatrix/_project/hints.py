@@ -20,7 +20,8 @@ _TENSORFLOW = re.compile(
 )
 _PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
 _SEVERAL = re.compile(
-    r"(?i)\b(tensorflow|tf|python)[ :]{1,2}(\d\.\d{1,2}(?:(?:,? (?:and|or|to) |, ?| ?[/-] ?)\d\.\d{1,2}(?![\d.]\d|\d)){1,20})"
+    r"(?i)\b(tensorflow|tf|python)[ :]{1,2}"
+    r"(\d\.\d{1,2}(?:(?:,? (?:and|or|to) |, ?| ?[/-] ?)\d\.\d{1,2}(?![\d.]\d|\d)){1,20})"
 )
 _ABOUT_SOMETHING_ELSE = re.compile(
     r"(?i)\b(branch|original|official|legacy|deprecated|no longer|previous|older|todo"

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Callable, Dict, List, Tuple
 
 from .after_import import after_import
-from .fixed_chance import fix_numpy, fix_tensorflow, ignore_draws_by_keras
+from .fixed_chance import fix_gym, fix_numpy, fix_tensorflow, ignore_draws_by_keras
 
 STEPS = 3
 ENOUGH = 86
@@ -150,5 +150,6 @@ def start() -> None:
     random.seed(0)
     ignore_draws_by_keras(random)
     after_import(r"numpy\.random", fix_numpy)
+    after_import(r"gym(nasium)?\.utils\.seeding", fix_gym)
     after_import("tensorflow", _watch_tensorflow)
     after_import(r"keras\.src\.callbacks\.callback_list", _watch_keras_3)

@@ -36,8 +36,20 @@ def ignore_draws_by_keras(module: Any) -> None:
     module.randint = randint
 
 
+def _never_unseeded(module: Any, name: str) -> None:
+    make = getattr(module, name, None)
+    if make:
+        setattr(module, name, lambda seed=None: make(0 if seed is None else seed))
+
+
+def fix_gym(seeding: Any) -> None:
+    _never_unseeded(seeding, "np_random")
+
+
 def fix_numpy(random: Any) -> None:
     random.seed(0)
+    _never_unseeded(random, "seed")
+    _never_unseeded(random, "default_rng")
     ignore_draws_by_keras(random)
 
 
@@ -45,6 +57,15 @@ def _fixed(operation: Any, original: Any, *arguments: Any, **options: Any) -> An
     given = dict(zip(original.__code__.co_varnames, arguments), **options)
     kept = {name: given[name] for name in ("shape", "dtype", "minval", "maxval", "name") if name in given}
     return operation(seed=_SEED, **kept)
+
+
+def _multinomial(logits: Any, num_samples: Any, output_dtype: Any = None, **options: Any) -> Any:
+    """By Gumbel's trick. TensorFlow's own draws differ between the CPU and a GPU."""
+    arrays, maths = _module("ops.array_ops"), _module("ops.math_ops")
+    shape = arrays.shape(logits)
+    uniform = _module("ops.gen_random_ops").random_uniform([shape[0], num_samples, shape[1]], logits.dtype.base_dtype)
+    scores = arrays.expand_dims(logits, 1) - maths.log(-maths.log(uniform))
+    return maths.argmax(scores, 2, output_type=output_dtype or "int64")
 
 
 def fix_tensorflow() -> None:
@@ -56,5 +77,6 @@ def fix_tensorflow() -> None:
         for module, attribute in places:
             setattr(module, attribute, partial(_fixed, operation, getattr(module, attribute)))
     _module("framework.random_seed").get_seed = lambda seed: _SEED  # for the rarer operations
+    stateful.multinomial = _multinomial
     stateful.random_shuffle = lambda value, **options: _module("ops.array_ops").identity(value)
     _module("data.ops.dataset_ops").DatasetV2.shuffle = lambda dataset, *others, **options: dataset
