@@ -211,7 +211,7 @@ def test_the_date_is_that_of_the_last_commit_to_the_code(start, tmp_path):
     [
         (
             {"a.py": "import gym\ns, r, done, _ = env.step(0)", "README.md": "pip install gym[box2d]"},
-            ["gym[box2d]<0.26"],
+            ["gym[box2d]<0.25"],
         ),
         ({"a.py": "from gym.envs.atari import AtariEnv", "requirements.txt": "gym==0.17.3"}, ["gym[atari]"]),
         ({"a.py": "import gymnasium\ngymnasium.make('PongNoFrameskip-v4')"}, ["gymnasium"]),

@@ -55,6 +55,10 @@ class IndexFile:
         return any(tag.interpreter in (own, "py3") for tag in self.linux_tags) or any(stable)
 
 
+_RETRY = urllib3.Retry(connect=2, read=0, other=0, backoff_factor=0.5)
+"""Asking for many packages at once can make a name server drop a question."""
+
+
 class _Unchecked(requests.adapters.HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
         warnings.filterwarnings("ignore", category=urllib3.exceptions.InsecureRequestWarning)
@@ -66,9 +70,10 @@ def connect(host: HostSettings) -> Iterator[requests.Session]:
     try:
         with requests.Session() as session:
             session.verify = str(host.ca_bundle) if host.ca_bundle else True
+            session.mount("https://", requests.adapters.HTTPAdapter(max_retries=_RETRY))
             for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
                 if {(parts := urlsplit(url)).hostname, parts.netloc.rpartition("@")[2]} & {*host.trusted_hosts}:
-                    session.mount(f"https://{parts.netloc}/", _Unchecked())
+                    session.mount(f"https://{parts.netloc}/", _Unchecked(max_retries=_RETRY))
             yield session
     except (requests.RequestException, urllib3.exceptions.HTTPError, RemoteZipError, BadZipFile) as error:
         raise HostError(f"The package index cannot be used: {host.redact(str(error))}") from None
