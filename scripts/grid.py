@@ -1,6 +1,6 @@
 """The table of releases by GPU generation in docs/compatibility.md. A test keeps that page in step with this."""
 
-from tfmatrix._compat.bridge import how_to_bridge
+from tfmatrix._compat.bridged_cells import how_to_bridge
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpu_code import Code, code_for
 from tfmatrix._compat.images import driver_floor

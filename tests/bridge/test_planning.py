@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.support import graph_of, write_files
+from tfmatrix._cli import get_ready
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._compat.tables import TABLES
@@ -112,3 +113,22 @@ def test_what_it_cannot_carry_is_named(plan_of, tmp_path, monkeypatch):
     write_files(tmp_path, {"train.py": code, "op.cu": ""})
     said = " ".join(bridge_notes(cell, workspace))
     assert [words for words in ("CUDA kernels", "its own ops", "Horovod", "eager code") if words not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("gpu", "terminal", "answer", "outcome"),
+    [
+        ("RTX 4090", True, True, [True]),
+        ("RTX 4090", True, False, [False]),
+        ("RTX 4090", False, True, []),
+        ("V100", True, True, []),
+    ],
+)
+def test_it_is_offered_only_at_a_terminal_and_where_it_helps(matrix_file, monkeypatch, gpu, terminal, answer, outcome):
+    asked = []
+    monkeypatch.setattr(get_ready, "this_machine", lambda running: machine(gpu, "550.54"))
+    monkeypatch.setattr("click.confirm", lambda *question, **options: asked.append(answer) or answer)
+    monkeypatch.setattr(get_ready.sys.stdin, "isatty", lambda: terminal)
+    monkeypatch.setattr(get_ready.sys.stderr, "isatty", lambda: terminal)
+    wanted = get_ready._wants_the_bridge(Selection(matrix_file('matrix: {tensorflow: "1.15"}')), False, None)
+    assert (asked, wanted) == (outcome, outcome == [True])

@@ -57,3 +57,6 @@ def test_compare_says_so_if_nothing_trains(project):
     done = project.run(*RUN, "--bridge", "--compare", "python", "-c", "print(1)")
     assert "Cannot tell: on the original TensorFlow, the command showed no training step." in done.stderr
     assert done.stdout == "1\n"
+    waits = "import os, time; time.sleep(600 * ('TFMATRIX_FIRST_LOSSES' in os.environ))"
+    done = project.run(*RUN, "--bridge", "--compare", "--timeout", "3", "python", "-c", waits)
+    assert "showed no training step within --timeout" in done.stderr

@@ -83,4 +83,4 @@ def test_served_capabilities_follow_wheel_and_libraries():
 def test_the_manual_s_grid_is_the_one_that_the_tables_give():
     page = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()
     assert with_grid(page) == page
-    assert re.search(r"\| 2\.19 \|.* \| some PTX, 555 \| no \| no \|", page)
+    assert re.search(r"\| 2\.19 \|.* \| some PTX, 555 \| bridge \| bridge \|", page)

@@ -183,4 +183,4 @@ def test_a_token_that_expires_is_asked_for_again(mock, helper):
 def test_an_empty_helper_means_the_login_in_the_file(helper):
     settings = {"credsStore": "ours", "credHelpers": {"a.example": ""}, "auths": {"a.example": {"auth": "dTpw"}}}
     helper.with_name("config.json").write_text(json.dumps(settings))
-    assert (stored_login("a.example")["password"], stored_login("b.example")["Password"]) == ("p", "first")
+    assert (stored_login("a.example")["password"], stored_login("b.example")["password"]) == ("p", "first")

@@ -82,7 +82,7 @@ def test_a_tensorflow_that_cannot_use_this_gpu_is_kept_and_runs_on_the_cpu(world
     for done in (cli("run", "true"), cli("run", "true")):
         (line,) = (line for line in done.stderr.splitlines() if "CPU" in line)
         assert line.startswith("TensorFlow 1.15.5 with CUDA 10.0 cannot use RTX 4090")
-        assert line.endswith("port the project to TensorFlow 2.4.")
+        assert "port the project to TensorFlow 2.4. Or `tfmatrix run --bridge` runs its code there" in line
     assert [running.gpu for running in world.builds] == ["off"]
     assert cli("run", "--gpu", "require", "true").exit_code == 3
 

@@ -10,7 +10,7 @@ from tfmatrix._advice.best_fit import best_fit
 from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation
 from tfmatrix._advice.releases import newest_patches, releases_meant, tested_builds
 from tfmatrix._advice.source_builds import builder_step, install_step, pip_command, source_build, ways_left
-from tfmatrix._compat.bridge import how_to_bridge
+from tfmatrix._compat.bridged_cells import how_to_bridge
 from tfmatrix._compat.causes import cause_table
 from tfmatrix._compat.choose import AUTO, badness, choose
 from tfmatrix._compat.drivers import driver_version

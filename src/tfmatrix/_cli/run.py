@@ -87,13 +87,15 @@ def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
     return bool(result.image_id) and not grave
 
 
-def _compared(original: ReadyImage, bridged: ReadyImage, invocation: Invocation, ignore_checks: bool) -> str:
+def _compared(
+    original: ReadyImage, bridged: ReadyImage, invocation: Invocation, seconds: int, ignore_checks: bool
+) -> str:
     """What was found. The program ends here if the bridge gives other numbers."""
     from tfmatrix._run.compare_runs import compare_runs
 
     if not Result.from_json(original.result).image_id:
         return "Cannot tell whether the first losses agree: the original TensorFlow cannot be installed."
-    found = compare_runs(original, bridged, invocation, note)
+    found = compare_runs(original, bridged, invocation, seconds, note)
     note(f"\n{found.text}")
     if found.outcome == "differ" and not ignore_checks:
         note("The command is not run. --ignore-checks runs it anyway.")
@@ -207,7 +209,7 @@ def run(
     if compare:
         any_stack = re.sub(r"(?<=cuda|udnn)[\d.]+", "*[0-9]", images[0].own_id)  # this machine's GPUs had a say in it
         (original,) = _ready(invocation, (any_stack,) if globs else (), False, way, how | {"gpu": "off"}, False)
-        found = _compared(original, images[0], invocation, ignore_checks)
+        found = _compared(original, images[0], invocation, how["timeout"], ignore_checks)
     ended = run_once(images[0], invocation, {})
     if found:
         note(f"\n{found}")

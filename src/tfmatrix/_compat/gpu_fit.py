@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tfmatrix._compat.bridge import bridged, how_to_bridge
+from tfmatrix._compat.bridged_cells import bridged, how_to_bridge
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.images import driver_floor, judge_image_stack, supported_capabilities
 from tfmatrix._compat.tables import TABLES, release_of

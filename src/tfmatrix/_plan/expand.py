@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from types import MappingProxyType
 
-from tfmatrix._compat.bridge import bridged, far_end
+from tfmatrix._compat.bridged_cells import bridged, far_end
 from tfmatrix._compat.choose import AUTO, choose, neighbours
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.images import supported_capabilities

@@ -13,7 +13,7 @@ from functools import cache, partial
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tfmatrix._compat.bridge import KERAS_3
+from tfmatrix._compat.bridged_cells import KERAS_3
 from tfmatrix._compat.packages import declared_by, fits_tensorflow, misfits, name_of, package_facts
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, rows
 from tfmatrix._core.versions import Version, numbers

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
@@ -24,6 +25,7 @@ from tfmatrix._run.run_command import Invocation, run_once
 TOLERANCE = 1e-4
 MAX_COPY = 20_000_000_000
 _LOSSES, _HOOK = "/tmp/tfmatrix-first-losses", "/tmp/tfmatrix-compare"
+_OUT_OF_TIME = 128 + signal.SIGALRM
 _FIXED = {"TFMATRIX_FIRST_LOSSES": _LOSSES, "PYTHONHASHSEED": "0", "NVIDIA_TF32_OVERRIDE": "0"}
 
 
@@ -37,6 +39,16 @@ class Comparison:
 class _Trial:
     losses: Sequence[float]
     status: int
+
+    @property
+    def why_none(self) -> str:
+        if self.status == _OUT_OF_TIME:
+            return "showed no training step within --timeout"
+        return (
+            f"ended with status {self.status} before its first training step"
+            if self.status
+            else "showed no training step"
+        )
 
 
 def _copy_project(root: Path, copy: Path) -> None:
@@ -85,7 +97,7 @@ def _apart_from_the_users_streams() -> Iterator[None]:
             os.close(stream)
 
 
-def _try(image: ReadyImage, invocation: Invocation) -> _Trial:
+def _try(image: ReadyImage, invocation: Invocation, seconds: int) -> _Trial:
     """In a copy of the project. What else is mounted is read-only."""
     root = mounted_folder(invocation.workspace.matrix_file)
     with TemporaryDirectory(dir=invocation.workspace.state, prefix="compare-", ignore_cleanup_errors=True) as scratch:
@@ -108,7 +120,7 @@ def _try(image: ReadyImage, invocation: Invocation) -> _Trial:
             here = copy / here.resolve().relative_to(root)
             trial = replace(trial, command=[word.replace(f"{root}/", f"{copy}/") for word in invocation.command])
         with chdir(here), _apart_from_the_users_streams():
-            ended = run_once(image, trial, _FIXED, _LOSSES)
+            ended = run_once(image, trial, _FIXED | {"TFMATRIX_TRIAL_SECONDS": str(seconds)}, _LOSSES)
     if ended.interrupted:
         raise CancelledError("Interrupted.")
     with suppress(ValueError):
@@ -126,27 +138,29 @@ def _table(original: _Trial, bridged: _Trial) -> str:
     return f"\n  {'Step':<6}{'Original':<16}{'Bridged':<16}Difference{''.join(rows)}"
 
 
-def compare_runs(original: ReadyImage, bridged: ReadyImage, invocation: Invocation, note: Note) -> Comparison:
+def compare_runs(
+    original: ReadyImage, bridged: ReadyImage, invocation: Invocation, seconds: int, note: Note
+) -> Comparison:
     """If they differ, the original is run again: a program that differs from itself proves nothing."""
     note("\n=== The original TensorFlow, on the CPU")
-    if not (first := _try(original, invocation)).losses:
-        why = f"ended with status {first.status} before its first" if first.status else "showed no"
-        return Comparison("cannot tell", f"Cannot tell: on the original TensorFlow, the command {why} training step.")
+    if not (first := _try(original, invocation, seconds)).losses:
+        return Comparison("cannot tell", f"Cannot tell: on the original TensorFlow, the command {first.why_none}.")
     if not math.isfinite(first.losses[0]) or not first.losses[0]:
         return Comparison(
             "cannot tell", f"Cannot tell: the first loss is {first.losses[0]} on the original TensorFlow."
         )
     note("\n=== Through the bridge")
-    if not (second := _try(bridged, invocation)).losses:
-        if not second.status:
-            return Comparison("cannot tell", "Cannot tell: through the bridge, the command showed no training step.")
-        return Comparison(
-            "differ", f"Through the bridge, the command ended with status {second.status} before its first loss."
-        )
+    if not (second := _try(bridged, invocation, seconds)).losses:
+        if second.status in (0, _OUT_OF_TIME):
+            return Comparison("cannot tell", f"Cannot tell: through the bridge, the command {second.why_none}.")
+        return Comparison("differ", f"Through the bridge, the command {second.why_none}.")
     where, table = "on the GPU" if bridged.has_gpus else "on the CPU", _table(first, second)
     if _gap(first.losses[0], second.losses[0]) <= TOLERANCE:
         return Comparison("agree", f"The first loss agrees to {TOLERANCE:g}, with the bridge {where}.{table}")
     note("\n=== The original again, as they differ")
-    if not (again := _try(original, invocation).losses) or not _gap(first.losses[0], again[0]) <= TOLERANCE / 10:
+    if (
+        not (again := _try(original, invocation, seconds).losses)
+        or not _gap(first.losses[0], again[0]) <= TOLERANCE / 10
+    ):
         return Comparison("cannot tell", f"Cannot tell: two runs of the original differ from each other.{table}")
     return Comparison("differ", f"The first loss differs by more than {TOLERANCE:g}, with the bridge {where}.{table}")

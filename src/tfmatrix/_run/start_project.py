@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from tfmatrix._compat.bridge import bridged
+from tfmatrix._compat.bridged_cells import bridged
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.packages import misfits, name_of, package_facts

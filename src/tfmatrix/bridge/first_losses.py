@@ -7,6 +7,7 @@ import importlib
 import multiprocessing
 import os
 import random
+import signal
 import sys
 from contextlib import ExitStack, suppress
 from typing import Any, Callable, Dict, List, Tuple
@@ -126,6 +127,21 @@ def _watch_tapes() -> None:
     tape.gradient = gradient_with_loss
 
 
+def _watch_keras_functions(backend: Any) -> None:
+    """Keras 2.3 on TensorFlow 2 uses neither a tape nor a session."""
+    kind = getattr(backend, "EagerExecutionFunction", None)
+    if kind:
+        call = kind.__call__
+
+        def call_and_note(function: Any, inputs: Any) -> Any:
+            results = call(function, inputs)
+            if function.name == "train_function":
+                _note(results[0])
+            return results
+
+        kind.__call__ = call_and_note
+
+
 def _watch_keras_3(callbacks: Any) -> None:
     """On a GPU it compiles its step with XLA, which cannot call Python. So its own report is used."""
     report = callbacks.CallbackList.on_train_batch_end
@@ -143,10 +159,12 @@ def _watch_tensorflow(module: Any) -> None:
     fix_tensorflow()
     _watch_sessions()
     _watch_tapes()
+    _watch_keras_functions(sys.modules.get("tensorflow.python.keras.backend"))
 
 
 def start() -> None:
     _end_if_enough()  # a shell script may go on to its next program
+    signal.alarm(int(os.environ["TFMATRIX_TRIAL_SECONDS"]))  # a program whose steps are not seen might run for days
     random.seed(0)
     ignore_draws_by_keras(random)
     after_import(r"numpy\.random", fix_numpy)
