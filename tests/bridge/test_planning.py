@@ -14,6 +14,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._plan.select import select
 from tfmatrix._run.open_project import Selection, open_project
 from tfmatrix._run.use_bridge import bridge_notes
@@ -132,3 +133,17 @@ def test_it_is_offered_only_at_a_terminal_and_where_it_helps(matrix_file, monkey
     monkeypatch.setattr(get_ready.sys.stderr, "isatty", lambda: terminal)
     wanted = get_ready._wants_the_bridge(Selection(matrix_file('matrix: {tensorflow: "1.15"}')), False, None)
     assert (asked, wanted) == (outcome, outcome == [True])
+
+
+@pytest.mark.network
+def test_a_moved_cell_keeps_the_packages_of_its_day_or_takes_the_first_with_a_wheel(cli, matrix_file):
+    file = matrix_file(matrix("2.1", "RTX 5090", 'bridge: true\nas-of: "2020-02-14"\npip: [gym, pandas]'))
+    assert cli("lock").exit_code == 0
+    (pins,) = (pins for key, pins in read_lock(file.with_suffix(".lock")).packages.items() if "gym" in key.specs)
+    versions = {pin.name: pin.version for pin in pins}
+    assert [versions[name] for name in ("gym", "pandas", "numpy", "protobuf")] == [
+        "0.16.0",
+        "1.1.3",
+        "1.23.5",
+        "3.20.3",
+    ]

@@ -1,10 +1,8 @@
 """Where the bridge takes a cell whose TensorFlow is too old for a GPU."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 from tfmatrix._compat.choose import choose
-from tfmatrix._compat.packages import package_facts
 from tfmatrix._compat.tables import BRIDGE_SERVER, TABLES, release_of
 from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.machines import Gpu
@@ -16,10 +14,8 @@ _NEWEST_GPU = (Gpu(Version("12.0"), Version("12.0")),)
 """What is bridged for if no GPU is named."""
 _FIRST_WITHOUT_CUDA = Version("1.14.0")
 """1.13 cannot be imported without CUDA 10."""
-_WHEELS_FOLLOW = timedelta(days=150)
-"""After a Python's release."""
-_NUMPY_WITH_ALIASES = "numpy<1.24"
-"""Code from before TensorFlow 2.12 often has np.float."""
+_BEFORE_2_12 = ("numpy<1.24", "protobuf<3.21")
+"""Code from before TensorFlow 2.12 often has np.float, and its packages have messages that a later protobuf refuses."""
 
 
 def _can_use(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> bool:
@@ -48,16 +44,11 @@ def _served(cell: Cell, stack: Cell) -> Cell:
 
 
 def _moved(cell: Cell, stack: Cell) -> Cell:
-    """Its unpinned packages stay those of its day, unless its new Python had no wheels by then."""
     message = f"The bridge: TensorFlow {stack.tensorflow} takes the place of {cell.tensorflow}"
     message += f", and Python {stack.python} that of {cell.python}." if stack.python != cell.python else "."
     extras = cell.extras
-    if extras.as_of and stack.python != cell.python:
-        extras = replace(
-            extras, as_of=max(extras.as_of, str(package_facts()["pythons"][stack.python] + _WHEELS_FOLLOW))
-        )
     if cell.tensorflow < "2.12" <= stack.tensorflow and stack.python < "3.12":
-        extras = replace(extras, optional=tuple(sorted({*extras.optional, _NUMPY_WITH_ALIASES})))
+        extras = replace(extras, optional=tuple(sorted({*extras.optional, *_BEFORE_2_12})))
     reasons = (Reason(Verdict.WORKS, "bridge", message), *stack.reasons)
     return replace(stack, reasons=reasons, extras=extras, flavour=cell.flavour, bridge=cell.tensorflow.minor)
 

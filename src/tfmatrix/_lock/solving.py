@@ -10,10 +10,12 @@ from tempfile import TemporaryDirectory
 
 from packaging.version import Version as PackageVersion
 
+from tfmatrix._compat.index import IndexFile
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
+from tfmatrix._core.versions import Version
 from tfmatrix._install import uv_messages
 from tfmatrix._lock.keys import Request, Terms
 from tfmatrix._lock.origin_checks import held_to_origins
@@ -88,6 +90,16 @@ def _ask_uv(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: I
     )
 
 
+def _as_it_stood(files: Sequence[IndexFile], day: str, python: Version) -> PackageVersion | None:
+    """The newest of that day. If its wheels are all for earlier Pythons, the first that has one for this."""
+    own = [file for file in files if file.private] or files
+    own = [file for file in own if file.uploaded and not (file.yanked or file.version.is_prerelease)]
+    newest = max((file.version for file in own if file.uploaded <= day), default=None)
+    if not (newest and any(file.linux_tags for file in own if file.version == newest)):
+        return newest
+    return min((file.version for file in own if file.version >= newest and file.is_wheel_for(python)), default=newest)
+
+
 def solve(resolver: Resolver, specs: Sequence[str], terms: Terms, kept: Sequence[Pin], note: Note) -> Solution:
     """If the day is too early for what the pins need, only those packages come from later."""
     preferred = {pin.name: f"{pin.name}=={pin.version}" for pin in kept}
@@ -104,13 +116,7 @@ def solve(resolver: Resolver, specs: Sequence[str], terms: Terms, kept: Sequence
             solution, later = _solve(resolver, specs, sooner, preferred.values()), sooner
             break
     files = resolver.files(solution.specs.keys() - {"pip"})
-    out = {
-        name: {
-            f.version for f in [f for f in some if f.private] or some if "" < f.uploaded <= terms.as_of and not f.yanked
-        }
-        for name, some in files.items()
-    }
-    newest = {name: max((v for v in versions if not v.is_prerelease), default=None) for name, versions in out.items()}
+    newest = {name: _as_it_stood(some, terms.as_of, resolver.python.minor) for name, some in files.items()}
     if not any(newest.values()):
         note("warning: the package index gives no upload times, so `as-of` was not applied.")
         return solution
