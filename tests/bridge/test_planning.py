@@ -141,6 +141,7 @@ def test_a_moved_cell_keeps_the_packages_of_its_day_or_takes_the_first_with_a_wh
     assert cli("lock").exit_code == 0
     (pins,) = (pins for key, pins in read_lock(file.with_suffix(".lock")).packages.items() if "gym" in key.specs)
     versions = {pin.name: pin.version for pin in pins}
+    assert versions["h5py"] == "3.10.0"  # of TensorFlow's day; Keras 2.15 cannot save with 3.0
     assert [versions[name] for name in ("gym", "pandas", "numpy", "protobuf")] == [
         "0.16.0",
         "1.1.3",

@@ -127,7 +127,7 @@ def test_a_running_command_keeps_its_folder_when_the_packages_change(user, first
 )
 def test_matplotlib_is_told_when_there_is_no_screen(user, first, tmp_path, variables, backend):
     write_files(tmp_path, {"matplotlib.py": "import os; print(os.environ.get('MPLBACKEND'))"})
-    python = user.env(first)["python"]
+    python = first[1]["python"]
     assert (
         user.run(tmp_path, python, "-c", "import matplotlib", **{"DISPLAY": "", **variables}).stdout == f"{backend}\n"
     )

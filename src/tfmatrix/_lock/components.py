@@ -13,7 +13,7 @@ from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import LockKey, Owner, Request, Terms
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.pytorch import pytorch_specs
-from tfmatrix._project.decide import asked_of_tensorflow
+from tfmatrix._project.decide import asked_of_tensorflow, release_days
 from tfmatrix._project.dependency_files import name_and_version
 
 _SERVERS_PYTHON = Version("3.12")
@@ -132,6 +132,12 @@ def _server(cell: Cell) -> Component:
     return Component("server", f"TensorFlow {release.version}, for the bridge", _python(owner).conda, wheels)
 
 
+def _day_of_tensorflow(cell: Cell) -> str:
+    """One that the bridge put in the project's place needs the dependencies of its own day."""
+    is_moved = cell.bridge and not cell.has_server and cell.extras.as_of
+    return max(cell.extras.as_of, str(release_days()[cell.tensorflow])) if is_moved else cell.extras.as_of
+
+
 def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
     """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
     release, wheel = imported_release(cell), cell.wheel
@@ -141,7 +147,7 @@ def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
         hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
     )
     wheels = Request(
-        "wheels", specs, owner, wheel, terms=Terms(cell.extras.as_of), origins=own, bounds=_bounds(release)
+        "wheels", specs, owner, wheel, terms=Terms(_day_of_tensorflow(cell)), origins=own, bounds=_bounds(release)
     )
     yield _python(owner)
     yield Component("tensorflow", f"TensorFlow {cell.tensorflow}", wheels=wheels)
