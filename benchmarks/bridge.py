@@ -14,7 +14,7 @@ import numpy as np, tensorflow as tf
 
 images, labels = tf.placeholder(tf.float32, [128, 32, 32, 3]), tf.placeholder(tf.int32, [128])
 features = images
-for width in (32, 64, 128):
+for width in (64, 128, 256):
     features = tf.layers.max_pooling2d(tf.layers.conv2d(features, width, 3, activation=tf.nn.relu), 2, 2)
 loss = tf.losses.sparse_softmax_cross_entropy(labels, tf.layers.dense(tf.layers.flatten(features), 10))
 step, counter = tf.train.AdamOptimizer().minimize(loss), tf.Variable(0.0).assign_add(1).op
