@@ -85,9 +85,10 @@ def estimator():
 
 
 def keras_2_2():
+    """Not with its Adam, which reads its count of steps either before or after raising it."""
     layer = keras.layers.Dense(1, kernel_initializer="zeros", input_shape=(4,))
     network = keras.Sequential([layer])
-    network.compile(keras.optimizers.Adam(lr=0.05), "mse")
+    network.compile(keras.optimizers.RMSprop(lr=0.05), "mse")
     return network.fit(X, Y, epochs=2, shuffle=False, verbose=0).history["loss"]
 
 
