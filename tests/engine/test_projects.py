@@ -241,6 +241,33 @@ def test_old_source_archives_are_built_and_an_optional_one_that_fails_stops_noth
 
 
 @pytest.mark.slow
+def test_c_that_todays_compiler_refuses_is_built_by_an_old_one(new_folder, from_wheel):
+    setup = "from setuptools import *\nsetup(name='old', ext_modules=[Extension('old', ['a.c', 'b.c', 'c.cc'])])"
+    module = """#include <Python.h>
+        int shared;
+        static PyModuleDef old = {PyModuleDef_HEAD_INIT, "old", __VERSION__};
+        PyMODINIT_FUNC PyInit_old(void) { return PyModule_Create(&old); }
+    """
+    files = {"lib/setup.py": setup, "lib/a.c": module, "lib/b.c": "int shared;"}  # defined twice: an error from GCC 10
+    files |= {"lib/c.cc": "#include <string>\nstd::string text;", "requirements.txt": "tensorflow<2\n./lib"}
+    folder = project_of(new_folder, from_wheel, files, "2020-12-23")
+    done = folder.run("run", "python", "-c", "import old; print(old.__doc__)")
+    assert done.stdout == "7.5.0\n", done.stderr
+
+
+@pytest.mark.slow
+def test_a_package_is_built_against_the_numpy_that_it_runs_with(new_folder, from_wheel):
+    setup = """import numpy, setuptools
+open('made.py', 'w').write('AGAINST = %r' % numpy.__version__)
+setuptools.setup(name='made', py_modules=['made'])"""
+    files = {"lib/setup.py": setup, "lib/pyproject.toml": "[build-system]\nrequires = ['setuptools', 'wheel', 'numpy']"}
+    files["requirements.txt"] = "tensorflow<2\nnumpy==1.17.5\n./lib"
+    folder = project_of(new_folder, from_wheel, files, "2021-11-17")  # the day of NumPy 1.21
+    done = folder.run("run", "python", "-c", "import made; print(made.AGAINST)")
+    assert done.stdout == "1.17.5\n", done.stderr
+
+
+@pytest.mark.slow
 def test_what_a_package_imports_and_does_not_ask_for_is_added(new_folder, from_wheel):
     setup = "from setuptools import setup\nsetup(name='plots', py_modules=['plots'])"
     files = {"requirements.txt": "tensorflow==2.8.4\n./lib", "lib/setup.py": setup}

@@ -77,6 +77,8 @@ class Wheels:
     nvcc: Nvcc | None = None
     """For one of those that compiles CUDA kernels."""
     only_headers: bool = False
+    numpy: str = ""
+    """The minor release of NumPy 1 that they run with. What is compiled against a later 1.x may not load there."""
     as_of: str = field(default="", repr=False)
     """The day of the tools that packages are built with."""
     build_debs: tuple[str, ...] = field(default=(), repr=False)

@@ -1,10 +1,11 @@
 """Build packages from their source. This runs their own code."""
 
 import os
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,18 @@ _OLD_BUILD_TOOLS = (
     *('setuptools<58; python_version < "3.10"', 'setuptools<66; python_version < "3.12"'),
 )
 """Later releases of these refuse what old setup.py files do, and the metadata that they write."""
+
+_OLD_GCC = Packages(specs=("gxx_impl_linux-64 7.*", "sysroot_linux-64 2.17.*"))
+"""Ubuntu 18.04's. Later ones refuse much C and C++ that was written for it."""
+_COMPILER_FAILED = re.compile(r"command '\S*(cc|\+\+)' failed")
+
+
+@dataclass(frozen=True)
+class Compilers:
+    """Each installs one. `add_old` gives the folder of its programs."""
+
+    add: Callable[[], None]
+    add_old: Callable[[], Path]
 
 
 def run_tool(*command: str) -> None:
@@ -79,8 +92,8 @@ def _build_as_pip_did(recipe: Wheels, uv: Uv, python: Path, prefix: Path, at_han
         raise StepError("pip could not build it either")
 
 
-def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, add_compiler: Callable[[], None] | None) -> None:
-    """Each is tried with the tools of the project's day, with a compiler, with today's tools, and as pip once did."""
+def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Compilers | None) -> None:
+    """Each is tried with the tools of its day, with a compiler, with an old one, with today's tools, and as pip did."""
 
     @cache
     def old_tools() -> Path:
@@ -90,14 +103,23 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, add_compiler: 
         uv.unpack_those_with_wheels(replace(plain, wheels=Packages(recipe.beneath)), beneath)
         return Path(scratch)
 
+    def with_either_compiler(one: Wheels, compilers: Compilers) -> None:
+        try:
+            uv.build(one, python, prefix)
+        except StepError as error:
+            if not _COMPILER_FAILED.search(str(error)):
+                raise
+            path = f"{compilers.add_old()}:{os.environ['PATH']}"
+            replace(uv, variables={"PATH": path}).build(one, python, prefix)
+
     def build(one: Wheels) -> None:
         with suppress(StepError):
             return uv.build(one, python, prefix)
-        if add_compiler:
-            add_compiler()
-        if add_compiler and one.as_of:
+        if compilers:
+            compilers.add()
+        if compilers and one.as_of:
             with suppress(StepError):
-                return uv.build(one, python, prefix)
+                return with_either_compiler(one, compilers)
         try:
             return uv.build(replace(one, as_of=""), python, prefix)
         except StepError:
@@ -114,6 +136,18 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, add_compiler: 
                     raise StepError(f"{error}\nSo {name} cannot be built.") from None
 
 
+def _add_old_gcc(conda: Conda) -> Path:
+    """Scripts give it Debian's headers and libraries, since setuptools drops the options in CXX when it links."""
+    home = Path("/opt/old-gcc")
+    conda.install(_OLD_GCC, home, glibc=DEBIAN_GLIBC)
+    (scripts := home / "scripts").mkdir()
+    options = "--sysroot=/ -idirafter /usr/include/x86_64-linux-gnu -B/usr/lib/x86_64-linux-gnu"
+    for name, program in {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++"}.items():
+        (scripts / name).write_text(f'#!/bin/sh\nexec {home}/bin/x86_64-conda-linux-gnu-{program} {options} "$@"\n')
+        (scripts / name).chmod(0o755)
+    return scripts
+
+
 def build_in_stage(recipe: Wheels, uv: Uv, conda: Conda, prefix: Path) -> None:
     @cache
     def add_compiler() -> None:
@@ -121,4 +155,6 @@ def build_in_stage(recipe: Wheels, uv: Uv, conda: Conda, prefix: Path) -> None:
 
     conda.install(recipe.python.conda, Path(PYTHON), glibc=DEBIAN_GLIBC)
     unpack_archives(Path.cwd())
-    build_all(recipe, uv, Path(PYTHON, "bin/python"), prefix, add_compiler)
+    build_all(
+        recipe, uv, Path(PYTHON, "bin/python"), prefix, Compilers(add_compiler, cache(lambda: _add_old_gcc(conda)))
+    )

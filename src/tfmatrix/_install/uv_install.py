@@ -4,8 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from uv import find_uv_bin
 
@@ -24,6 +25,7 @@ UV_SETTINGS = Path(__file__).with_name("uv.toml")
 
 _PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35", DEBIAN_GLIBC)
 """The glibcs that uv resolves for, and that the build stages can install for."""
+_LAST_NUMPY_1 = 26
 _CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
 
 
@@ -64,16 +66,24 @@ def requirement_lines(recipe: Wheels) -> Iterator[str]:
     yield from (Path(folder).absolute().as_uri() for folder in recipe.sources)
 
 
+def numpy_to_build_with(minor: str) -> str:
+    """No later 1.x. What is compiled against NumPy 2 also loads with 1, and some packages insist on it."""
+    later = range(int(minor.removeprefix("1.")) + 1, _LAST_NUMPY_1 + 1)
+    return "numpy" + ",".join(f"!=1.{one}.*" for one in later)
+
+
 @dataclass(frozen=True)
 class Uv:
     cache: Path
     host: HostSettings
     timeout: float | None
     log: Log
+    variables: dict[str, str] = field(default_factory=dict)
 
     def environment(self, recipe: Wheels) -> dict[str, str]:
         """Sources have no git history to take a version from."""
         env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), "PYTHONDONTWRITEBYTECODE": "1"}
+        env |= self.variables
         env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
         return {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
 
@@ -121,4 +131,8 @@ class Uv:
         if recipe.as_of and not recipe.wheels.specs:
             options += [f"--exclude-newer={recipe.as_of}T23:59:59Z"]
             options += [f"--exclude-newer-package={pin.name}=false" for pin in recipe.wheels.pins]
-        self._install(recipe, prefix, options)
+        with NamedTemporaryFile("w", suffix=".txt") as constraints:
+            if recipe.numpy:  # uv's cache does not tell builds against different NumPys apart
+                print(numpy_to_build_with(recipe.numpy), file=constraints, flush=True)
+                options += ["--no-cache", "--build-constraints", constraints.name]
+            self._install(recipe, prefix, options)

@@ -6,6 +6,7 @@ from tfmatrix._compat.packages import name_of, package_facts, system_packages
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Server, Toolchain, Wheels
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
@@ -32,6 +33,11 @@ def _source_folders(cell: Cell, layer: Layer) -> tuple[str, ...]:
     return *from_git, *(f"folder-{number}" for number in range(len(cell.extras.folders)))
 
 
+def _numpy_1(pins: tuple[Pin, ...]) -> str:
+    version = {pin.name: pin.version for pin in pins}.get("numpy", "")
+    return str(Version(version).minor) if version.startswith("1.") else ""
+
+
 def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
     """By the name of the component. Debian's packages have none, as the base's own apt installs them."""
     found, own_file = dict[str, Recipe](), f"{cell.wheel.sha256[:16]}/{cell.wheel.file.name}" if cell.wheel else ""
@@ -43,6 +49,8 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
         these = replace(for_python, wheels=wheels, own_file=own_file if has_tensorflow else "")
         headers = (deb for pin in wheels.pins for deb in package_facts()["headers"].get(pin.name, ()))
         these = replace(these, as_of=cell.extras.as_of, build_debs=tuple(sorted({*headers})))
+        if name in ("pip", "sources"):
+            these = replace(these, numpy=_numpy_1((*these.beneath, *wheels.pins)))
         if name == "python":
             found[name] = python = Python(cell.python, conda)
             for_python = replace(for_python, python=python)
