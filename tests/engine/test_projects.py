@@ -268,6 +268,19 @@ setuptools.setup(name='made', py_modules=['made'])"""
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "is_built"), [("version='beta'", True), ("long_description=open('GONE.md').read()", False)]
+)
+def test_a_faulty_setup_py_does_not_stop_the_projects_code(new_folder, from_wheel, fault, is_built):
+    setup = f"import setuptools\nsetuptools.setup(name='mine', packages=['mine'], scripts=['mine-go.sh'], {fault})"
+    files = {"setup.py": setup, "mine/__init__.py": "", "mine-go.sh": "#!/bin/sh"}
+    files["requirements.txt"] = "tensorflow<2\nsetuptools==41.0.1"  # not the version that TensorFlow alone gets
+    script = "import shutil, mine; print(bool(shutil.which('mine-go.sh')))"
+    done = project_of(new_folder, from_wheel, files, "2020-12-23").run("run", "python", "-c", script)
+    assert (done.stdout, "its commands are missing" in done.stderr) == (f"{is_built}\n", not is_built), done.stderr
+
+
+@pytest.mark.slow
 def test_what_a_package_imports_and_does_not_ask_for_is_added(new_folder, from_wheel):
     setup = "from setuptools import setup\nsetup(name='plots', py_modules=['plots'])"
     files = {"requirements.txt": "tensorflow==2.8.4\n./lib", "lib/setup.py": setup}

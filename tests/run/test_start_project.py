@@ -216,6 +216,16 @@ def test_the_date_is_that_of_the_last_commit_to_the_code(start, tmp_path):
         ({"a.py": "from gym.envs.atari import AtariEnv", "requirements.txt": "gym==0.17.3"}, ["gym[atari]"]),
         ({"a.py": "import gymnasium\ngymnasium.make('PongNoFrameskip-v4')"}, ["gymnasium"]),
         ({"a.py": "from past.builtins import xrange"}, ["future"]),
+        ({"a.py": "def test_it(mocker): pass"}, ["pytest-mock"]),
+        (
+            {"setup.cfg": "[tool:pytest]\naddopts =\n --cov-report=xml\n # --flake8\nenv = A=1\n[x]\ntimeout = 1"},
+            ["pytest-cov", "pytest-env"],
+        ),
+        ({"pyproject.toml": '[tool.pytest.ini_options]\naddopts = ["-n", "2", "--no-header"]'}, ["pytest-xdist"]),
+        (
+            {"a.py": "import pytest", "requirements-dev.txt": "pytest-datadir<2\nsphinx"},
+            ["pytest", "pytest-datadir<2"],
+        ),
     ],
 )
 def test_an_import_brings_the_package_and_the_extra_that_has_it(start, files, optional):

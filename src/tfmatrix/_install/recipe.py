@@ -71,7 +71,7 @@ class Wheels:
     own_file: str = field(default="", repr=False)
     """The user's own TensorFlow. This and `sources` are paths from the recipe's own folder."""
     beneath: tuple[Pin, ...] = field(default=(), repr=False)
-    """TensorFlow and its dependencies, for a package whose setup.py imports them."""
+    """What is installed before them, for a setup.py that imports it. A later pin replaces an earlier one."""
     sources: tuple[str, ...] = ()
     """Folders to build packages from."""
     nvcc: Nvcc | None = None

@@ -20,7 +20,7 @@ from tfmatrix._install.uv_install import Uv, requirement_lines
 PYTHON = "/opt/python"
 
 _OLD_BUILD_TOOLS = (
-    *("pip<24.1", "wheel<0.39", "cython<3", "setuptools<81"),
+    *('pip<23.1; python_version < "3.12"', "pip<24.1", "wheel<0.39", "cython<3", "setuptools<81"),
     *('setuptools<58; python_version < "3.10"', 'setuptools<66; python_version < "3.12"'),
 )
 """Later releases of these refuse what old setup.py files do, and the metadata that they write."""
@@ -100,7 +100,8 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
         tools, beneath = (Path(scratch, name) for name in ("1-tools", "2-beneath"))
         plain = replace(recipe, sources=(), own_file="")
         uv.build(replace(plain, wheels=Packages(specs=_OLD_BUILD_TOOLS)), python, tools)
-        uv.unpack_those_with_wheels(replace(plain, wheels=Packages(recipe.beneath)), beneath)
+        latest = {pin.name: pin for pin in recipe.beneath}
+        uv.unpack_those_with_wheels(replace(plain, wheels=Packages((*latest.values(),))), beneath)
         return Path(scratch)
 
     def with_either_compiler(one: Wheels, compilers: Compilers) -> None:

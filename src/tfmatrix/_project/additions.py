@@ -57,6 +57,8 @@ def additions(repository: Repository) -> Additions:
             names.add(name)
         else:
             left_out.setdefault(UNKNOWN, []).append(module)
+    if "pytest" in names | declared:
+        names |= {name for name in named if name.startswith("pytest-")}
     heavy = sorted((names - declared) & {*package_facts()["slow_to_build"]})
     left_out["they take long to build, and are often optional"] = heavy
     (found := Needs()).add_each((named.get(name, name) for name in sorted(names - declared - {*heavy})), Path())

@@ -16,6 +16,7 @@ from tfmatrix._project.code_signs import Signs
 from tfmatrix._project.git import repository_root
 from tfmatrix._project.hints import Hints
 from tfmatrix._project.notebooks import MAX_CODE, notebook_code
+from tfmatrix._project.pytest_plugins import plugins_in_settings
 from tfmatrix._project.source_files import MAX_BYTES, MAX_FILES, walk
 
 _MAX_NAMES, _MAX_MODULES, _MAX_LINE = 500_000, 20_000, 1000
@@ -29,7 +30,7 @@ _OFTEN_A_FOLDER_OF_EXAMPLES = ("tensorflow", "keras")
 @dataclass
 class Code:
     packages: list[str] = field(default_factory=list)
-    """The well-known distributions that it imports."""
+    """The well-known distributions that it imports, or that pytest's settings call for."""
     doubts: dict[str, list[str]] = field(default_factory=dict)
     """The other imports, by why they are not installed."""
     unread: dict[Path, str] = field(default_factory=dict)
@@ -144,5 +145,5 @@ def read_code(folder: Path, hints: Hints) -> Code:
         code.signs.read(re.sub("#.*", "", text))
     code.signs.drop_dead_code(lambda: (text for _, text in _texts(paths, {})))
     _sort_out(code, optional, folder)
-    code.packages = sorted(set(code.packages))
+    code.packages = sorted({*code.packages, *plugins_in_settings(folder)})
     return code

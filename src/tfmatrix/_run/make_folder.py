@@ -11,6 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import StepError
 from tfmatrix._core.folders import Folder, folders_for, store_folder
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Log, Progress
@@ -166,6 +167,20 @@ class FolderMaker:
             log = self.workspace.log_file(self.cell.id)
             self.progress.note(f"warning: left out, as they cannot be built: {', '.join(missing)}. {log} says why.")
 
+    def _add_sources(self, installer: Installer) -> None:
+        """Many an old project has a setup.py that never worked, and is run from its folder."""
+        recipe, extras = self._recipes.sources, self.cell.extras
+        try:
+            installer.add_built(recipe)
+        except StepError:
+            if not (recipe and extras.as_of and extras.folders and {*extras.folders} <= self._live.keys()):
+                raise
+            installer.add_built(replace(recipe, sources=recipe.sources[: len(extras.git)]))
+            self.progress.note(
+                f"warning: the package in {' or '.join(map(str, extras.folders))} cannot be built. Its code can be"
+                f" imported, but its commands are missing. {self.workspace.log_file(self.cell.id)} says why."
+            )
+
     def make(self) -> Made:
         cell, recipes, (folder, parts) = self.cell, self._recipes, self._choose()
         add, installer = partial(self._add, folder, parts), self._installer(folder)
@@ -203,7 +218,7 @@ class FolderMaker:
         if pytorch := recipes.pytorch:
             add(self._pytorch, "PyTorch", lambda: installer.add_pytorch(pytorch))
         add(self._own - self._sources, "the project's packages", partial(self._add_packages, installer, new))
-        add(self._sources, "packages from git and from folders", lambda: installer.add_built(recipes.sources))
+        add(self._sources, "packages from git and from folders", partial(self._add_sources, installer))
         self._mark(folder, parts)
         own_claims = package_claims(cell, self.lock) | ({"flavour": cell.flavour} if cell.flavour != "runtime" else {})
         result = checks.with_own_packages(result, [sorted(self._own), recipes.debs], own_claims)
