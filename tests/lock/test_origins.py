@@ -132,6 +132,25 @@ def test_the_projects_hash_holds_for_a_new_lock_and_for_one_that_is_there(lock, 
     assert not keeps_to_origins(lock.request, locked, read_host_settings())
 
 
+def test_hashed_pins_that_contradict_each_other_are_kept(lock, indexes, capsys):
+    old, new = (indexes.add("main", "low", version) for version in ("1.0", "2.0"))
+    user = indexes.add("main", "user", "1.0", "low<2")
+    files = {"requirements.txt": f"low==2.0 --hash=sha256:{new}\nuser==1.0 --hash=sha256:{user}"}
+    assert lock(files, "as-of: 2025-01-01")["low"].sha256 == (new,) != (old,)
+    assert "depend on low<2" in capsys.readouterr().out
+
+
+def test_with_another_tensorflow_a_hashed_pin_moves_but_never_to_a_namesake(lock, indexes, capsys):
+    old, new = (indexes.add("main", "low", version) for version in ("1.0", "2.0"))
+    indexes.add("main", "user", "1.0", "low>=2")
+    text = "tensorflow==2.18.0\nuser\nlow==1.0 --hash=sha256:"
+    pins = lock({"requirements.txt": text + old}, "as-of: 2025-01-01")
+    assert (pins["low"].sha256, "low==1.0 is locked as low==2.0" in capsys.readouterr().out) == ((new,), True)
+    assert keeps_to_origins(lock.request, Lock(packages={lock.request.key: (*pins.values(),)}), read_host_settings())
+    with pytest.raises(StepError, match="may be a stranger's package"):
+        lock({"requirements.txt": text + "0" * 64}, "as-of: 2025-01-01")
+
+
 def test_tensorflows_own_hash_holds(lock):
     with pytest.raises(StepError, match="gives hashes for tensorflow"):
         lock({"requirements.txt": f"tensorflow==2.19.1 --hash=sha256:{'0' * 64}"})

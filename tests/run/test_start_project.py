@@ -216,6 +216,13 @@ def test_the_date_is_that_of_the_last_commit_to_the_code(start, tmp_path):
         ({"a.py": "from gym.envs.atari import AtariEnv", "requirements.txt": "gym==0.17.3"}, ["gym[atari]"]),
         ({"a.py": "import gymnasium\ngymnasium.make('PongNoFrameskip-v4')"}, ["gymnasium"]),
         ({"a.py": "from past.builtins import xrange"}, ["future"]),
+        ({"a.py": "import seaborn", "utils/__init__.py": "", "utils/seaborn/__init__.py": ""}, ["seaborn"]),
+        ({"net/__init__.py": "import seaborn", "net/seaborn.py": ""}, ["seaborn"]),
+        (
+            {"setup.py": "import setuptools\nsetuptools.setup(name='Net')", "README.md": "pip install net tqdm"}
+            | {"a.py": "import net, tqdm"},
+            ["tqdm"],
+        ),
         ({"a.py": "def test_it(mocker): pass"}, ["pytest-mock"]),
         (
             {"setup.cfg": "[tool:pytest]\naddopts =\n --cov-report=xml\n # --flake8\nenv = A=1\n[x]\ntimeout = 1"},
@@ -237,6 +244,7 @@ def test_an_import_brings_the_package_and_the_extra_that_has_it(start, files, op
     [
         ("Tested with Tensorflow 2.9, 2.10, 2.11 and 2.13.", "2.13.1 3.11"),
         ("TensorFlow 2.8-2.12, on Python 3.8/3.9", "2.12.1 3.9"),
+        ("- [TensorFlow](https://example.com/install) version `1.14`, `2.0`, `2.9`, or `2.10`:", "2.10.1 3.10"),
         ("TF 2.9, 3.5 times faster", "2.9.3 3.10"),
     ],
 )
@@ -305,6 +313,10 @@ def test_a_driver_that_is_too_old_does_not_change_a_pinned_tensorflow(start):
         {".gitmodules": '[submodule "x"]\n\tpath = vendor/seaborn\n'},
         {".gitignore": "generated/seaborn.py"},
         {"build/seaborn.py": ""},
+        {"lib/__init__.py": "", "lib/seaborn.py": ""}
+        | {"train.py": "import sys, tensorflow, pandas, tqdm\nsys.path.append('lib')\nimport seaborn"},
+        {"code/__init__.py": "", "code/seaborn.py": "", "code/more/a.py": "import seaborn"}
+        | {"train.py": "import tensorflow, pandas, tqdm"},
         {"train.py": "import tensorflow, pandas\ntry:\n    import seaborn\nexcept ImportError:\n    pass\nimport tqdm"},
     ],
     ids=lambda files: next(iter(files)),

@@ -31,5 +31,5 @@ def is_required(name: str, said: str) -> bool:
 
 def demand_for(name: str, said: str) -> str | None:
     """As in "a==1.0 depends on b<2"."""
-    found = re.search(rf"\S+ depends on {name}[<>=!~]\S*[\d*]", said.partition("hint:")[0])
+    found = re.search(rf"(?:all versions of )?\S+ depends? on {name}[<>=!~]\S*[\d*]", said.partition("hint:")[0])
     return found[0] if found else None

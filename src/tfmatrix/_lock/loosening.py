@@ -67,6 +67,15 @@ class Wishes:
                 return True
         return False
 
+    def hold(self, said: str, locked: Mapping[str, str]) -> bool:
+        """A lock file may contradict itself, since its tool installs it unchecked. `locked` has pins by name."""
+        for name in uv_messages.names_in_conflict(said):
+            if name in locked and locked[name] not in self.overrides and (needs := uv_messages.demand_for(name, said)):
+                self.overrides.append(locked[name])
+                self.changes[name] = (name, f"The project's hashes fix that, although {needs}.")
+                return True
+        return False
+
     def give_up_on(self, name: str, why: str) -> None:
         """For a package that the index cannot give as it is asked for."""
         if self.loosen(name, why):

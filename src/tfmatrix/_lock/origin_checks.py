@@ -57,10 +57,47 @@ def refuse_unknown_places(request: Request, host: HostSettings) -> None:
         _as_the_host_has_it(url, host)
 
 
+def _may_move(request: Request) -> bool:
+    """With another TensorFlow than the project's, some of its pins cannot stay."""
+    return bool(request.terms.moved and request.terms.as_of)
+
+
+def _hashes_on(index: str, name: str, host: HostSettings) -> set[str]:
+    from tfmatrix._compat.index import connect, package_files  # a plan does not wait for this
+
+    alone = replace(host, build_args={**host.build_args, "PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": ""})
+    with connect(host) as session:
+        return {file.sha256 for file in package_files(session, alone, name)}
+
+
+def _refuse_namesake(pin: Pin, given: set[str], host: HostSettings) -> None:
+    for index in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
+        if (there := _hashes_on(index, pin.name, host)) & given and there & {*pin.sha256}:
+            return
+    raise StepError(
+        f"This cell needs {pin.name} {pin.version}, in a file that the project has no hash for. Its index has"
+        " none of the project's hashed files, so it may be a stranger's package. Set the project's own index in"
+        " PIP_EXTRA_INDEX_URL, or name the package under `skip`."
+    )
+
+
+def away_from_hashes(request: Request, pins: Iterable[Pin], host: HostSettings) -> list[str]:
+    """The names of those whose files the project has no hash for. Their index must also have its hashed file."""
+    names = []
+    for pin in (pin for pin in pins if pin.name not in package_facts()["tensorflow"]):
+        given = {one for name, _, one in request.origins.hashes if name == pin.name}
+        if given and given.isdisjoint(pin.sha256):
+            _refuse_namesake(pin, given, host)
+            names.append(pin.name)
+    return names
+
+
 def _with_given_hashes(request: Request, pin: Pin) -> Pin:
     given = [(version, one) for name, version, one in request.origins.hashes if name == pin.name]
     allowed = {one for version, one in given if canonicalize_version(version) == canonicalize_version(pin.version)}
     if not given or (not allowed and pin.name in package_facts()["tensorflow"]):  # the matrix chooses TensorFlow
+        return pin
+    if _may_move(request) and allowed.isdisjoint(pin.sha256) and pin.name not in package_facts()["tensorflow"]:
         return pin
     if not (common := tuple(one for one in pin.sha256 if one in allowed)):
         fault = (
@@ -96,21 +133,10 @@ def held_to_origins(
     host: HostSettings,
 ) -> tuple[Pin, ...]:
     """The pins, with only those files that the project allows. Raises StepError if one has none."""
-    from tfmatrix._compat.index import connect, package_files  # a plan does not wait for this
-
     required, held = _required_indexes(request, beneath, needed_by), []
     for pin in (_with_given_hashes(request, pin) for pin in pins):
         if (url := required.get(pin.name)) and pin.name not in package_facts()["tensorflow"]:
-            alone = replace(
-                host,
-                build_args={
-                    **host.build_args,
-                    "PIP_INDEX_URL": _as_the_host_has_it(url, host),
-                    "PIP_EXTRA_INDEX_URL": "",
-                },
-            )
-            with connect(host) as session:
-                there = {file.sha256 for file in package_files(session, alone, pin.name)}
+            there = _hashes_on(_as_the_host_has_it(url, host), pin.name, host)
             if not (common := tuple(one for one in pin.sha256 if one in there)):
                 raise StepError(
                     f"The project takes {pin.name} from {_shown(url)}, which does not have the {pin.version} that"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from tfmatrix._compat.packages import companions, is_among, misfits, name_of, package_facts
+from tfmatrix._compat.packages import companions, fits_tensorflow, is_among, misfits, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
 from tfmatrix._core.pins import Pin
@@ -12,7 +12,7 @@ from tfmatrix._core.progress import Note
 from tfmatrix._lock.git_packages import git_requirements
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.loosening import Wishes
-from tfmatrix._lock.origin_checks import held_to_origins, refuse_unknown_places
+from tfmatrix._lock.origin_checks import away_from_hashes, held_to_origins, refuse_unknown_places
 from tfmatrix._lock.solving import Solution, solve
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
@@ -74,9 +74,23 @@ def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note
     return Solution(specs, {name: solution.needed_by[name] for name in specs})
 
 
-def _make_room(wishes: Wishes, error: StepError, resolver: Resolver, as_of: str, beneath: Mapping[str, str]) -> None:
+def _with_hashes(request: Request, wishes: Wishes) -> dict[str, str]:
+    """By name, those pins that have hashes and that TensorFlow accepts."""
+    assert request.owner
+    tensorflow, hashed = request.owner.tensorflow, {name: version for name, version, _ in request.origins.hashes}
+    pins = {name: f"{name}=={version}" for name, version in hashed.items() if name not in wishes.changes}
+    return {
+        name: pin
+        for name, pin in pins.items()
+        if fits_tensorflow(tensorflow, pin) and not name.startswith("tensorflow")
+    }
+
+
+def _make_room(
+    wishes: Wishes, error: StepError, resolver: Resolver, request: Request, beneath: Mapping[str, str]
+) -> None:
     """One step towards a solution. It raises if there is none to take."""
-    said, unavailable = str(error), resolver.unavailable(wishes.specs)
+    said, unavailable, as_of = str(error), resolver.unavailable(wishes.specs), request.terms.as_of
     if [name for name, why in unavailable.items() if wishes.drop_optional(name, why)]:
         return
     if unavailable and not as_of:
@@ -84,6 +98,8 @@ def _make_room(wishes: Wishes, error: StepError, resolver: Resolver, as_of: str,
     for name, why in unavailable.items():
         wishes.give_up_on(name, why)
     if unavailable or wishes.settle_by_optional(said):
+        return
+    if as_of and not request.terms.moved and wishes.hold(said, _with_hashes(request, wishes)):
         return
     if not (as_of and (wishes.settle_conflict(said, beneath) or wishes.override(said, beneath))):
         raise ConflictError(f"These packages conflict with TensorFlow or its pinned dependencies. {error}") from error
@@ -112,11 +128,13 @@ def resolve_extras(
             solution = solve(resolver, [*specs_on_host(over), *wishes.specs], now, [*beneath, *kept], note)
             break
         except StepError as error:
-            _make_room(wishes, error, resolver, terms.as_of, own)
+            _make_room(wishes, error, resolver, request, own)
     solution = _without_other_cuda(solution, own, note) if terms.as_of else solution
     _refuse_replacements(solution.needed_by, wishes.specs, beneath)
     pins = resolver.pins(request, list(solution.specs.values()))
     pins = held_to_origins(request, pins, beneath, solution.needed_by, resolver.host)
+    if away := ", ".join(away_from_hashes(request, pins, resolver.host)):
+        note(f"warning: for {over.owner}, these get other files than the project's hashes name: {away}.")
     for name, (asked, why) in wishes.changes.items():
         outcome = f"is locked as {solution.specs[name]}" if name in solution.specs else "is left out"
         if name not in solution.specs or asked != name or name in map(name_of, wishes.overrides):

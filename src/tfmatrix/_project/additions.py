@@ -49,7 +49,7 @@ def _together(one: str, other: str) -> str:
 def additions(repository: Repository) -> Additions:
     """An import that is not well known is taken only if the authors name its package somewhere."""
     needs, code, hints = repository.needs, repository.code, repository.hints
-    declared, named = _declared(needs), hints.pip | needs.optional
+    declared, named = _declared(needs) | {repository.own_name} - {""}, hints.pip | needs.optional
     modules, names = _by_module([*named, *declared]), {*code.packages, *hints.by_notebooks}
     left_out = {why: [one for one in some if one not in declared] for why, some in code.doubts.items()}
     for module in left_out.pop(UNKNOWN, []):

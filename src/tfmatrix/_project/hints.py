@@ -20,7 +20,7 @@ _TENSORFLOW = re.compile(
 )
 _PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
 _SEVERAL = re.compile(
-    r"(?i)\b(tensorflow|tf|python)[ :]{1,2}"
+    r"(?i)\b(tensorflow|tf|python)[ :]{1,2}(?:versions?:? )?"
     r"(\d\.\d{1,2}(?:(?:,? (?:and|or|to) |, ?| ?[/-] ?)\d\.\d{1,2}(?![\d.]\d|\d)){1,20})"
 )
 _ABOUT_SOMETHING_ELSE = re.compile(
@@ -52,7 +52,7 @@ def _one_by_one(name: str, versions: str) -> str:
     each = re.findall(r"\d\.\d+", versions)
     if (span := re.fullmatch(r"(\d)\.(\d+)(?: to | ?- ?)\1\.(\d+)", versions)) and int(span[2]) < int(span[3]):
         each = [f"{span[1]}.{minor}" for minor in range(int(span[2]), int(span[3]) + 1)]
-    return ", ".join(f"{name} {version}" for version in each)
+    return ", ".join(f"{name}=={version}" for version in each)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Hints:
             for packages in _APT_INSTALL.findall(line):
                 self.apt |= {*packages.split()} & {*package_facts()["programs"]}
             line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)
-            line = re.sub(r"https?://\S+", "", line)
+            line = re.sub(r"\]?\(https?://[^\s)]+\)|https?://\S+|[`*]+(?=\d)|(?<=\d)[`*]+", "", line)
             line = _SEVERAL.sub(lambda found: _one_by_one(found[1], found[2]), line)
             if not _ABOUT_SOMETHING_ELSE.search(line) and "uninstall" not in line:
                 for found in _TENSORFLOW.findall(line):

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.streams import start_of
-from tfmatrix._project.dependency_files import PACKAGE_FILES, PYTHON_FILES, is_for_python_2, is_package, read_needs
+from tfmatrix._project.dependency_files import (
+    PACKAGE_FILES,
+    PYTHON_FILES,
+    is_for_python_2,
+    is_package,
+    name_and_version,
+    read_needs,
+)
 from tfmatrix._project.hints import Hints, read_hints
 from tfmatrix._project.needs import Mention, Needs
 from tfmatrix._project.scripts import Code, read_code
@@ -28,6 +35,8 @@ class Repository:
     files: tuple[Path, ...]
     """The dependency files to use."""
     installs_itself: bool
+    own_name: str
+    """Of the package that it installs, if its files say that plainly."""
     code: Code
     hints: Hints
     needs: Needs
@@ -116,4 +125,5 @@ def read_repository(folder: Path) -> Repository:
     if needs.problems:
         raise InputError("\n".join(needs.problems))
     needs.note_optional(others)
-    return Repository(tuple(files), _installs_itself(folder, needs), code, hints, needs)
+    itself = _installs_itself(folder, needs)
+    return Repository(tuple(files), itself, name_and_version(folder)[0] if itself else "", code, hints, needs)

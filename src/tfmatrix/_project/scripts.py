@@ -1,11 +1,9 @@
 """What a repository's scripts and notebooks import, and which of those names it is safe to take from an index."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -16,15 +14,15 @@ from tfmatrix._project.code_signs import Signs
 from tfmatrix._project.git import repository_root
 from tfmatrix._project.hints import Hints
 from tfmatrix._project.notebooks import MAX_CODE, notebook_code
+from tfmatrix._project.own_modules import own_modules
 from tfmatrix._project.pytest_plugins import plugins_in_settings
 from tfmatrix._project.source_files import MAX_BYTES, MAX_FILES, walk
 
-_MAX_NAMES, _MAX_MODULES, _MAX_LINE = 500_000, 20_000, 1000
+_MAX_IMPORTERS, _MAX_MODULES, _MAX_LINE = 20, 20_000, 1000
 UNKNOWN = "tfmatrix does not know them, and anyone can publish a package under any name"
 _IMPORT = re.compile(r"(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[\w., \t]*)(?:[#;].*)?$)", re.A)
 _STRINGS = re.compile(r"(\"\"\"|\'\'\')[\s\S]*?\1")
 _OF_PYTHON_2 = {"cPickle", "Queue", "urllib2", "StringIO", "ConfigParser", "Tkinter", "imp", "distutils"}
-_OFTEN_A_FOLDER_OF_EXAMPLES = ("tensorflow", "keras")
 
 
 @dataclass
@@ -79,34 +77,8 @@ def _imports(text: str) -> Iterator[tuple[str, bool]]:
             yield from ((name, try_depth is not None) for name in names)
 
 
-def _names_in(root: Path) -> Iterator[str]:
-    """Of all that could be a module there or become one: whatever git ignores, links and empty submodules too."""
-    yield root.name
-    for parent, folders, files in os.walk(root):
-        here = Path(parent)
-        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
-        folders[:] = (
-            [] if is_environment else [name for name in folders if not re.match(r"\.|site-packages|node_modules", name)]
-        )
-        for name in folders:
-            if (
-                name not in _OFTEN_A_FOLDER_OF_EXAMPLES
-                or (here / name / "__init__.py").exists()
-                or not any((here / name).glob("*"))
-            ):
-                yield name
-        for name in files:
-            stem, _, suffixes = name.partition(".")
-            if re.fullmatch(r"(.*\.)?(py[cdix]?|so|ipynb|i|f90)(\.in)?", suffixes) or (here / name).is_symlink():
-                yield stem
-            elif name == ".gitmodules":
-                yield from re.findall(r"(?m)^\s*path *=.*?([\w-]+)/?\s*$", start_of(here / name))
-            elif name == ".gitignore":
-                yield from re.findall(r"(?m)^(?:[^#\n]*/)?(\w+)(?:\.py|\.so)\s*$", start_of(here / name))
-
-
-def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:
-    renamed, own = package_facts()["modules"], set(islice(_names_in(repository_root(folder)), _MAX_NAMES))
+def _sort_out(code: Code, optional: dict[str, bool], own: set[str]) -> None:
+    renamed = package_facts()["modules"]
     tops: dict[str, bool] = {}
     for module, is_optional in optional.items():
         top = two if (two := ".".join(module.split(".")[:2])) in renamed else module.partition(".")[0]
@@ -130,6 +102,7 @@ def _sort_out(code: Code, optional: dict[str, bool], folder: Path) -> None:
 def read_code(folder: Path, hints: Hints) -> Code:
     """What its notebooks install is added to `hints`."""
     code, optional, paths = Code(), dict[str, bool](), list[Path]()
+    importers = dict[str, list[Path]]()
     for path in walk(folder):
         code.compiled |= {_what_compiles(path)} - {""}
         paths += [path] if path.suffix in (".py", ".ipynb") and len(paths) < MAX_FILES else []
@@ -137,13 +110,17 @@ def read_code(folder: Path, hints: Hints) -> Code:
         text = _STRINGS.sub("", whole)
         if path.suffix == ".ipynb":
             hints.read(text, path.name, in_notebook=True)
+        changes_path = "sys.path.append" in text
         for module, is_optional in (
             _imports(text) if path.name != "setup.py" and path.parent.name not in ("doc", "docs") else ()
         ):
             if module in optional or len(optional) < _MAX_MODULES:
                 optional[module] = optional.get(module, True) and is_optional
+            if is_well_known(top := module.partition(".")[0]) and not changes_path:
+                files = importers.setdefault(top, [])
+                files += [path.resolve()] if len(files) < _MAX_IMPORTERS else []
         code.signs.read(re.sub("#.*", "", text))
     code.signs.drop_dead_code(lambda: (text for _, text in _texts(paths, {})))
-    _sort_out(code, optional, folder)
+    _sort_out(code, optional, own_modules(repository_root(folder).resolve(), importers))
     code.packages = sorted({*code.packages, *plugins_in_settings(folder)})
     return code
