@@ -290,6 +290,13 @@ def test_what_a_package_imports_and_does_not_ask_for_is_added(new_folder, from_w
 
 
 @pytest.mark.slow
+def test_a_protobuf_that_is_too_new_for_a_package_is_held_back(new_folder, from_wheel):
+    files = {"requirements.txt": "tensorflow==2.12.0\ntensorflow-hub==0.12.0"}
+    done = project_of(new_folder, from_wheel, files, "2023-03-28").run("run", "python", "-c", "import tensorflow_hub")
+    assert (done.returncode, "Added protobuf<3.21 to" in done.stderr) == (0, True), done.stderr
+
+
+@pytest.mark.slow
 def test_pytorch_and_jax_run_on_the_cpu_beside_tensorflow(new_folder, from_wheel):
     script = (
         "import tensorflow as tf, torch, jax; print(int(tf.ones(1)) + int(torch.ones(1)) + int(jax.numpy.ones(())))"

@@ -151,6 +151,14 @@ def test_with_another_tensorflow_a_hashed_pin_moves_but_never_to_a_namesake(lock
         lock({"requirements.txt": text + "0" * 64}, "as-of: 2025-01-01")
 
 
+def test_a_pin_with_metadata_that_only_an_old_pip_took_is_kept(lock, indexes):
+    indexes.add("main", "zones", "2019.1")
+    indexes.add("main", "frames", "0.24", "zones (>=2011k)")
+    indexes.add("main", "frames", "0.25")
+    pins = lock({"requirements.txt": "frames==0.24"})
+    assert (pins["frames"].version, pins["zones"].version) == ("0.24", "2019.1")
+
+
 def test_tensorflows_own_hash_holds(lock):
     with pytest.raises(StepError, match="gives hashes for tensorflow"):
         lock({"requirements.txt": f"tensorflow==2.19.1 --hash=sha256:{'0' * 64}"})

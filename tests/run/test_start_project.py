@@ -245,6 +245,8 @@ def test_an_import_brings_the_package_and_the_extra_that_has_it(start, files, op
         ("Tested with Tensorflow 2.9, 2.10, 2.11 and 2.13.", "2.13.1 3.11"),
         ("TensorFlow 2.8-2.12, on Python 3.8/3.9", "2.12.1 3.9"),
         ("- [TensorFlow](https://example.com/install) version `1.14`, `2.0`, `2.9`, or `2.10`:", "2.10.1 3.10"),
+        ("| small | tf | 1.2 |\n| TensorFlow | 0.99 |\nTensorFlow 1.75 ms", "2.16.1 3.11"),
+        ("It needs a minimum TensorFlow version of 2.1.0.", "2.16.1 3.11"),
         ("TF 2.9, 3.5 times faster", "2.9.3 3.10"),
     ],
 )

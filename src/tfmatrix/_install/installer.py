@@ -23,7 +23,7 @@ from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.conda_search import exact_spec, find_conda
 from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Server, Wheels, key_of
-from tfmatrix._install.uv_install import Uv, for_any_python
+from tfmatrix._install.uv_install import Uv, empty_cache, for_any_python
 
 _UNPACKED_PER_BYTE = 2.5
 _T = TypeVar("_T")
@@ -155,4 +155,4 @@ def free_store() -> None:
             with FileLock(noted.with_suffix(".lock")):
                 noted.unlink(missing_ok=True)
                 shutil.rmtree(noted.with_suffix(""), ignore_errors=True)
-    return None
+    return empty_cache(store_folder() / "uv")

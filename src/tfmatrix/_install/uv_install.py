@@ -66,6 +66,12 @@ def requirement_lines(recipe: Wheels) -> Iterator[str]:
     yield from (Path(folder).absolute().as_uri() for folder in recipe.sources)
 
 
+def empty_cache(cache: Path) -> None:
+    """It holds a link to every file that was ever installed. It is left as it is while another uv uses it."""
+    command = [UV, "cache", "clean", "--quiet", "--no-config", "--cache-dir", str(cache)]
+    run_program(command, None, env={"UV_LOCK_TIMEOUT": "1"}, cwd="/")
+
+
 def numpy_to_build_with(minor: str) -> str:
     """No later 1.x. What is compiled against NumPy 2 also loads with 1, and some packages insist on it."""
     later = range(int(minor.removeprefix("1.")) + 1, _LAST_NUMPY_1 + 1)

@@ -4,6 +4,7 @@ import re
 
 NO_WHEEL = re.compile(r"([\w.-]+)==\S+\s+has\s+no\s+usable\s+wheels")
 NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([\w.!+]+)`")
+BAD_METADATA = re.compile(r"Metadata for `([\w.-]+)` \(v([\w.!+]+)\) could not be parsed")
 BUILD_FAILED = re.compile(r"The build backend returned an error")
 NO_SOLUTION = re.compile(r"No solution|Failed to build|is incompatible with")
 UNREACHABLE = re.compile(r"error sending request|Failed to fetch")

@@ -1,4 +1,4 @@
-"""What a source archive requires, read from its files. Its setup.py is never run on the host."""
+"""What a source archive requires, or a wheel that uv cannot read. A setup.py is never run on the host."""
 
 import io
 import re
@@ -19,7 +19,10 @@ from tfmatrix._core.stored import write_whole
 from tfmatrix._project.dependency_files import read_needs
 from tfmatrix._project.needs import Mention, Needs, parse_requirement
 
-_WANTED = re.compile(r"[^/]+/((?:\w+/)?[^/]+\.egg-info/requires\.txt|\w[\w.-]*\.(?:txt|cfg|toml)|setup\.py|PKG-INFO)")
+_WANTED = re.compile(
+    r"[^/]+/((?:\w+/)?[^/]+\.egg-info/requires\.txt|\w[\w.-]*\.(?:txt|cfg|toml)|setup\.py|PKG-INFO|METADATA)"
+)
+_BOUNDS = re.compile(r"\(?[<>=!~][^;]*")
 
 
 def _describing_files(content: bytes) -> dict[str, bytes]:
@@ -44,7 +47,9 @@ def _from_egg_info(text: str) -> Iterator[str]:
 
 def requirements_in(content: bytes) -> list[str]:
     files = _describing_files(content)
-    listed = BytesHeaderParser().parsebytes(files.get("PKG-INFO", b"")).get_all("Requires-Dist", [])
+    listed = (
+        BytesHeaderParser().parsebytes(files.get("PKG-INFO") or files.get("METADATA", b"")).get_all("Requires-Dist", [])
+    )
     eggs = [text.decode(errors="replace") for name, text in files.items() if name.endswith(".egg-info/requires.txt")]
     if not (listed or eggs):
         with TemporaryDirectory(prefix="tfmatrix-") as folder:
@@ -53,18 +58,21 @@ def requirements_in(content: bytes) -> list[str]:
             return read_needs([Mention(Path(folder))], Needs(Path(folder))).requirements
     found = []
     for line in listed or _from_egg_info(eggs[0]):
-        with suppress(ValueError):
-            found += [] if (requirement := parse_requirement(line)).url else [str(requirement)]
+        for form in (line, _BOUNDS.sub("", line, count=1)):  # pip once took bounds such as pandas's "pytz>=2011k"
+            with suppress(ValueError):
+                found += [] if (requirement := parse_requirement(form)).url else [str(requirement)]
+                break
     return found
 
 
-def source_requirements(host: HostSettings, name: str, version: str) -> list[str]:
+def source_requirements(host: HostSettings, name: str, version: str, *, of_a_wheel: bool = False) -> list[str]:
     with connect(host) as session, TemporaryDirectory(prefix="tfmatrix-") as folder:
         files = (file for file in package_files(session, host, name) if file.version == PackageVersion(version))
-        if not (archive := next((file for file in files if not file.tags), None)):
-            raise StepError(f"{name} {version} has only a source archive, and tfmatrix cannot find it in the index.")
+        best_first = sorted(files, key=lambda file: (bool(file.tags) != of_a_wheel, not file.linux_tags))
+        if not (archive := next(iter(best_first), None)):
+            raise StepError(f"tfmatrix must read {name} {version} itself, and cannot find it in the index.")
         try:
             fetch(session, archive.url, archive.sha256, Path(folder, "archive"))
             return requirements_in(Path(folder, "archive").read_bytes())
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
-            raise StepError(f"The source archive of {name} {version} is damaged.") from error
+            raise StepError(f"The archive of {name} {version} is damaged.") from error

@@ -51,7 +51,7 @@ class Resolver:
     """With the patch that the image gets."""
     glibc: Version
     source_metadata: dict[tuple[str, str], list[str]] = field(default_factory=dict)
-    """What the source archives that uv has met require, by name and version."""
+    """What the files that uv cannot read require, by name and version."""
     _listed: dict[str, list[IndexFile]] = field(default_factory=dict)
 
     @property
@@ -82,12 +82,14 @@ class Resolver:
             return run_program(command, _TIMEOUT, env=env, cwd=folder, text="\n".join(specs))
 
     def run(self, specs: Sequence[str], *options: str) -> str:
-        """Each time that uv stops at a source archive, it is told what the archive requires and run again."""
+        """Each time that uv stops at a source archive or at old metadata, it is told what that requires."""
         done = self._try(specs, options)
-        while unbuilt := uv_messages.NOT_BUILT.search(done.stderr):
+        while unbuilt := uv_messages.NOT_BUILT.search(done.stderr) or uv_messages.BAD_METADATA.search(done.stderr):
             if unbuilt.groups() in self.source_metadata or len(self.source_metadata) > _MAX_SOURCE_ARCHIVES:
                 break
-            self.source_metadata[unbuilt[1], unbuilt[2]] = source_requirements(self.host, unbuilt[1], unbuilt[2])
+            self.source_metadata[unbuilt[1], unbuilt[2]] = source_requirements(
+                self.host, unbuilt[1], unbuilt[2], of_a_wheel=unbuilt.re is uv_messages.BAD_METADATA
+            )
             done = self._try(specs, options)
         said = self.host.redact(" ".join(line for line in done.stderr.split("\n") if not line.startswith("warning:")))
         said = " ".join(said.split()).removeprefix("error: ")

@@ -15,9 +15,8 @@ from tfmatrix._project.pip_files import HARMLESS_OPTION, PIP_INSTALL
 _MAX_LINE, _MAX_HINTS = 1000, 500
 _BETWEEN = r"[ `*_:|(\]]{0,6}(?:version:? |versions? of )?(?:(==?|>=?|<=?|~=|\u2265) ?)?[vr`]?"
 _AFTER = r"(?![\d%]|\.\d)(\+|[`*)]{0,3} ?\(?(?:or|and) (?:later|higher|above|newer|greater|up))?"
-_TENSORFLOW = re.compile(
-    rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf){_BETWEEN}([012](?:\.\d{{1,2}}){{0,2}}|[12](?=\.x)){_AFTER}"
-)
+_RELEASE = r"(?:[01]\.(?:1[0-5]|\d)|2\.[123]?\d)(?:\.\d{1,2})?|[12]"
+_TENSORFLOW = re.compile(rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf(?! ?\|)){_BETWEEN}({_RELEASE}|[12](?=\.x)){_AFTER}")
 _PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
 _SEVERAL = re.compile(
     r"(?i)\b(tensorflow|tf|python)[ :]{1,2}(?:versions?:? )?"
@@ -27,6 +26,7 @@ _ABOUT_SOMETHING_ELSE = re.compile(
     r"(?i)\b(branch|original|official|legacy|deprecated|no longer|previous|older|todo"
     r"|not (?:yet |be )?(?:support|work|compatible))"
 )
+_AT_LEAST = re.compile(r"(?i)\b(?:minimum(?: of)?|at least) (tensorflow|python)(?: version)?(?: of| is|:)? (?=\d)")
 _APT_INSTALL = re.compile(r"\bapt(?:-get)? (?:-\w+ )*install ([^&|;#`]*)")
 
 
@@ -93,6 +93,7 @@ class Hints:
                 self.apt |= {*packages.split()} & {*package_facts()["programs"]}
             line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)
             line = re.sub(r"\]?\(https?://[^\s)]+\)|https?://\S+|[`*]+(?=\d)|(?<=\d)[`*]+", "", line)
+            line = _AT_LEAST.sub(r"\1>=", line)
             line = _SEVERAL.sub(lambda found: _one_by_one(found[1], found[2]), line)
             if not _ABOUT_SOMETHING_ELSE.search(line) and "uninstall" not in line:
                 for found in _TENSORFLOW.findall(line):

@@ -3,10 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tfmatrix._compat.packages import declared_by, is_well_known, missing_packages, name_of, package_facts
+from packaging.requirements import Requirement
+
+from tfmatrix._compat.packages import (
+    declared_by,
+    fits_tensorflow,
+    is_well_known,
+    missing_packages,
+    name_of,
+    package_facts,
+)
+from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.progress import Note
-from tfmatrix._core.results import Result
+from tfmatrix._core.results import Check, Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
@@ -18,6 +28,9 @@ from tfmatrix._lock.update import Sources, update_lock
 from tfmatrix._plan.edit import with_requirements
 from tfmatrix._run.open_project import Project, Selection, open_project
 from tfmatrix._run.render_contexts import project_lock
+
+_BOUNDS = {"protobuf-too-new": "protobuf<3.21", "numpy2-abi": "numpy<2", "numpy-alias-removed": "numpy<1.24"}
+"""By the cause of a failed import, what mends it."""
 
 
 def _lock(selection: Selection, note: Note) -> None:
@@ -58,24 +71,34 @@ def lacking(project: Project, names: Iterable[str]) -> list[str]:
     return [name for name in names if not all(name in some for some in there)]
 
 
+def _bounds_for(failed: Iterable[Check], project: Project) -> list[str]:
+    """Those that TensorFlow accepts, on packages that the project gives no versions for."""
+
+    def is_open(bound: str, cell: Cell) -> bool:
+        said = (*cell.extras.pip, *cell.extras.constraints)
+        is_bounded = any(name_of(text) == name_of(bound) and Requirement(text).specifier for text in said)
+        return fits_tensorflow(cell.tensorflow, bound) and not is_bounded
+
+    bounds = {bound for check in failed if (bound := _BOUNDS.get(check.code or ""))}
+    return [bound for bound in sorted(bounds) if all(is_open(bound, cell) for cell in project.whole.cells)]
+
+
 def add_undeclared(selection: Selection, project: Project, results: Iterable[Result], note: Note) -> bool:
-    """Old packages often import well-known ones that they do not ask for. True if any was added.
+    """Old packages often need well-known ones, or earlier versions, that they do not ask for. True if any was added.
 
     Only for a project that has a date, since there tfmatrix may change what is asked for.
     """
-    details = (check.detail for result in results for check in result.failed_checks if check.name == "packages")
-    named = {*filter(is_well_known, missing_packages("\n".join(details)))}
-    named -= {*package_facts()["slow_to_build"], *package_facts()["tensorflow"]}
-    if not (named and all(cell.extras.as_of for cell in project.whole.cells)):
+    failed = [check for result in results for check in result.failed_checks if check.name == "packages"]
+    if not (failed and all(cell.extras.as_of for cell in project.whole.cells)):
         return False
-    if not (names := lacking(project, sorted(named))):
+    named = {*filter(is_well_known, missing_packages("\n".join(check.detail for check in failed)))}
+    named -= {*package_facts()["slow_to_build"], *package_facts()["tensorflow"]}
+    if not (names := [*lacking(project, sorted(named)), *_bounds_for(failed, project)]):
         return False
     try:
         add_packages(replace(selection, bridge=None), names, note)
     except (InputError, StepError) as error:
         note(f"warning: {', '.join(names)} cannot be added. {error}")
         return False
-    note(
-        f"Added {', '.join(names)} to {project.workspace.matrix_text_file}: a package imports it without asking for it."
-    )
+    note(f"Added {', '.join(names)} to {project.workspace.matrix_text_file}: a package needs it and does not say so.")
     return True
