@@ -159,6 +159,13 @@ def test_a_pin_with_metadata_that_only_an_old_pip_took_is_kept(lock, indexes):
     assert (pins["frames"].version, pins["zones"].version) == ("0.24", "2019.1")
 
 
+@pytest.mark.parametrize(("pin", "locked"), [("3.4.0.12", "3.4.1"), ("3.3.0", "3.5.0"), ("2.9", "4.0.0")])
+def test_a_pin_that_is_gone_stays_as_near_as_it_can(lock, indexes, pin, locked):
+    for version in ("3.4.1", "3.5.0", "4.0.0"):
+        indexes.add("main", "vision", version)
+    assert lock({"requirements.txt": f"vision=={pin}"}, "as-of: 2025-01-01")["vision"].version == locked
+
+
 def test_tensorflows_own_hash_holds(lock):
     with pytest.raises(StepError, match="gives hashes for tensorflow"):
         lock({"requirements.txt": f"tensorflow==2.19.1 --hash=sha256:{'0' * 64}"})

@@ -1,6 +1,7 @@
 """Optional packages give way where they do not fit and, with `as-of`, so do a project's pins. Each change is told."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -14,6 +15,14 @@ from tfmatrix._install import uv_messages
 def _without_versions(spec: str) -> str:
     requirement = Requirement(spec)
     requirement.specifier = SpecifierSet()
+    return str(requirement)
+
+
+def _one_step_wider(spec: str) -> str:
+    """From ==3.4.0 to ==3.4.*, to ==3.*, to any version."""
+    requirement = Requirement(spec)
+    found = re.fullmatch(r"==(\d+\.\d+)\.\d.*|==(\d+)\.\d.*", str(requirement.specifier))
+    requirement.specifier = SpecifierSet(f"=={found[1] or found[2]}.*" if found else "")
     return str(requirement)
 
 
@@ -35,10 +44,10 @@ class Wishes:
             spec for spec in (*self.specs, *self.constraints) if name_of(spec) == name and Requirement(spec).specifier
         ]
 
-    def loosen(self, name: str, why: str) -> bool:
+    def loosen(self, name: str, why: str, widen: Callable[[str], str] = _without_versions) -> bool:
         if bounded := self._bounded(name):
             self.changes.setdefault(name, (bounded[0].partition(";")[0], why))
-            self.specs = [_without_versions(spec) if name_of(spec) == name else spec for spec in self.specs]
+            self.specs = [widen(spec) if name_of(spec) == name else spec for spec in self.specs]
             self.constraints = [spec for spec in self.constraints if name_of(spec) != name]
         return bool(bounded)
 
@@ -78,7 +87,7 @@ class Wishes:
 
     def give_up_on(self, name: str, why: str) -> None:
         """For a package that the index cannot give as it is asked for."""
-        if self.loosen(name, why):
+        if self.loosen(name, why, _one_step_wider):
             return
         if name not in self.incidental and "other systems" not in why:
             raise StepError(f"{why} Correct it, choose another `python`, or name it under `skip` in the matrix file.")
