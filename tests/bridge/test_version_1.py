@@ -44,6 +44,13 @@ def test_each_feature_gives_what_the_original_gives_even_behind_a_proxy(project,
     assert "abruptly" not in done.stderr
 
 
+def test_the_masters_threads_share_two_heaps_unless_the_user_says_otherwise(project):
+    """With one each, a large graph took 300 MB more for every new set of fetches."""
+    script = "import ctypes, tensorflow as tf; tf.Session().run(tf.ones(2) + 1); ctypes.CDLL(None).malloc_stats()"
+    ours, theirs = (project.run(project.python, "-c", script, **more) for more in ({}, {"MALLOC_ARENA_MAX": "64"}))
+    assert ours.stderr.count("Arena ") == 2 < theirs.stderr.count("Arena ")
+
+
 @pytest.mark.parametrize("capability", ["8.9", "12.0"])
 def test_a_training_step_is_placed_on_the_gpu_and_runs_to_its_end(project, capability):
     done = project.run(project.python, "on_a_gpu.py", **project.on_the_driver(capability), TF_CPP_MIN_LOG_LEVEL="0")

@@ -3,6 +3,7 @@
 Each session joins a cluster of two. The old release, in this process, is the master: it places and cuts the graph.
 """
 
+import ctypes
 import importlib
 import os
 import threading
@@ -12,6 +13,7 @@ from .child import NEW_JOB, OLD_JOB, Child, free_ports, say
 from .own_user import guard_port
 from .placement import Placer
 
+_M_ARENA_MAX = -8
 _FOR_THE_PROCESS = ("gpu_options", "device_count", "intra_op_parallelism_threads", "inter_op_parallelism_threads")
 """As in TensorFlow 1, the first session settles these."""
 
@@ -144,7 +146,15 @@ def _patch_cudnn_rnn() -> None:
     operations.cudnn_rnnv2 = with_lengths
 
 
+def _share_freed_memory() -> None:
+    """The master copies the graph for each new set of fetches, on a new thread. With glibc's many heaps, each copy
+    of a large graph can leave its memory behind in another."""
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
 def patch() -> None:
+    _share_freed_memory()
     bridge = _Bridge()
     _patch_sessions(bridge)
     _patch_lists_of_devices(bridge)
