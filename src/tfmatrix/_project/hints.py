@@ -16,7 +16,7 @@ _MAX_LINE, _MAX_HINTS = 1000, 500
 _BETWEEN = r"[ `*_:|(\]]{0,6}(?:version:? |versions? of )?(?:(==?|>=?|<=?|~=|\u2265) ?)?[vr`]?"
 _AFTER = r"(?![\d%]|\.\d)(\+|[`*)]{0,3} ?\(?(?:or|and) (?:later|higher|above|newer|greater|up))?"
 _RELEASE = r"(?:[01]\.(?:1[0-5]|\d)|2\.[123]?\d)(?:\.\d{1,2})?|[12]"
-_TENSORFLOW = re.compile(rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf(?! ?\|)){_BETWEEN}({_RELEASE}|[12](?=\.x)){_AFTER}")
+_TENSORFLOW = re.compile(rf"(?i)\b(?:tensorflow(?:[-_ ]?[gc]pu)?|tf(?! ?\|)){_BETWEEN}({_RELEASE}){_AFTER}")
 _PYTHON = re.compile(rf"(?i)\bpython{_BETWEEN}(3\.\d{{1,2}})(?:\.\d+)?{_AFTER}")
 _SEVERAL = re.compile(
     r"(?i)\b(tensorflow|tf|python)[ :]{1,2}(?:versions?:? )?"

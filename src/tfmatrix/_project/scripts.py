@@ -110,7 +110,7 @@ def read_code(folder: Path, hints: Hints) -> Code:
         text = _STRINGS.sub("", whole)
         if path.suffix == ".ipynb":
             hints.read(text, path.name, in_notebook=True)
-        changes_path = "sys.path.append" in text
+        changes_path, real_path = "sys.path.append" in text, path.resolve()
         for module, is_optional in (
             _imports(text) if path.name != "setup.py" and path.parent.name not in ("doc", "docs") else ()
         ):
@@ -118,7 +118,7 @@ def read_code(folder: Path, hints: Hints) -> Code:
                 optional[module] = optional.get(module, True) and is_optional
             if is_well_known(top := module.partition(".")[0]) and not changes_path:
                 files = importers.setdefault(top, [])
-                files += [path.resolve()] if len(files) < _MAX_IMPORTERS else []
+                files += [real_path] if len(files) < _MAX_IMPORTERS else []
         code.signs.read(re.sub("#.*", "", text))
     code.signs.drop_dead_code(lambda: (text for _, text in _texts(paths, {})))
     _sort_out(code, optional, own_modules(repository_root(folder).resolve(), importers))
