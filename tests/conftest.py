@@ -18,11 +18,13 @@ import pytest
 from click.testing import CliRunner
 from platformdirs import user_cache_path
 
+from tests.support import as_root
 from tfmatrix._cli import main
 from tfmatrix._plan.expand import make_plan
 from tfmatrix._plan.matrix import read_matrix
 
-os.environ.pop("GITHUB_STEP_SUMMARY", None)
+for _name in ("GITHUB_STEP_SUMMARY", "TFMATRIX_ALLOW", "SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST"):
+    os.environ.pop(_name, None)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -88,6 +90,14 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *args: None)  # Ctrl-C stays pytest's
     return lambda *args: CliRunner().invoke(main, args, catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def root():
+    """Runs a command as root."""
+    if not shutil.which(as_root("true")[0]) or subprocess.run(as_root("true")).returncode:
+        pytest.skip("this user is not root, and has no sudo")
+    return lambda *command, **options: subprocess.run(as_root(*command), check=True, **options)
 
 
 @pytest.fixture
@@ -240,6 +250,7 @@ def indexes(tmp_path_factory, write_wheel, monkeypatch):
         return sha256
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        add("main", "tensorflow", "0.1")  # an index that lacks even this is taken for a wrong address
         server.add, server.forbidden, server.url = add, set(), f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/main")
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{server.url}/extra")

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 from tfmatrix._core.bases import DEFAULT_BASE
@@ -64,3 +65,20 @@ def install_recipe(recipe, folder, **options):
     command = [sys.executable, "-m", "tfmatrix._install", *(folder / name for name in ("recipe.json", "out", "work"))]
     subprocess.run(command, check=True, **options)
     return folder / "out"
+
+
+def as_root(*command):
+    """CI's user is not root, and may use sudo."""
+    return [*([] if os.geteuid() == 0 else ["sudo", "--non-interactive"]), *map(str, command)]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+
+
+def compile_library(path, source):
+    subprocess.run(["cc", "-w", "-shared", "-fPIC", "-o", path, "-xc", "-"], input=source, text=True, check=True)
+    return str(path)

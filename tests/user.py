@@ -13,6 +13,8 @@ MATRIX = "# ours\nmatrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: 8
 
 
 class User:
+    tfmatrix = (sys.executable, "-m", "tfmatrix")
+
     def __init__(self, home):
         names = {name for release in TABLES.tensorflows.values() for name in release.sonames}
         write_files(home / "module", dict.fromkeys(names, "not a library"))
@@ -35,7 +37,7 @@ class User:
 
     def start(self, folder, *command, **variables):
         command = [sys.executable, "-m", *command] if command[0] == "tfmatrix" else command
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=folder, env=self.variables | variables, **pipes)
 
     def run(self, folder, *command, status=0, **variables):

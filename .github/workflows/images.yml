@@ -67,6 +67,7 @@ env:
   REGISTRY: ${{ inputs.registry }}
   TFMATRIX_REPOSITORY: ${{ inputs.registry }}/${{ inputs.name || github.repository }}
   MATRIX: ${{ inputs.directory }}/${{ inputs.matrix }}
+  TFMATRIX_ALLOW: "*" # this workflow builds only the calling repository's own default branch and releases
   ALLOW_PREFLIGHT: ${{ inputs.allow-preflight && 'yes' || '' }}
 
 defaults:

@@ -1,13 +1,12 @@
 """The library that keeps other users away from the bridge's port, around a plain server."""
 
 import os
-import socket
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
+from tests.support import as_root
 from tfmatrix._core.paths import DOCKERFILES
 
 SERVER = """
@@ -22,33 +21,28 @@ while True:
 """
 
 
-def _socket_of_another_user():
-    """A socket belongs to the user who made it."""
-    if os.geteuid():
-        pytest.skip("only root can act as another user")
-    os.seteuid(4321)
-    try:
-        return socket.socket()
-    finally:
-        os.seteuid(0)
+CLIENT = """
+import os, socket, sys
+from contextlib import suppress
+host, port, hello, user = sys.argv[1:]
+os.seteuid(int(user))  # a socket belongs to the user who made it
+with socket.socket() as client, suppress(ConnectionResetError, BrokenPipeError):
+    client.settimeout(30)
+    client.connect((host.encode(), int(port)))
+    client.sendall(bytes.fromhex(hello))
+    print("answered" if client.recv(1) else "")
+"""
 
 
 def is_answered(port, hello=b"", stranger=False, host="127.0.0.1"):
-    with (
-        _socket_of_another_user() if stranger else socket.socket() as client,
-        suppress(ConnectionResetError, BrokenPipeError),
-    ):
-        client.settimeout(30)
-        client.connect((host, port))
-        client.sendall(hello)
-        return bool(client.recv(1))
-    return False
+    command = [sys.executable, "-c", CLIENT, host, str(port), hello.hex(), "4321" if stranger else str(os.geteuid())]
+    return subprocess.check_output(as_root(*command) if stranger else command, text=True) == "answered\n"
 
 
 @pytest.mark.parametrize(
     ("kind", "host", "open_to_all"), [("bridge", "127.0.0.1", False), ("other", "127.0.0.2", True)]
 )
-def test_only_the_bridges_port_is_moved_and_closed_to_other_users(kind, host, open_to_all):
+def test_only_the_bridges_port_is_moved_and_closed_to_other_users(root, kind, host, open_to_all):
     variables = {"LD_PRELOAD": str(DOCKERFILES / "own-user.so")}
     with subprocess.Popen(
         [sys.executable, "-c", SERVER, kind], env=variables, stdout=subprocess.PIPE, text=True

@@ -41,7 +41,19 @@ def test_the_preflight_passes_and_claims_no_gpu(real):
         "gpu": "skipped"
     }
     assert {"discovery", "convolution-xla", "gpu-code", "gpu-compile"} <= {check["name"] for check in cell["checks"]}
-    assert cell["measured"]["compiled_for"] == ["3.7", "5.2", "6.1", "7.0", "7.5", "8.6", "8.9"]
+    assert cell["measured"]["compiled_for"] == [
+        "3.5",
+        "3.7",
+        "5.0",
+        "5.2",
+        "6.0",
+        "6.1",
+        "7.0",
+        "7.5",
+        "8.0",
+        "8.6",
+        "8.9",
+    ]
     assert cell["measured"]["kernels"]["libcudnn"] == TABLES.cudnn_build(Version("8.5"), Version("11.8")).kernels
 
 

@@ -1,5 +1,6 @@
 /* NVIDIA's management library, and the calls by which CUDA numbers GPUs. GPUS has a letter for each GPU:
- * r is an RTX 4090, k a K620, m an A100 with two MIG instances, e one with none, l is lost and n is forbidden. */
+ * r is an RTX 4090, k a K620, m an A100 with two MIG instances, e one with none, l is lost and n is forbidden.
+ * NODE is a number that makes the UUIDs those of another machine. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ int nvmlDeviceGetName(long device, char *text) {
 }
 
 int nvmlDeviceGetUUID(long device, char *text) {
-    sprintf(text, "%s-%02lx000000-0000-0000-0000-000000000000", device > 100 ? "MIG" : "GPU", device);
+    sprintf(text, "%s-%02lx000000-0000-0000-0000-%012d", device > 100 ? "MIG" : "GPU", device, getenv("NODE") ? atoi(getenv("NODE")) : 0);
     return 0;
 }
 

@@ -30,10 +30,10 @@ def test_mirrors_come_from_the_usual_files_and_the_environment_wins(tmp_path, mo
         "https_proxy": "http://proxy.test:3128",
         "HTTPS_PROXY": "http://proxy.test:3128",
     }
-    assert not read_host_settings().needs_host_network
+    assert read_host_settings().on_loopback == ()
     monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:3141/simple")
     assert read_host_settings().build_args["PIP_INDEX_URL"] == "http://127.0.0.1:3141/simple"
-    assert read_host_settings().needs_host_network
+    assert len(read_host_settings().on_loopback) == 1
 
 
 def test_secrets_are_redacted_in_any_form(monkeypatch):

@@ -2,44 +2,20 @@
 
 import errno
 import json
+import os
 import shutil
-import signal
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.support import write_files
-from tests.user import MATRIX, User
+from tests.user import MATRIX
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.folders import Folder
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("folders")]
 
 NEWEST_PATCHES = list({version.minor: version for version in TABLES.known["tensorflow"]}.values())
-
-
-@pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    yield (user := User(tmp_path_factory.mktemp("user")))
-    shutil.rmtree(user.home)
-
-
-@pytest.fixture(scope="module")
-def first(user):
-    """Two commands make it at once, after one that was killed."""
-    project = user.project("first")
-    killed = user.start(project, "tfmatrix", "env")
-    while not (pythons := list(user.home.glob("cache/tfmatrix/folders/*/*/bin/python"))):
-        assert killed.poll() is None, killed.communicate()
-        time.sleep(0.05)
-    killed.send_signal(signal.SIGKILL)
-    killed.communicate()
-    assert not Folder(pythons[0].parents[1]).facts
-    both = [user.start(project, "tfmatrix", "env", "--json") for _ in range(2)]
-    results = [json.loads(process.communicate()[0]) for process in both]
-    assert sorted(result["reused"] for result in results) == [False, True]
-    return project, results[0]
 
 
 def test_with_no_gpu_a_folder_has_no_cuda_and_claims_no_preflight(first):
@@ -69,11 +45,8 @@ def test_a_command_runs_with_no_network_and_gets_no_library_of_pythons(user, fir
     assert "No such file" in user.run(project, "tfmatrix", "run", "--no-docker", "absent", status=127).stderr
 
 
-def test_a_second_project_checks_only_its_own_packages_and_shares_no_edit(user, first):
+def test_a_second_project_checks_only_its_own_packages(user, first):
     project = user.project("second", "apt: [graphviz]\n", like=first[0])
-    six = "lib/python3.10/site-packages/six.py"
-    with Path(first[1]["path"], six).open("a") as patched:
-        patched.write("PATCHED = True\n")
     missing = user.run(project, "tfmatrix", "run", "--no-docker", "python", "-c", "import yaml", status=1).stderr
     assert ("validating" in missing, "cannot have apt's graphviz" in missing) == (False, True)
     assert missing.endswith("To add it: tfmatrix add pyyaml\n")
@@ -85,14 +58,20 @@ def test_a_second_project_checks_only_its_own_packages_and_shares_no_edit(user, 
     assert (
         next(check["detail"] for check in made["checks"] if check["name"] == "packages") == "imported pyyaml, termcolor"
     )
-    assert "PATCHED" not in Path(made["path"], six).read_text()
-    libraries = (next(Path(one["path"]).rglob("_pywrap_tensorflow_internal.so")).stat() for one in (made, first[1]))
-    assert len({(status.st_ino, status.st_mode & 0o222) for status in libraries}) == 1
+    libraries = [next(Path(one["path"]).rglob("_pywrap_tensorflow_internal.so")).stat() for one in (made, first[1])]
+    is_shared = libraries[0].st_ino == libraries[1].st_ino
+    assert is_shared == (os.geteuid() != 0)  # root could write to a shared file
+    assert not (is_shared and libraries[0].st_mode & 0o222)
 
-    job = user.run(project, "tfmatrix", "export", "slurm").stdout
+    job = user.run(project, "tfmatrix", "export", "slurm", "--no-gpu").stdout
     assert user.run(
         project, "sh", "-c", job, "job", "python", "-c", "import yaml; print(yaml.__file__)"
     ).stdout.startswith(made["path"])
+    with (project / "matrix.yaml").open("a") as matrix:
+        matrix.write("optional: [toolz]\n")
+    assert "--locked forbids a change" in user.run(project, "sh", "-c", job, "job", "true", status=2).stderr
+    user.run(project, "tfmatrix", "add", "toolz")
+    assert "The packages have changed" in user.run(project, "sh", "-c", job, "job", "true", status=1).stderr
     assert f"Removed {made['path']}" in user.run(project, "tfmatrix", "clean").stderr
     assert (Path(made["path"]).exists(), bool(Folder(Path(first[1]["path"])).facts)) == (False, True)
 

@@ -3,18 +3,19 @@
 import shutil
 import threading
 
-from tfmatrix._core.folders import folders_root, store_folder
+from tfmatrix._core.folders import store_folder
+from tfmatrix._core.paths import folders_root
 from tfmatrix._core.pins import Pin
 from tfmatrix._host.settings import read_host_settings
-from tfmatrix._install.installer import _stored, free_store
 from tfmatrix._install.recipe import Cuda, Packages, Python, Wheels
+from tfmatrix._install.store import free_store, stored_part
 from tfmatrix._install.uv_install import Uv
 
 
 def test_clean_waits_for_a_part_that_another_project_is_copying(tmp_path, monkeypatch):
     monkeypatch.setenv("TFMATRIX_FOLDERS", str(tmp_path))
     (folders_root() / "project/cell").mkdir(parents=True)
-    with _stored(Cuda(Packages(), Packages()), lambda prefix: ()) as (prefix, _):
+    with stored_part(Cuda(Packages(), Packages()), lambda prefix: ()) as (prefix, _):
         (cleaning := threading.Thread(target=free_store)).start()
         cleaning.join(0.5)
         assert prefix.is_dir()

@@ -19,7 +19,7 @@ TOP = "# ours\nmatrix: {tensorflow: 2.19} # this one\n"
         ("pip:\napt: git\n", "pip: [pandas]\napt: git\n"),
         ("PIP: six>=1,<2 # why\n", 'PIP: ["six>=1,<2", pandas] # why\n'),
         ("pip:\n  - six # why\n# next\napt: git", "pip:\n  - six # why\n  - pandas\n# next\napt: git"),
-        ("pip:\n- Pandas==1 # old\n", "pip:\n- pandas # old\n"),
+        ("pip:\n- Pandas==1 # old\n", "pip:\n- Pandas==1 # old\n"),
         ("rules: [{pip: six}]\n", "rules: [{pip: six}]\npip: [pandas]\n"),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support import write_files
-from tfmatrix._plan.starter import workflow_file
+from tfmatrix._plan.workflow import workflow_file
 
 CHECKOUT = Path(__file__).parents[2]
 IMAGES = yaml.safe_load((CHECKOUT / ".github/workflows/images.yml").read_text())
@@ -71,7 +71,7 @@ def test_the_generated_workflows_publish_from_one_branch_and_make_room(cli, tmp_
     assert cli("init", "--workflow").exit_code == 0
     workflow = yaml.safe_load((tmp_path / ".github/workflows/tfmatrix.yml").read_text())
     assert (workflow[True]["push"], workflow["concurrency"]) == ({"branches": ["trunk"]}, "images")
-    steps = yaml.safe_load(workflow_file("a/b", "c", tmp_path / "matrix.yaml", tests=True))["jobs"]["test"]["steps"]
+    steps = yaml.safe_load(workflow_file("a/b@c", tmp_path / "matrix.yaml", tests=True))["jobs"]["test"]["steps"]
     assert "Make room" in steps[2]["name"]
 
 

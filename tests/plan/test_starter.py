@@ -43,7 +43,7 @@ def test_init_gives_an_h100_a_release_whose_ptx_its_driver_reads(cli):
 
 def test_init_replaces_nothing_unasked(cli, tmp_path):
     (tmp_path / "matrix.yaml").write_text("mine")
-    assert cli("init", "--workflow").exit_code == 2
+    assert cli("init").exit_code == 2
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     assert cli("init", "--force").exit_code == cli("plan").exit_code == 0
 

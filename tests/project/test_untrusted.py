@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -278,7 +279,7 @@ def test_a_token_in_an_address_reaches_no_message(token):
 @pytest.mark.parametrize("damage", [lambda data: data[:600], lambda data: data.replace(b"right", b"wrong")])
 def test_a_damaged_archive_of_a_git_package_is_fetched_again(tmp_path, damage):
     commit = commit_files(tmp_path, {"a.py": "right"})
-    package = GitPackage.from_line(f"git+{tmp_path.as_uri()}")
-    whole = archive_of(fetch(package, commit)).read_bytes()
-    archive_of(commit).write_bytes(damage(whole))
-    assert archive_of(fetch(package, commit)).read_bytes() == whole
+    package = replace(GitPackage.from_line(f"git+{tmp_path.as_uri()}"), with_login=True)
+    whole = archive_of(package, fetch(package, commit)).read_bytes()
+    archive_of(package, commit).write_bytes(damage(whole))
+    assert archive_of(package, fetch(package, commit)).read_bytes() == whole

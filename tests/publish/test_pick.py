@@ -108,12 +108,13 @@ def test_evidence_outranks_newness(entry):
     ("defines", "expected"),
     [
         (['NAMES={"NVIDIA H100","Unheard Of","NVIDIA H100"}', "CAPABILITIES={90,61,90}", "INIT=0"], "tf2.15.1"),
-        (['NAMES={"Tesla K80"}', "CAPABILITIES={0}", "INIT=0", "OLD"], "tf2.14.1"),
+        (['NAMES={"Tesla K80"}', "CAPABILITIES={0}", "INIT=0", "OLD", 'DRIVER="470.256.02"'], "tf2.14.1"),
+        (['NAMES={"Tesla K80"}', "CAPABILITIES={0}", "INIT=0", "OLD"], "470 is the last driver"),
         (['NAMES={"Tesla T4"}', "CAPABILITIES={75}", "INIT=18"], "driver-library-mismatch"),
     ],
 )
 def test_this_machine_is_read_from_nvml(repository, program, tmp_path, defines, expected):
-    build = [program("cc"), "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", '-DDRIVER="535.104.05"']
+    build = [program("cc"), "-w", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", '-DDRIVER="535.104.05"']
     subprocess.run([*build, *(f"-D{define}" for define in defines), "-xc", "-"], input=NVML, text=True, check=True)
     command = [sys.executable, "-m", "tfmatrix", "pull", repository, "--dry-run"]
     done = subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}, capture_output=True, text=True)

@@ -10,8 +10,8 @@ from tests.rehearsal.driver import answers_for, build_driver, gpu_level, on_the_
 from tests.support import cell_of
 from tfmatrix._core.results import Status
 from tfmatrix._engine.containers import Finished
-from tfmatrix._install.driver_alias import driver_alias
 from tfmatrix._validate.probe_report import read_result
+from tfmatrix.probe._driver_alias import driver_alias
 
 CELL = cell_of("2.19.1", "3.12", "12.5", "9.3")
 
@@ -60,3 +60,10 @@ def test_libcuda_without_a_number_leads_to_the_driver_wherever_that_is(driver, t
     load = [sys.executable, "-c", "import ctypes; print(ctypes.CDLL('libcuda.so').cuInit(0))"]
     variables = on_the_driver(driver, CELL, "8.6") | {"LD_LIBRARY_PATH": f"{tmp_path}:{driver}"}
     assert subprocess.run(load, env=variables, capture_output=True).stdout == b"0\n"
+
+
+def test_a_run_does_not_wait_for_the_gpus_to_be_tried_together(driver):
+    environment = on_the_driver(driver, CELL, "8.6", "hh")
+    found = gpu_level(sys.executable, driver, CELL, environment, ["nccl"], {"one_gpu_at_a_time": True})
+    assert found["checks"]["nccl"]["outcome"] == "skipped"
+    assert result_of(found, 0).status is Status.GPU_VALIDATED

@@ -50,7 +50,7 @@ def test_a_busy_port_is_passed_over_and_the_host_is_never_opened():
 
 def saved(tmp_path, agrees=False, **lists):
     invocation = Invocation(Workspace(tmp_path / "matrix.yaml"), ["true"], [], [], ["A=typed"])
-    return with_saved(invocation, {"volumes": [], "ports": [], "env": [], **lists}, lambda question: agrees)
+    return with_saved(invocation, {"volumes": [], "ports": [], "env": [], **lists}, agrees)
 
 
 def test_what_stays_inside_the_container_needs_no_consent(tmp_path):

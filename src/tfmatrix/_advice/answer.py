@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from tfmatrix._advice import spelling
 from tfmatrix._advice.alternatives import alternatives
 from tfmatrix._advice.best_fit import best_fit
-from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation
+from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation, packages_not_judged
 from tfmatrix._advice.releases import newest_patches, releases_meant, tested_builds
 from tfmatrix._advice.source_builds import builder_step, install_step, pip_command, source_build, ways_left
 from tfmatrix._compat.bridged_cells import how_to_bridge
 from tfmatrix._compat.causes import cause_table
 from tfmatrix._compat.choose import AUTO, badness, choose
 from tfmatrix._compat.drivers import driver_version
-from tfmatrix._compat.gpus import HOW_TO_NAME_A_GPU, comes_with_arm, find_gpu
+from tfmatrix._compat.gpus import HOW_TO_NAME_A_GPU, find_gpu
 from tfmatrix._compat.images import driver_floor
+from tfmatrix._compat.machine_rules import ARM, judge_machine_for_images, judge_processor
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import AXES, NAMES, Cell, TensorFlow
 from tfmatrix._core.machines import Machine
@@ -116,7 +117,8 @@ def _image(cell: Cell, asked: Mapping[str, Version], machine: Machine) -> Cell |
         return None
     fixed = {axis: cell.versions[axis] for axis in AXES[1:] if "." in asked.get(axis, "")}
     image = choose(TABLES.tensorflows[cell.tensorflow], machine.gpus, **fixed)
-    return image if image.verdict is not Verdict.FAILS and driver_floor(image).admits(machine) else None
+    runs_there = driver_floor(image).admits(machine) and not judge_machine_for_images(machine)
+    return image if image.verdict is not Verdict.FAILS and runs_there else None
 
 
 def _with_way_on(answer: Answer, wanted: Mapping[str, str], machine: Machine) -> Answer:
@@ -149,13 +151,10 @@ def answer_question(
     asked, wanted = _read_versions(given), given.get("tensorflow", "")
     wanted = TABLES.known["tensorflow"][-1] if wanted.lower() == "latest" else wanted
     releases = releases_meant(spelling.tensorflow(wanted) if wanted else None)
-    if on_arm := tuple(name[:80] for name in gpus if comes_with_arm(name)):
-        cause = cause_table().finding("arm-no-cuda")
-        return Answer(
-            (Reason(Verdict.FAILS, cause.code, cause.message, "field"),), None, steps=(cause.fix,), gpus=on_arm
-        )
     found = {name: find_gpu(name) for name in gpus}
     machine = Machine(tuple(filter(None, found.values())), driver_version(driver) if driver else None, os)
+    if on_arm := judge_processor(machine.gpus):  # no other versions would help
+        return Answer(on_arm, None, steps=(cause_table().finding(ARM).fix,), gpus=tuple(map(str, machine.gpus)))
     strangers = (name for name, gpu in found.items() if not gpu)
     doubts = (*releases.doubts, *(_unknown(f"tfmatrix knows no GPU {name[:80]!r}.") for name in strangers))
     named = tuple(str(gpu or name[:80]) for name, gpu in found.items())
@@ -166,6 +165,11 @@ def answer_question(
     tf, cell = best_fit(releases.choices, asked, Installation(machine, asked, and_cuda))
     reasons = (*cell.reasons, *doubts, *_unknown_versions(tf, asked))
     reasons += (_why_it_works(tf, cell),) if worst(reasons) is Verdict.WORKS else ()
+    not_judged = [
+        _unknown(f"{name} {asked[name]} is not judged: tfmatrix knows nothing of it with this TensorFlow.")
+        for name in packages_not_judged(tf.version, asked)
+    ]
+    reasons += tuple(not_judged)
     reasons += (_says_taker(taker, cell, asked),) if (taker := _nearest_taker(cell, asked)) else ()
     answer = Answer(tuple(sorted(reasons, key=lambda reason: -reason.verdict.rank)), cell, gpus=named)
     avoids = tuple(dict.fromkeys(reason.code for reason in reasons if _IMAGES_AVOID.fullmatch(reason.code)))
@@ -174,7 +178,7 @@ def answer_question(
     if not all(found.values()):
         return replace(answer, steps=(f"tfmatrix cannot judge a GPU that it does not know. {HOW_TO_NAME_A_GPU}",))
     near = {**cell.versions, "python": asked.get("python", AUTO)}
-    if answer.verdict is Verdict.WORKS:
+    if worst(reason for reason in reasons if reason not in not_judged) is Verdict.WORKS:  # nothing would do better
         return answer
     answer = _with_way_on(answer, near, machine)
     return replace(answer, steps=(*_steps_by_hand(tf, cell, taker, machine), *answer.steps))

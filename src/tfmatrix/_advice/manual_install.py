@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from tfmatrix._compat.drivers import WSL2_FIRST_CAPABILITY, at_least, ptx_driver
+from tfmatrix._compat.drivers import at_least, ptx_driver
 from tfmatrix._compat.gpu_code import Code, code_for
-from tfmatrix._compat.packages import declared_by
+from tfmatrix._compat.machine_rules import judge_machine
+from tfmatrix._compat.packages import companions, declared_by, name_of
 from tfmatrix._compat.rules import Rules, Stack, judge
-from tfmatrix._compat.tables import TABLES, rows_for
+from tfmatrix._compat.tables import TABLES, rows, rows_for
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
 
 _LAST_FOR_WINDOWS = "2.10"
-_LAST_FOR_KEPLER = 470
 BLOCKLISTED_PTXAS = "12.3.103"
 
 
@@ -39,11 +39,7 @@ def _system(stack: Stack, here: Installation) -> Iterator[Reason]:
     if here.machine.os == "windows" and stack.tf.version.minor > _LAST_FOR_WINDOWS:
         message = "TensorFlow 2.10 was the last with GPU support on native Windows. Use WSL2, with tfmatrix's images."
         yield Reason(Verdict.FAILS, "windows-native", message, "tested")
-    for gpu in here.machine.gpus:
-        if here.machine.os == "wsl2" and gpu.capability < WSL2_FIRST_CAPABILITY:
-            yield Reason(
-                Verdict.FAILS, "gpu-too-old", f"WSL2 starts at capability {WSL2_FIRST_CAPABILITY}, above {gpu}."
-            )
+    yield from judge_machine(here.machine)
 
 
 @_RULES.add
@@ -78,10 +74,6 @@ def _driver_for_gpus(stack: Stack, here: Installation) -> Iterator[Reason]:
             else:
                 message = f"Its element-wise kernels are {needs} They should fail to load, though no report shows it."
                 yield Reason(Verdict.UNKNOWN, "driver-too-old", message, "wheel")
-        elif gpu.capability < "5" and driver.major > _LAST_FOR_KEPLER + 9:  # Windows reaches 475
-            yield Reason(
-                Verdict.FAILS, "gpu-too-old", f"{_LAST_FOR_KEPLER} is the last driver for {gpu}, not {driver}."
-            )
 
 
 @_RULES.add
@@ -142,6 +134,27 @@ def _bounds(stack: Stack, here: Installation) -> Iterator[Reason]:
         elif name in ours and installed not in Requirement(bound := ours[name]["requirement"]).specifier:
             message = f"{name} {installed} is outside {bound}, which tfmatrix's images keep to: {ours[name]['why']}."
             yield Reason(Verdict.DEGRADED, "dependency-conflict", message, "field")
+
+
+@_RULES.add
+def _companions(stack: Stack, here: Installation) -> Iterator[Reason]:
+    """The table has the versions that were made for each release. It does not show that the others fail."""
+    version = stack.tf.version
+    for name, companion in companions(version).items():
+        if name not in here.versions or name in declared_by(version):
+            continue
+        if not companion.fits(SpecifierSet(f"=={here.versions[name]}.*")):
+            instead = f"{name}{companion.versions} is" if companion.versions else f"No version of {name} is"
+            message = f"{name} {here.versions[name]} is not made for TensorFlow {version}. {instead}."
+            yield Reason(Verdict.UNKNOWN, "companion-mismatch", message)
+
+
+def packages_not_judged(tensorflow: Version, names: Iterable[str]) -> list[str]:
+    """Those of which no rule knows anything, for this release."""
+    triggers = (row["trigger"] for row in rows("install-issues.tsv"))
+    bounds = (row["requirement"] for row in rows_for("bounds.tsv", tensorflow))
+    judged = {*declared_by(tensorflow), *companions(tensorflow), *map(name_of, filter(None, [*triggers, *bounds]))}
+    return sorted({*names} - judged - {"python", "cuda", "cudnn", "ptxas", "gcc"})
 
 
 def judge_manual_install(stack: Stack, here: Installation) -> tuple[Reason, ...]:

@@ -10,6 +10,7 @@ from tfmatrix._cli import options
 from tfmatrix._cli.get_ready import get_ready, report_of
 from tfmatrix._cli.options import note
 from tfmatrix._compat.gpus import named_gpu
+from tfmatrix._host.scheduler import job_has_gpus
 from tfmatrix._run.open_project import Selection
 from tfmatrix._run.prepare_to_run import Way
 from tfmatrix._run.workers import RunOptions
@@ -28,9 +29,8 @@ def env(cell: str | None, file: Path, gpu: tuple[str, ...], gpus: str | None, ti
     FOLDER/bin/python needs no activation, so an editor, a Jupyter kernel or a Slurm job can use it.
     """
     way = Way(no_docker=True, cuda_for=tuple(dict.fromkeys(map(named_gpu, gpu))))
-    (ready,) = get_ready(
-        Selection(file, (cell,) if cell else ()), False, RunOptions("auto", 1, timeout, None, gpus), way
-    )
+    running = RunOptions("require" if job_has_gpus() else "auto", 1, timeout, None, gpus)
+    (ready,) = get_ready(Selection(file, (cell,) if cell else ()), False, running, way)
     if ready.folder and ready.gpu_note and not gpu:
         note(ready.gpu_note)
     if ready.folder:

@@ -23,10 +23,13 @@ from tfmatrix._publish.merge import read_reports
 from tfmatrix._publish.run_files import Runnable, apptainer_job, compose_file, devcontainer_file, folder_job
 from tfmatrix._publish.sbom import sbom_of
 from tfmatrix._render.stages import inputs_key
+from tfmatrix._run.git_folders import git_folders
 from tfmatrix._run.live_code import live_folders
 from tfmatrix._run.open_project import Project, Selection, open_project
 from tfmatrix._run.ready_folders import needs_an_image
 from tfmatrix._run.render_contexts import project_lock
+from tfmatrix._run.run_command import Invocation
+from tfmatrix._run.saved_options import proxy_variables, with_saved
 
 
 @click.group(
@@ -37,7 +40,7 @@ def export() -> None:
 
 
 def _one_cell(selection: Selection) -> tuple[Project, Cell]:
-    project = open_project(selection, note)
+    project = open_project(selection, note, only_to_read=True)
     chosen = project.chosen
     if len(chosen.cells) != 1:
         raise InputError(f"Name one cell: {', '.join(cell.id for cell in chosen.cells[:10]) or 'this shard has none'}.")
@@ -83,12 +86,23 @@ def _image_to_name(project: Project, cell: Cell) -> str:
 def _runnable(project: Project, cell: Cell) -> Runnable:
     if (root := mounted_folder(project.workspace.matrix_file)) != Path.cwd().resolve() and live_folders(cell, root):
         raise InputError(f"The file must mount the project's code, so export it in {root}.")
-    return Runnable(cell, _image_to_name(project, cell), live_folders(cell, root))
+    saved = with_saved(Invocation(project.workspace, (), (), (), ()), project.matrix.run, allowed=False)
+    variables = [text.partition("=") for text in saved.variables]
+    return Runnable(
+        cell,
+        _image_to_name(project, cell),
+        live_folders(cell, root),
+        git_folders=git_folders(Path.cwd().resolve()),
+        saved_mounts=[(str(mount.source), mount.target, mount.read_only) for mount in saved.mounts],
+        saved_ports=[port.partition("=")[2] for port in saved.ports],
+        saved_variables={name: value if has_value else None for name, has_value, value in variables},
+    )
 
 
 def _as_run_has_it(project: Project, cell: Cell) -> Runnable:
     """Where `run` last used the cell's folder, the file mounts that folder too."""
     what, used = _runnable(project, cell), read_cache(project.workspace.mount_file(cell.id))
+    what = replace(what, saved_variables={**proxy_variables(project.workspace, note), **what.saved_variables})
     if not (used and Folder(Path(used["folder"])).facts):
         return what
     mounts = [(used["folder"], True), (used["caches"], False)]
@@ -137,7 +151,7 @@ def slurm(selection: Selection, no_gpu: bool, no_docker: bool) -> None:
     if not no_docker and (has_image or needs_an_image(cell, project.matrix.base)):
         click.echo(_apptainer_job(project, cell, gpus), nl=False)
     else:
-        click.echo(folder_job(cell, project.workspace.real_path, gpus), nl=False)
+        click.echo(folder_job(cell, project.workspace.real_path, project.workspace.lock_file, gpus), nl=False)
 
 
 @export.command()

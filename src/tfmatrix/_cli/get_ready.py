@@ -10,7 +10,8 @@ import click
 from tfmatrix._cli.display import live_progress, print_report, require_gpus
 from tfmatrix._cli.options import note
 from tfmatrix._compat.gpu_fit import can_bridge, usable_gpus, why_on_cpu
-from tfmatrix._core.errors import NoEngineError
+from tfmatrix._core.errors import InputError, NoEngineError, StepError
+from tfmatrix._core.folders import release_folders
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.workspace import Workspace
@@ -58,12 +59,16 @@ def get_ready(
     """
     workspace, running = Workspace(selection.file), replace(running, say_gpus=False)
     described = Machine(way.cuda_for, None, "linux")
-    just_said = settle_matrix(selection, lambda: described if described.gpus else this_machine(running), note)
+    just_said = not way.locked and settle_matrix(
+        selection, lambda: described if described.gpus else this_machine(running), note
+    )
     if for_a_command and selection.bridge is None and _wants_the_bridge(selection, every, running):
         selection, question = replace(selection, bridge=True), None
     if selection.bridge:
         selection = replace(selection, gpus=this_machine(running).gpus)
     if tools and (missing := lacking(project_to_run(selection, every, lambda text: None), tools)):
+        if way.locked:
+            raise InputError(f"The command needs {', '.join(missing)}, and --locked forbids adding a package.")
         add_packages(replace(selection, bridge=None), missing, note)
         note(f"Added {', '.join(missing)} to {workspace.matrix_text_file}, as the command needs it.")
     read_at = file_system_time(workspace)
@@ -74,8 +79,9 @@ def get_ready(
         (cell,) = project.chosen.cells
         way = replace(way, cuda_for=usable_gpus(cell, described))
         if not way.cuda_for:
-            note(why_on_cpu(cell, described))
+            raise StepError(why_on_cpu(cell, described).replace(", so it runs on the CPU", ""))
     forget(workspace)
+    click.get_current_context().call_on_close(release_folders)
     try:
         if not (way.no_docker or shutil.which("docker")):
             raise NoEngineError("There is no `docker` command.")
@@ -86,7 +92,7 @@ def get_ready(
             f"{error} `tfmatrix run --no-docker` runs on this machine instead, with no isolation."
         ) from None
     report = report_of(images)
-    if for_a_command and add_undeclared(selection, project, report.cells, note):
+    if for_a_command and not way.locked and add_undeclared(selection, project, report.cells, note):
         return get_ready(selection, every, running, way, question, for_a_command=True)
     if not way.again and (report.failed or any(cell.missed_its_gpus for cell in report.cells)):
         print_report(report, workspace, to_stderr=True)

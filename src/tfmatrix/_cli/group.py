@@ -3,12 +3,15 @@
 import signal
 import sys
 from collections import UserDict
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import click
 
-from tfmatrix._core.errors import CancelledError, HostError, TfmatrixError, disk_full
+from tfmatrix._core.errors import CancelledError, HostError, StartAgainError, TfmatrixError, disk_full
+
+_NEED_UNIX = ("run", "env", "export", "build", "validate", "clean")
 
 
 class CommandsByName(UserDict[str, Any]):
@@ -21,6 +24,16 @@ class CommandsByName(UserDict[str, Any]):
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        while True:
+            with suppress(StartAgainError):
+                return super().main(*arguments, **options)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in _NEED_UNIX and not hasattr(signal, "SIGHUP"):
+            raise HostError(f"`tfmatrix {args[0]}` does not work on native Windows. Run it in WSL2.")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGINT, _interrupt)
         signal.signal(signal.SIGTERM, _interrupt)
@@ -34,8 +47,20 @@ class Commands(click.Group):
             error = disk_full(cause) or HostError(f"{cause.filename or 'A file'}: {cause.strerror or cause}.")
         except TfmatrixError as cause:
             error = cause
+        if _user_consents(error):
+            raise StartAgainError
         click.echo(f"error: {error}", err=True)
         sys.exit(error.exit_code)
+
+
+def _user_consents(error: TfmatrixError) -> bool:
+    from tfmatrix._core.consent import ConsentError, grant  # a command that succeeds does not wait for this
+
+    if not (isinstance(error, ConsentError) and sys.stdin.isatty()):
+        return False
+    if agrees := click.confirm(f"{error.question}\nAllow that?", err=True):
+        grant(error.workspace, error.requests)
+    return agrees
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -1,7 +1,6 @@
 """`tfmatrix init`"""
 
 import os
-import re
 from datetime import datetime
 from pathlib import Path
 
@@ -11,15 +10,30 @@ from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
-from tfmatrix._core.project_root import MATRIX_NAME
+from tfmatrix._core.project_root import MATRIX_NAME, is_outside
 from tfmatrix._core.stored import write_whole
+from tfmatrix._core.user_files import new_backup_folder, save_user_files
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._plan.matrix import read_matrix
 from tfmatrix._plan.matrix_schema import editor_schema
-from tfmatrix._plan.starter import SCHEMA_FILE, starter_matrix, workflow_file
+from tfmatrix._plan.starter import SCHEMA_FILE, starter_matrix
+from tfmatrix._plan.workflow import PLACEHOLDER, WORKFLOW_FILE, workflow_file
 from tfmatrix._run.describe_machine import machine_or_cpu
+from tfmatrix._run.outside_requests import allow_folder
 from tfmatrix._run.start_project import start_project
 
-_PLACEHOLDER = "OWNER/tfmatrix@COMMIT"
+
+def _replace(workspace: Workspace, contents: dict[Path, bytes]) -> None:
+    """Write the files, and keep a copy of each that had another content."""
+    old = {path: path.read_bytes() for path in contents if path.is_file() and path.read_bytes() != contents[path]}
+    backup = new_backup_folder(workspace) if old else Path()
+    for path, content in old.items():
+        (backup / path.name).write_bytes(content)
+    save_user_files(workspace, contents)
+    for path in contents:
+        click.echo(path)
+        if path in old:
+            note(f"The earlier {path.name} is kept as {backup / path.name}.")
 
 
 def _starter(machine: Machine) -> str:
@@ -47,12 +61,12 @@ def _starter(machine: Machine) -> str:
 @click.option(
     "--workflow",
     is_flag=False,
-    flag_value=_PLACEHOLDER,
-    metavar=f"[{_PLACEHOLDER}]",
-    help="Also write a GitHub workflow: with --from it runs the tests, and otherwise it publishes images."
-    " The value says where tfmatrix is on GitHub.",
+    flag_value=PLACEHOLDER,
+    metavar=f"[{PLACEHOLDER}]",
+    help="Write a GitHub workflow, and leave any matrix file as it is. With --from the workflow runs the tests,"
+    " and otherwise it publishes images. The value says where tfmatrix is on GitHub.",
 )
-@click.option("--force", is_flag=True, help="Replace files that exist.")
+@click.option("--force", is_flag=True, help="Replace files that exist, and keep a copy of each.")
 def init(
     file: Path,
     project: Path | None,
@@ -66,33 +80,41 @@ def init(
     force: bool,
 ) -> None:
     """Write a matrix file that suits this machine's GPUs, or those described, and a repository if one is given."""
-    files = {}
     if as_of and not project:
         raise InputError("--as-of is the date of a repository, so it needs --from.")
     if bridge and not project:
         raise InputError("--bridge is for a repository's old code, so it needs --from.")
+    workspace, files = Workspace(file), dict[Path, str]()
     if workflow is not None:
-        if not re.fullmatch(r"[\w-]+/[\w.-]+@[\w./-]+", workflow, re.ASCII):
-            raise InputError(f"--workflow takes tfmatrix's repository on GitHub and a commit: {_PLACEHOLDER}.")
-        repository, reference = workflow.split("@")
-        files[file.parent / ".github/workflows/tfmatrix.yml"] = workflow_file(
-            repository, reference, file, tests=bool(project)
-        )
-    if linked := [path for path in files if not path.parent.resolve().is_relative_to(file.parent.resolve())]:
-        raise InputError(f"{linked[0].parent} is a link that leads out of the project, so nothing was written.")
-    if not force and (there := [path for path in (file, *files) if os.path.lexists(path)]):
-        raise InputError(f"{there[0]} exists, so nothing was written; --force replaces it.")
+        files[file.parent / WORKFLOW_FILE] = workflow_file(workflow, file, tests=bool(project))
+    keeps_matrix = bool(files) and os.path.lexists(file)
 
-    machine, no_gpu = machine_or_cpu(gpu, driver, system, gpus)
-    if no_gpu:
-        note(f"No GPU can be used here ({no_gpu}), so the file names none.")
-    text = (
-        start_project(project, as_of.date() if as_of else None, machine, file, note, pytest=bool(files), bridge=bridge)
-        if project
-        else _starter(machine)
-    )
-    for path, content in {file: text, **files, Workspace(file).made_folder() / SCHEMA_FILE: editor_schema()}.items():
-        write_whole(path, content.encode())
-        click.echo(path)
-    if workflow == _PLACEHOLDER:
+    def refuse_to_replace() -> None:
+        there = [path for path in (*files, *([] if keeps_matrix else [file])) if os.path.lexists(path)]
+        if there and not force:
+            raise InputError(f"{there[0]} exists, so nothing was written; --force replaces it, and keeps a copy.")
+
+    refuse_to_replace()
+    if keeps_matrix:
+        note(f"{file} stays as it is.")
+    else:
+        machine, no_gpu = machine_or_cpu(gpu, driver, system, gpus)
+        if no_gpu:
+            note(f"No GPU can be used here ({no_gpu}), so the file names none.")
+        if project:
+            day = as_of.date() if as_of else None
+            text = start_project(project, day, machine, file, note, pytest=bool(files), bridge=bridge)
+        else:
+            text = _starter(machine)
+        files = {file: text, **files}
+
+    with workspace.exclusive(note):
+        refuse_to_replace()
+        _replace(workspace, {path: text.encode() for path, text in files.items()})
+    if not keeps_matrix:
+        write_whole(workspace.folder / SCHEMA_FILE, editor_schema().encode())
+        click.echo(workspace.folder / SCHEMA_FILE)
+        if project and is_outside(project, file):
+            allow_folder(read_matrix(file), workspace, project)
+    if PLACEHOLDER.partition("/")[0] in files.get(file.parent / WORKFLOW_FILE, ""):
         note(f"In the workflow, fill in OWNER and COMMIT{'' if project else ', and your GPU runners'}.")

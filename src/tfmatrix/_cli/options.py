@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tfmatrix._core.cells import NAMES
+from tfmatrix._core.host_settings import TIMEOUT_VARIABLE
 from tfmatrix._core.project_root import find_matrix
 
 Command = Callable[..., None]
@@ -52,12 +53,23 @@ compression = click.option(
     help="zstd makes a pull smaller. It takes minutes to compress, and Docker 23 or later to pull.",
 )
 network = click.option("--network", metavar="NAME", help="The network of build containers, such as host.")
+
+
+def _share_timeout(ctx: click.Context, parameter: click.Parameter, seconds: int) -> int:
+    if TIMEOUT_VARIABLE not in os.environ:
+        ctx.call_on_close(lambda: os.environ.pop(TIMEOUT_VARIABLE, None))
+    os.environ[TIMEOUT_VARIABLE] = str(seconds)
+    return seconds
+
+
 timeout = click.option(
     "--timeout",
+    envvar=TIMEOUT_VARIABLE,
+    callback=_share_timeout,
     type=click.IntRange(1, 1_000_000),
     default=3600,
     show_default=True,
-    help="The most seconds for each build stage, validation, push and pull.",
+    help="The most seconds for each download, build stage, validation, push and pull.",
 )
 
 versions = _all_of(

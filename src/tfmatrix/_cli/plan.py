@@ -38,7 +38,7 @@ def plan(
     cells_per_job: int,
 ) -> None:
     """List the cells to build, and those that are skipped and why."""
-    project = open_project(selection, note)
+    project = open_project(selection, note, only_to_read=True)
     chosen = project.chosen
     if unpublished:  # slow imports wait until they are needed, so that a plain `plan` starts at once
         from tfmatrix._run.publish_images import already_published

@@ -43,7 +43,7 @@ def publish(
     """
 
     project, wanted = (
-        open_project(selection, note),
+        open_project(selection, note, only_to_read=True),
         PublishOptions(
             allow_preflight,
             repair,

@@ -3,7 +3,6 @@
 import re
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,26 @@ import click
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._core.errors import CancelledError, InputError
+from tfmatrix._core.folders import release_folders
 from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.scheduler import job_has_gpus
 from tfmatrix._run.container_options import published, volume
 from tfmatrix._run.daily_tools import as_a_server, packages_for
 from tfmatrix._run.ready_images import ReadyImage, recall
 from tfmatrix._run.run_command import Invocation, causes, how_to_add, reasons_to_stop, run_for_report, run_once
-from tfmatrix._run.saved_options import with_saved
+
+
+def _gpus_now() -> str:
+    """The driver's own answer, as a GPU may have been lost or replaced since the last run."""
+    from tfmatrix._host.nvml import NoGpuError, list_devices
+
+    try:
+        return ascii(list_devices(lambda name: None))
+    except NoGpuError as error:
+        return error.code
 
 
 def _ready(
@@ -34,6 +44,8 @@ def _ready(
     """`way` has the fields of a Way, and `how` the values of --gpu, --gpus, --timeout and --network."""
     workspace, tools = invocation.workspace, packages_for(invocation.command)
     question = [globs, every, bridge, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
+    if invocation.needs_gpu:
+        question.append(_gpus_now())
     if (images := recall(workspace, question)) and not {*tools} & {*images[0].lacks}:
         return images
     from tfmatrix._cli.get_ready import get_ready  # all this is loaded only when there is work to do
@@ -52,10 +64,6 @@ def _ready(
     )
 
 
-def _agrees(allowed: bool, question: str) -> bool:
-    return allowed or (sys.stdin.isatty() and click.confirm(f"{question}Allow that?", err=True))
-
-
 def _completed(invocation: Invocation, image: ReadyImage, no_docker: bool, allow_saved: bool) -> Invocation:
     """With what the matrix file saves, and what a server needs to be reached."""
     if no_docker:
@@ -63,7 +71,11 @@ def _completed(invocation: Invocation, image: ReadyImage, no_docker: bool, allow
             note("There is no container, so the `volumes` in the matrix file are not mounted.")
         invocation = replace(invocation, variables=[*image.saved["env"], *invocation.variables])
     else:
-        invocation = with_saved(invocation, image.saved, partial(_agrees, allow_saved))
+        from tfmatrix._run.saved_options import proxy_variables, with_saved  # a run on the host needs none of this
+
+        invocation = with_saved(invocation, image.saved, allow_saved)
+        proxies = [f"{name}={value}" for name, value in proxy_variables(invocation.workspace, note).items()]
+        invocation = replace(invocation, variables=[*proxies, *invocation.variables])
     command, port = as_a_server(invocation.command, in_container=not no_docker, ports=invocation.ports)
     if port:
         note(f"It will answer at http://127.0.0.1:{port}/ on this machine.")
@@ -160,6 +172,7 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.option("--bridge", is_flag=True, help="Run old TensorFlow code on a newer release's kernels, for today's GPUs.")
 @click.option("--compare", is_flag=True, help="First check that the bridge gives the original's first loss.")
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
+@options.locked
 @options.gpu_use
 @options.gpus
 @options.no_disk_check
@@ -179,6 +192,7 @@ def run(
     bridge: bool,
     compare: bool,
     ignore_checks: bool,
+    locked: bool,
     no_disk_check: bool,
     **how: Any,
 ) -> None:
@@ -195,8 +209,12 @@ def run(
         raise InputError(
             "-v, -p and --image are for a container. With --no-docker, all your files and ports are there."
         )
-    workspace, way = Workspace(file), {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check}
-    invocation = Invocation(workspace, command, [*map(volume, volumes)], [*map(published, ports)], variables)
+    if how["gpu"] == "auto" and job_has_gpus():
+        how["gpu"] = "require"
+    click.get_current_context().call_on_close(release_folders)
+    way = {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check, "locked": locked}
+    mounts, needs_gpu = [*map(volume, volumes)], how["gpu"] == "require" or how["gpus"] is not None
+    invocation = Invocation(Workspace(file), command, mounts, [*map(published, ports)], variables, needs_gpu)
     images = _ready(invocation, globs, every, way, how, bridge or None)
     if compare and not images[0].own_id:
         raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")

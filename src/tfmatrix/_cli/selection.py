@@ -24,7 +24,9 @@ def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | Non
 
 def _complete_id(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        plan = open_project(Selection(ctx.params.get("file") or find_matrix()), lambda text: None).whole
+        plan = open_project(
+            Selection(ctx.params.get("file") or find_matrix()), lambda text: None, only_to_read=True
+        ).whole
     except TfmatrixError:
         return []
     return [cell.id for cell in plan.cells if cell.id.startswith(start)]

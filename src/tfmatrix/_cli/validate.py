@@ -55,7 +55,7 @@ def validate(
 
     workspace, how = Workspace(selection.file), RunOptions(**running)
     if image is None and python is None:
-        project = open_project(selection, note)
+        project = open_project(selection, note, only_to_read=True)
         if not (pushed or remove) and (ways := _only_folders(project)):
             way = Way(no_docker=all(ways), again=True)
             report = report_of(get_ready(selection, True, how, way))

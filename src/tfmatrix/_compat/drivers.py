@@ -11,9 +11,6 @@ from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.versions import Version, numbers
 
-WSL2_FIRST_CAPABILITY = Version("6.0")
-"""NVIDIA's CUDA on WSL guide supports Pascal and later."""
-
 
 @dataclass(frozen=True)
 class DriverFloor:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tfmatrix._compat.bridged_cells import bridged, how_to_bridge
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.images import driver_floor, judge_image_stack, supported_capabilities
+from tfmatrix._compat.machine_rules import judge_machine_for_images
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.machines import Gpu, Machine
@@ -16,10 +17,9 @@ def _has_code_for(cell: Cell, gpu: Gpu) -> bool:
 
 
 def usable_gpus(cell: Cell, machine: Machine) -> tuple[Gpu, ...]:
-    floor = driver_floor(cell)
-    return tuple(
-        gpu for gpu in machine.gpus if _has_code_for(cell, gpu) and floor.admits(replace(machine, gpus=(gpu,)))
-    )
+    floor, alone = driver_floor(cell), {gpu: replace(machine, gpus=(gpu,)) for gpu in machine.gpus}
+    in_reach = (gpu for gpu, one in alone.items() if floor.admits(one) and not judge_machine_for_images(one))
+    return tuple(gpu for gpu in in_reach if _has_code_for(cell, gpu))
 
 
 def can_bridge(cell: Cell, machine: Machine) -> bool:
@@ -32,6 +32,8 @@ def can_bridge(cell: Cell, machine: Machine) -> bool:
 def why_on_cpu(cell: Cell, machine: Machine) -> str:
     gpu, release = machine.gpus[0], f"TensorFlow {cell.tensorflow}"
     alone = replace(machine, gpus=(gpu,))
+    for reason in judge_machine_for_images(alone):
+        return f"{release} cannot use {gpu}, so it runs on the CPU. {reason.message}"
     newest_patches = {version.minor: version for version in TABLES.known["tensorflow"]}.values()
     able = [one for one in newest_patches if usable_gpus(choose(TABLES.tensorflow(one), (gpu,)), alone)]
     nearest = next((one for one in able if one >= cell.tensorflow.minor), able[-1] if able else None)

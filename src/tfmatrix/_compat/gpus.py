@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from tfmatrix._compat.tables import TABLES
+from tfmatrix._compat.tables import TABLES, rows
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.versions import Version
@@ -20,10 +20,6 @@ _RUN_TOGETHER = re.compile(
 _SAYS_NOTHING = re.compile(
     r" (nvidia|geforce|ti|super|[ds]|v2|laptop|mobile|notebook|gpu|oem|with|max q|design|\d+ ?gb)(?= )"
 )
-_WITH_ARM = re.compile(
-    r" (gh ?200|gb ?[23]00|gb ?10|grace|dgx spark|jetson|tegra|orin|xavier|thor|tx[12]|t4g) "
-    r"|^ (sm |compute )?(5 ?3|6 ?2|7 ?2|8 ?7|11 ?0|12 ?1) $"
-)
 _OTHER_MAKERS = re.compile(r" (amd|radeon|apple|intel|arc) ")
 
 
@@ -38,8 +34,14 @@ def find_gpu(text: str) -> Gpu | None:
     """A GPU from its name, or from its compute capability as `8.6`, `sm_86` or `compute_86`."""
     if match := re.fullmatch(r"(\d{1,2})\.(\d)|(?:sm|compute)_?(\d{1,2})(\d)a?", text.strip().lower()):
         capability = Version(".".join(filter(None, match.groups())))
-        return Gpu(capability, capability) if capability in TABLES.architectures else None
+        if capability in TABLES.architectures:
+            return Gpu(capability, capability)
+        is_of_arm = any(row["capability"] == capability for row in rows("arm-gpus.tsv"))
+        return Gpu(capability, capability, on_arm=True) if is_of_arm else None
     words = _words(text)
+    for row in rows("arm-gpus.tsv"):
+        if any(_words(name) in words for name in row["names"].split(",")):
+            return Gpu(text[:80], Version(row["capability"]), on_arm=True)
     if re.fullmatch(r" \d{3,4}m? ", number := _SAYS_NOTHING.sub("", words)):  # "3090" names one card; "5000" names none
         words = f" gtx{number}rtx{number}"
     matches = [
@@ -49,11 +51,6 @@ def find_gpu(text: str) -> Gpu | None:
         if _words(name) in words
     ]
     return Gpu(text, max(matches)[2]) if matches and not _OTHER_MAKERS.search(words) else None
-
-
-def comes_with_arm(text: str) -> bool:
-    """Whether this GPU, by its name or its compute capability, is only sold with an Arm processor."""
-    return bool(_WITH_ARM.search(_words(text)))
 
 
 def named_gpu(text: str) -> Gpu:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
 from tfmatrix._compat.drivers import DriverFloor, ptx_driver
+from tfmatrix._compat.machine_rules import judge_processor
 from tfmatrix._compat.rules import Stack, judge, judge_python
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._core.cells import Cell, TensorFlow
@@ -46,7 +47,7 @@ def _missing_packages(stack: Stack) -> Iterator[Reason]:
 @cache
 def judge_image_stack(tf: TensorFlow, cuda: Version, cudnn: Version, gpus: tuple[Gpu, ...]) -> tuple[Reason, ...]:
     stack = Stack(tf, TABLES.cudas[cuda], cudnn, TABLES.cudnn_build(cudnn, cuda), gpus)
-    return (*judge(stack), *_missing_packages(stack), *_ptxas_too_old(stack))
+    return judge_processor(gpus) or (*judge(stack), *_missing_packages(stack), *_ptxas_too_old(stack))
 
 
 @cache
@@ -55,10 +56,14 @@ def judge_image_python(tf: TensorFlow, python: Version) -> tuple[Reason, ...]:
     return judge_python(tf, python) or ((too_old,) if python < OLDEST_PYTHON else ())
 
 
-def _reasons_by_capability(cell: Cell) -> dict[Version, set[Reason]]:
-    """The reasons that each kind of GPU adds to the cell's own."""
+def reasons_for_gpu(cell: Cell, gpu: Gpu) -> list[Reason]:
+    """The reasons that this GPU adds to the cell's own."""
     on = partial(judge_image_stack, release_of(cell), cell.cuda, cell.cudnn)
-    return {capability: set(on((Gpu(capability, capability),))) - set(on(())) for capability in TABLES.architectures}
+    return [reason for reason in on((gpu,)) if reason not in on(())]
+
+
+def _reasons_by_capability(cell: Cell) -> dict[Version, list[Reason]]:
+    return {capability: reasons_for_gpu(cell, Gpu(capability, capability)) for capability in TABLES.architectures}
 
 
 def supported_capabilities(cell: Cell) -> list[Version]:
@@ -72,7 +77,7 @@ def driver_cuda(cell: Cell) -> str:
 
 
 def one_of_each_generation(capabilities: Iterable[Version]) -> list[Version]:
-    """The newest of each. A compiler that knows it knows the rest of its generation."""
+    """The newest of each."""
     return list({TABLES.architectures[one].generation: one for one in sorted(capabilities)}.values())
 
 

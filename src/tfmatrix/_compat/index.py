@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,12 @@ from packaging.version import Version as PackageVersion
 from remotezip import RemoteZip, RemoteZipError
 
 from tfmatrix._core.errors import HostError
-from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.host_settings import HostSettings, patience
 from tfmatrix._core.public_indexes import PYPI, is_public
 from tfmatrix._core.stored import sha256_of
 from tfmatrix._core.versions import Version
 
-TIMEOUT = 120
+_TIMEOUT = 120
 _TRIES = 3
 
 
@@ -55,8 +55,17 @@ class IndexFile:
         return any(tag.interpreter in (own, "py3") for tag in self.linux_tags) or any(stable)
 
 
-_RETRY = urllib3.Retry(connect=2, read=0, other=0, backoff_factor=0.5)
-"""Asking for many packages at once can make a name server drop a question."""
+_RETRY = urllib3.Retry(
+    connect=2,
+    read=0,
+    other=0,
+    status=4,
+    status_forcelist=(429, 500, 502, 503, 504),
+    backoff_factor=0.5,
+    raise_on_status=False,
+    retry_after_max=60,
+)
+"""Asking for many packages at once can make a name server drop a question, and a busy index refuse one."""
 
 
 class _Unchecked(requests.adapters.HTTPAdapter):
@@ -70,7 +79,8 @@ def connect(host: HostSettings) -> Iterator[requests.Session]:
     try:
         with requests.Session() as session:
             session.verify = str(host.ca_bundle) if host.ca_bundle else True
-            session.mount("https://", requests.adapters.HTTPAdapter(max_retries=_RETRY))
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=_RETRY))
             for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
                 if {(parts := urlsplit(url)).hostname, parts.netloc.rpartition("@")[2]} & {*host.trusted_hosts}:
                     session.mount(f"https://{parts.netloc}/", _Unchecked(max_retries=_RETRY))
@@ -84,7 +94,7 @@ def fetch(session: requests.Session, url: str, sha256: str, file: Path) -> None:
     partial = file.with_suffix(".partial")
     for tries_left in reversed(range(_TRIES)):
         try:
-            with session.get(url, stream=True, timeout=TIMEOUT) as answer, partial.open("wb") as output:
+            with session.get(url, stream=True, timeout=patience(_TIMEOUT)) as answer, partial.open("wb") as output:
                 answer.raise_for_status()
                 output.writelines(answer.iter_content(1 << 20))
             break
@@ -112,7 +122,9 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
     files = []
     for index in (*host.extra_indexes, main):
         private = index != main and not is_public(index)
-        page = session.get(f"{index.rstrip('/')}/{name}/", headers={"Accept": ACCEPT_JSON_PREFERRED}, timeout=TIMEOUT)
+        page = session.get(
+            f"{index.rstrip('/')}/{name}/", headers={"Accept": ACCEPT_JSON_PREFERRED}, timeout=patience(_TIMEOUT)
+        )
         if page.status_code == 404 or (page.status_code == 403 and index != main and not private):  # as PyTorch's does
             continue
         page.raise_for_status()
@@ -136,10 +148,22 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
     return files
 
 
+def _require_a_working_index(session: requests.Session, host: HostSettings, found: dict[str, list[IndexFile]]) -> None:
+    """A wrong address or a login page has no package at all. That must not be read as "there is no such package"."""
+    main = host.build_args.get("PIP_INDEX_URL", PYPI)
+    alone = replace(host, build_args={**host.build_args, "PIP_EXTRA_INDEX_URL": ""})
+    names = ["tensorflow", *(name for name, files in found.items() if files), *found]
+    if not any(package_files(session, alone, name) for name in list(dict.fromkeys(names))[:5]):
+        raise HostError(f"{host.redact(main)} has no package, not even TensorFlow. Check its address, and your login.")
+
+
 def files_by_package(host: HostSettings, names: Iterable[str]) -> dict[str, list[IndexFile]]:
     names = list(names)
     with connect(host) as session, ThreadPoolExecutor(8) as pool:
-        return dict(zip(names, pool.map(lambda name: package_files(session, host, name), names), strict=True))
+        found = dict(zip(names, pool.map(lambda name: package_files(session, host, name), names), strict=True))
+        if not all(found.values()):
+            _require_a_working_index(session, host, found)
+    return found
 
 
 def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Version, dict[Version, IndexFile]]:
@@ -155,7 +179,7 @@ def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Ver
 
 def wheel_requirements(session: requests.Session, url: str) -> list[str]:
     """From the file beside the wheel, where the index has one."""
-    if (answer := session.get(f"{url.partition('#')[0]}.metadata", timeout=TIMEOUT)).ok:
+    if (answer := session.get(f"{url.partition('#')[0]}.metadata", timeout=patience(_TIMEOUT))).ok:
         content = answer.content
     else:
         with remote_wheel(session, url) as wheel:
@@ -167,4 +191,4 @@ def wheel_requirements(session: requests.Session, url: str) -> list[str]:
 
 def remote_wheel(session: requests.Session, url: str) -> RemoteZip:
     """Reads only the parts that are asked for. It asks for the size first, as some servers refuse `bytes=-N`."""
-    return RemoteZip(url, session=session, timeout=TIMEOUT, support_suffix_range=False, allow_redirects=True)
+    return RemoteZip(url, session=session, timeout=patience(_TIMEOUT), support_suffix_range=False, allow_redirects=True)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tfmatrix._compat.drivers import ptx_driver
 from tfmatrix._compat.gpu_code import Code, code_for, kernels_of, machine_code_in
+from tfmatrix._compat.machine_rules import judge_processor
 from tfmatrix._compat.tables import TABLES, Cuda, Cudnn
 from tfmatrix._core.cells import TensorFlow
 from tfmatrix._core.machines import Gpu
@@ -179,7 +180,9 @@ def _unknown_if_assumed(reasons: Iterable[Reason], tf: TensorFlow) -> tuple[Reas
 
 
 def judge(stack: Stack) -> tuple[Reason, ...]:
-    return _unknown_if_assumed((reason for rule in _RULES for reason in rule(stack)), stack.tf)
+    return judge_processor(stack.gpus) or _unknown_if_assumed(
+        (reason for rule in _RULES for reason in rule(stack)), stack.tf
+    )
 
 
 def judge_python(tf: TensorFlow, python: str) -> tuple[Reason, ...]:

@@ -81,6 +81,8 @@ class Extras:
     constraints: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     git: tuple[str, ...] = ()
+    git_logins: tuple[str, ...] = ()
+    """The addresses that the user allows to be fetched with their own login."""
     folders: tuple[Path, ...] = ()
     """Packages on this disk, such as the project itself."""
     incidental: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ import errno
 import re
 from pathlib import Path
 
-from tfmatrix._core.paths import cache_folder
+from tfmatrix._core.paths import cache_folder, folders_root
 
 
 class TfmatrixError(Exception):
@@ -37,6 +37,10 @@ class DiskFullError(HostError):
     pass
 
 
+class StartAgainError(Exception):
+    """What the command had read has changed, so the command line starts the command again."""
+
+
 class CancelledError(TfmatrixError):
     """The run was told to stop."""
 
@@ -51,7 +55,12 @@ def disk_full(error: BaseException) -> DiskFullError | None:
 
 
 def _full(folder: Path) -> DiskFullError:
-    advice = "`tfmatrix clean --keep-images` frees tfmatrix's cache, and XDG_CACHE_HOME moves it."
+    if Path(folder).is_relative_to(folders_root()):
+        advice = "`tfmatrix clean` in a project frees that project's folders, and TFMATRIX_FOLDERS moves all folders."
+    elif Path(folder).is_relative_to(cache_folder()):
+        advice = "`tfmatrix clean --keep-images` frees tfmatrix's cache, and XDG_CACHE_HOME moves it."
+    else:
+        advice = "Free some space there."
     return DiskFullError(f"The disk of {folder} is full. {advice}")
 
 

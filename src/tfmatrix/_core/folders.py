@@ -1,22 +1,28 @@
 """Where a project's environments are, and what each one holds. `run` reads this at every start."""
 
-import fcntl
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tfmatrix._core.paths import cache_folder
+from tfmatrix._core.file_lists import FileList
+from tfmatrix._core.in_use import hold
+from tfmatrix._core.paths import folders_root
 from tfmatrix._core.stored import read_cache
 from tfmatrix._core.workspace import Workspace
 
+DECIDE_A_RESULT = (
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "XLA_FLAGS", "TF_XLA_FLAGS", "TF_USE_LEGACY_KERAS", "KERAS_BACKEND"),
+    "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",
+)
+"""The user's variables that reach the checks as they reach the command, and can change what the checks find."""
 
-def folders_root() -> Path:
-    """The folders and the packages that they share are on one file system, so that hard links can join them."""
-    return Path(os.environ.get("TFMATRIX_FOLDERS") or cache_folder() / "folders").resolve()
+_OF_THE_HOSTS_PYTHON = ("PYTHONHOME", "PYTHONEXECUTABLE", "PYTHONPLATLIBDIR", "VIRTUAL_ENV")
+
+_held: dict[Path, int | None] = {}
+"""The folders that this process uses, each with the descriptor of its lock."""
 
 
 def store_folder() -> Path:
@@ -41,17 +47,25 @@ class Folder:
         """Empty unless it is complete."""
         return read_cache(self.marker) if self.python.exists() else {}
 
-    @contextmanager
-    def in_use(self, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
-        with self.path.with_name(f"{self.path.name}.in-use").open("a+") as file:
-            fcntl.flock(file, mode)
-            yield
-
     @property
-    def is_in_use(self) -> bool:
-        with suppress(BlockingIOError), self.in_use(fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return False
-        return True
+    def files(self) -> FileList:
+        return FileList(self.path)
+
+    def hold(self) -> int | None:
+        """Keep other processes from changing it. A child that inherits the returned descriptor does so too."""
+        if self.path not in _held:
+            _held[self.path] = hold(str(self.path))
+        return _held[self.path]
+
+    def release(self) -> None:
+        descriptor = _held.pop(self.path, None)
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def release_folders() -> None:
+    for path in list(_held):
+        Folder(path).release()
 
 
 def project_folders(workspace: Workspace) -> Path:
@@ -65,7 +79,10 @@ def folders_for(workspace: Workspace, cell_id: str) -> Iterator[Folder]:
 
 def host_environment(folder: Folder, variables: Mapping[str, str]) -> dict[str, str]:
     """The user's, with the folder first. Its lib/ is never on LD_LIBRARY_PATH: its OpenSSL would stop ssh."""
-    kept = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+    kept = {name: value for name, value in os.environ.items() if name not in _OF_THE_HOSTS_PYTHON}
+    if "PYTHONPATH" in kept:  # Python cannot even start on another Python's standard library
+        entries = kept["PYTHONPATH"].split(os.pathsep)
+        kept["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if not Path(entry, "encodings").is_dir())
     firsts = {"PATH": folder.path / "bin", "LD_LIBRARY_PATH": folder.path / "cuda/lib64"}
     paths = {
         name: os.pathsep.join(filter(None, [str(path), kept.get(name)]))

@@ -1,5 +1,6 @@
 """The CA bundle, proxy and package mirrors that resolvers and build stages are given."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,18 @@ MIRROR_ARGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "COND
 """The build arguments that name mirrors. They may hold passwords, so only stages outside the image declare them."""
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _TOKEN = re.compile(r"(?=.*[A-Z]|.*\d.*\d.*\d)[\w%=+.-]{10,}|(?=.*\d)[\w%=+.-]{16,}|[^\W_]{20,}")
 _USUAL_IN_PATHS = ("", "t", "simple", "+simple", "pypi", "whl", "cpu", "api", "repository", "debian", "conda-forge")
+
+TIMEOUT_VARIABLE = "TFMATRIX_TIMEOUT"
+"""--timeout sets it, so that it reaches every download, also in the programs that tfmatrix starts."""
+
+
+def patience(usual_seconds: int) -> int:
+    """How long to wait for a server: the usual time, or less if the user has set a shorter timeout."""
+    given = os.environ.get(TIMEOUT_VARIABLE, "")
+    return min(usual_seconds, max(int(given), 1)) if given.isdecimal() else usual_seconds
 
 
 @dataclass(frozen=True)
@@ -54,9 +65,10 @@ class HostSettings:
         return self.build_args.get("PIP_TRUSTED_HOST", "").split()
 
     @property
-    def needs_host_network(self) -> bool:
-        """A proxy or mirror on loopback is out of a container's reach."""
-        return any(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1") for url in self._urls)
+    def on_loopback(self) -> tuple[tuple[str, int], ...]:
+        """The host and port of each mirror and proxy that a container cannot reach by itself."""
+        local = (one for one in map(urlsplit, self._urls) if _LOOPBACK.fullmatch(one.hostname or ""))
+        return tuple({(str(one.hostname), one.port or (443 if one.scheme == "https" else 80)): None for one in local})
 
     def redact(self, text: str) -> str:
         """A token cannot always be told from a name, so any path that is not a usual one is masked."""

@@ -9,10 +9,14 @@ from tfmatrix._core.versions import Version
 class Gpu:
     name: str
     capability: Version
+    on_arm: bool = False
+    """True if its machine has an Arm processor."""
 
     def __str__(self) -> str:
         capability = f"compute capability {self.capability}"
-        return capability if self.name == self.capability else f"{self.name} ({capability})"
+        if self.name == self.capability:
+            return capability
+        return self.name if self.on_arm else f"{self.name} ({capability})"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Where tfmatrix's own files are."""
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -13,3 +14,20 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path  # `plan` does not need it
 
     return user_cache_path("tfmatrix")
+
+
+def folders_root() -> Path:
+    """The folders and the packages that they share are on one file system, so that hard links can join them."""
+    return Path(os.environ.get("TFMATRIX_FOLDERS") or cache_folder() / "folders").resolve()
+
+
+def runnable_temp_folder() -> Path:
+    """Where to put temporary programs and libraries. Many clusters mount /tmp so that nothing in it can run."""
+    import tempfile
+
+    usual = Path(tempfile.gettempdir())
+    for folder in (usual, folders_root() / ".tmp", cache_folder() / "tmp"):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return folder
+    return usual

@@ -17,11 +17,12 @@ def run_program(
     cwd: str | Path | None = None,
     text: str | None = "",
     if_slow: type[TfmatrixError] = HostError,
+    what: str = "",
 ) -> Done:
-    """`text` is its input. With None, it may ask the user."""
+    """`text` is its input. With None, it may ask the user. `what` names the work, in case it takes too long."""
     try:
         return subprocess.run(
             command, input=text, env=env, cwd=cwd, capture_output=True, errors="replace", timeout=timeout
         )
     except subprocess.TimeoutExpired:
-        raise if_slow(f"{Path(command[0]).name} was not done in {timeout:g} s.") from None
+        raise if_slow(f"{what or Path(command[0]).name} was not done in {timeout:g} s.") from None

@@ -36,6 +36,22 @@ def find_matrix() -> Path:
     return Path(os.path.relpath(next(existing, None) or next(projects, in_repository[-1]), here), MATRIX_NAME)
 
 
+def _repository_top(folder: Path) -> Path | None:
+    top = _upwards(folder)[-1]
+    return top if os.path.lexists(top / ".git") else None
+
+
+def is_outside(path: Path, matrix_file: Path) -> bool:
+    """Whether the path leads out of the matrix file's folder and out of its git repository, or into git's own files."""
+    real, project = Path(os.path.realpath(path)), matrix_file.parent.resolve()
+    if ".git" in Path(os.path.relpath(real, project)).parts:
+        return True
+    if real.is_relative_to(project) or not project.is_dir():
+        return not real.is_relative_to(project)
+    top = _repository_top(project)
+    return not top or top != _repository_top(next(one for one in (real, *real.parents) if os.path.isdir(one)))  # noqa: PTH112 - it gives False where Path raises
+
+
 def mounted_folder(matrix_file: Path) -> Path:
     """The matrix file's folder if this one is a part of it, and otherwise this one."""
     here, top = Path.cwd().resolve(), matrix_file.parent.resolve()

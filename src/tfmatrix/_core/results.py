@@ -48,7 +48,7 @@ class Check:
 def allowed_status(claimed: Status, checks: Sequence[Check]) -> Status:
     """No better than its checks allow. Skipped is not passed, but for a check that needs a GPU or gives its reason."""
     skipped = {check.name for check in checks if check.outcome == "skipped"}
-    required = {name for name in skipped if not re.match(r"(gpu|gpu\d+|gpu-compile)$|test: |run: ", name)}
+    required = {name for name in skipped if not re.match(r"(gpu|gpu\d+|gpu-compile|nccl)$|test: |run: ", name)}
     if required or any(check.outcome not in ("passed", "skipped") for check in checks):
         return Status.FAILED
     return Status.PREFLIGHT_PASSED if claimed is Status.GPU_VALIDATED and "gpu" in skipped else claimed

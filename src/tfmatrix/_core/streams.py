@@ -2,18 +2,20 @@
 
 import io
 import json
-import tarfile
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import tarfile
+
     from _typeshed import SupportsRead
 
 CHUNK = 1 << 18
 """Small enough for the processor's cache."""
-END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+_TAR_BLOCK = 512
+END_OF_TAR = bytes(2 * _TAR_BLOCK)
 
 
 class _Chunks(io.RawIOBase):
@@ -61,16 +63,20 @@ def start_of(path: Path, limit: int = 100_000) -> str:
 
 def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> Iterator[bytes]:
     """`fields` are those of TarInfo, such as the mode."""
+    import tarfile  # a warm `run` does not wait for this
+
     entry = tarfile.TarInfo(name)
     for field, value in {"size": size, **fields}.items():
         setattr(entry, field, value)
     yield entry.tobuf()
     yield from content
-    yield from filter(None, [bytes(-size % tarfile.BLOCKSIZE)])
+    yield from filter(None, [bytes(-size % _TAR_BLOCK)])
 
 
-def read_tar(chunks: Iterable[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+def read_tar(chunks: Iterable[bytes]) -> Iterator[tuple["tarfile.TarInfo", IO[bytes]]]:
     """Each entry, with its content if it is a file. The content can be read only until the next entry is taken."""
+    import tarfile
+
     with tarfile.open(fileobj=as_file(chunks), mode="r|", bufsize=1 << 16) as tar:
         for entry in tar:
             yield entry, (tar.extractfile(entry) if entry.isreg() else None) or io.BytesIO()

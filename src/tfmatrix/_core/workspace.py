@@ -107,23 +107,27 @@ class Workspace:
         """How `run` mounted the cell's folder, for `export`. It goes when the cell's image is built or used."""
         return self.state / "mounts" / f"{cell_id}.json"
 
+    def private_folder(self, name: str) -> Path:
+        """A folder in the state that only the user can enter.
+
+        Others may pass through the state folder itself. Docker must, to mount from it, and on NFS it is not root.
+        """
+        self.state.mkdir(parents=True, exist_ok=True)
+        self.state.chmod(0o711)
+        (self.state / name).mkdir(exist_ok=True, mode=0o700)
+        (self.state / name).chmod(0o700)
+        return self.state / name
+
     @contextmanager
     def exclusive(self, note: Note) -> Iterator[None]:
-        """One run in a folder at a time. The system drops the lock when a run dies, however it dies."""
-        from filelock import FileLock, Timeout  # slow to import, and `plan` does not need it
+        """The project's lock, which lets one command at a time change its files. A command may take it again."""
+        from tfmatrix._core.locks import locked  # slow to import, and `plan` does not need it
 
         self.made_folder()
-        self.state.mkdir(parents=True, exist_ok=True, mode=0o700)
-        lock = FileLock(self.state.with_name(f"{_short_hash(str(self.real_path.parent))}.turn"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            note(f"Waiting for the other tfmatrix that is running in {self.real_path.parent}.")
-            lock.acquire()
-        try:
+        self.private_folder("build")
+        waiting = f"Waiting for the other tfmatrix that is running in {self.real_path.parent}."
+        with locked(self.state.with_name(f"{_short_hash(str(self.real_path.parent))}.turn"), lambda: note(waiting)):
             yield
-        finally:
-            lock.release()
 
     @contextmanager
     def log(self, name: str) -> Iterator[Log]:

@@ -121,6 +121,15 @@ def registry_digest(engine: Engine, name: str) -> str:
         raise HostError(f"The registry did not give the digest of {name}.") from error
 
 
+def is_public_image(engine: Engine, name: str) -> bool:
+    """Whether its registry gives it to those who have no login."""
+    try:
+        engine.api.inspect_distribution(name, {})  # type: ignore[no-untyped-call]
+    except ENGINE_ERRORS:
+        return False
+    return True
+
+
 def get_base(engine: Engine, name: str, digest: str, host: HostSettings, log: Path, note: Note) -> Base:
     """`digest` is the lock's, if it has one."""
     reference = f"{_repository(name)}@{digest}" if digest else name

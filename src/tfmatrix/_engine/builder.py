@@ -9,12 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
+from tfmatrix._core.consent import Request, require_consent
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Log, Meter, no_meter
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image, log_for_errors
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
-from tfmatrix._engine.forwarder import run_and_commit, without_passwords
+from tfmatrix._engine.forwarder import guarded, run_and_commit
 from tfmatrix._engine.gather import can_install_here, gather_here, gather_in_container
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
@@ -35,9 +36,8 @@ class Watch:
     meter: Meter = no_meter
 
 
-def tools_tag(task: Task) -> str:
-    """Every project can use it."""
-    return f"tfmatrix-tools:{task.key}"
+_SHARED_REPOSITORY = "tfmatrix-tools"
+_HOST_NETWORK = Request("host-network", "run its build steps on this machine's own network, as the engine has no other")
 
 
 def _key_in_container(task: Task) -> str:
@@ -53,6 +53,7 @@ class Builder:
 
     def __init__(self, engine: Engine, workspace: Workspace, settings: BuildSettings, jobs: int) -> None:
         self.engine, self.ledger, self.cache, self.settings = engine, Ledger(workspace), LayerCache(workspace), settings
+        self._workspace = workspace
         self.tools: Task | None = None
         """The forwarder runs in its image."""
         self._pool, self._to_close, self._forwarded = ThreadPoolExecutor(jobs), ExitStack(), settings
@@ -74,11 +75,11 @@ class Builder:
         return self._turns.setdefault(name, threading.Lock())
 
     def safe_settings(self, watch: Watch) -> BuildSettings:
-        """For any container but that of the installer's tools: the mirrors, and none of their passwords."""
+        """For any container but that of the installer's tools: the mirrors, but no password and no host network."""
         with self._turn("forwarder"):
-            if self.settings.host.secrets and self._forwarded is self.settings:
+            if self.settings.needs_guard and self._forwarded is self.settings:
                 assert self.tools
-                forwarder = without_passwords(self.engine, self._once(self.tools, watch), self.settings)
+                forwarder = guarded(self.engine, self._once(self.tools, watch), self.settings)
                 self._forwarded = self._to_close.enter_context(forwarder)
             return self._forwarded
 
@@ -91,6 +92,18 @@ class Builder:
 
     def existing(self, image: Task) -> str | None:
         return self.engine.image_id(self.ledger.stages.get(image.key))
+
+    def shared_image(self, task: Task) -> str | None:
+        """The image that any project has made of this stage. This project then has a tag of its own on it."""
+        tags = (tag for tag in self.engine.tags(_SHARED_REPOSITORY) if tag.partition(":")[2].startswith(task.key))
+        image_id = next(filter(None, map(self.engine.image_id, tags)), None)
+        if image_id:
+            self.share(task, image_id)
+        return image_id
+
+    def share(self, task: Task, image_id: str) -> None:
+        """Each project removes only its own tag, so the image stays until the last of them is cleaned."""
+        self.name_image(image_id, f"{_SHARED_REPOSITORY}:{task.key}-{self.engine.workspace_id}")
 
     def _from_earlier_run(self, task: Task) -> str | None:
         """The layer or image that an earlier run made of this stage, if it is still there."""
@@ -106,7 +119,7 @@ class Builder:
         references = (
             self.ledger.stages.get(task.key),
             tag,
-            tools_tag(task) if isinstance(task.stage, ToolsStage) else None,
+            self.shared_image(task) if isinstance(task.stage, ToolsStage) else None,
         )
         if image_id := next(filter(None, map(self.engine.image_id, references)), None):
             self.engine.tag(image_id, tag)
@@ -176,6 +189,8 @@ class Builder:
         inputs = {name: self._once(need, watch) for name, need in task.needs.items()}
         parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base
         settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
+        if settings.lacks_bridge and (task.recipe or any(step.runs_users_command for step in stage.steps)):
+            require_consent(self._workspace, [_HOST_NETWORK])
         watch.working_on(stage.name)
         if task.makes_layer:
             diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log)
@@ -186,7 +201,7 @@ class Builder:
                 return self._record(task, store.load(config, tag, stage.name, parent))
         self.engine.tag(image_id := self._run_steps(task, inputs, settings, log), tag)
         if isinstance(stage, ToolsStage):
-            self.name_image(image_id, tools_tag(task))
+            self.share(task, image_id)
         return self._record(task, image_id)
 
     @staticmethod

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfmatrix._core.errors import StepError, disk_full
@@ -13,6 +13,7 @@ from tfmatrix._core.progress import Log
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._engine.containers import remove_container
 from tfmatrix._engine.credentials import use_logins_for
+from tfmatrix._engine.docker_proxies import docker_proxies
 from tfmatrix._render.context import CA_FILE, Context, tar_of
 
 _ADVICE = (
@@ -37,11 +38,25 @@ class BuildSettings:
     host: HostSettings
     network: str | None
     timeout: float
+    relayed: tuple[tuple[str, int], ...] = ()
+    """The mirrors and proxies on loopback, if `network` is the host's only for their sake."""
+    lacks_bridge: bool = False
+    """True if `network` is the host's because the engine has no other."""
+
+    @property
+    def needs_guard(self) -> bool:
+        """Whether a step that runs a repository's code must get other settings than these."""
+        return bool(self.host.secrets or self.relayed)
 
 
 def build_settings(engine: Engine, host: HostSettings, network: str | None, timeout: float) -> BuildSettings:
-    needs_hosts = host.needs_host_network or not engine.has_bridge
-    return BuildSettings(host, network or ("host" if needs_hosts else None), timeout)
+    """Docker's own proxies count like the host's, so that their passwords are kept from a build in the same way."""
+    host = replace(host, build_args=docker_proxies() | host.build_args)
+    if network:
+        return BuildSettings(host, network, timeout)
+    if not engine.has_bridge:
+        return BuildSettings(host, "host", timeout, lacks_bridge=True)
+    return BuildSettings(host, "host" if host.on_loopback else None, timeout, relayed=host.on_loopback)
 
 
 def failure(host: HostSettings, said: str, lines: Sequence[str]) -> StepError:
@@ -116,6 +131,7 @@ def build_image(
                 rm=True,
                 forcerm=True,
                 buildargs=args,
+                use_config_proxy=False,
                 network_mode=settings.network,
             ),
             each,

@@ -73,7 +73,7 @@ def _created(engine: Engine, image_id: str, job: Job) -> Iterator[str]:
             name=new_name(engine),
             host_config=config,
             volumes=[volume for volume in job.volumes if ":" not in volume],
-            use_config_proxy=job.network != "none",
+            use_config_proxy=False,
         )["Id"]
     except ENGINE_ERRORS as error:
         raise StepError(f"{job.command[0]}: {explain(error)}") from error

@@ -7,8 +7,8 @@ import os
 import signal
 import subprocess
 import sys
-import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tfmatrix._core.errors import NoEngineError
@@ -21,7 +21,7 @@ MOUNTED = "/workspace"
 JUPYTER = ["jupyter", "lab", "--no-browser", "--allow-root"]
 JUPYTER_IN_A_CONTAINER = [*JUPYTER, "--ip=0.0.0.0"]
 
-PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _LAST_LINES = 2000
 
 
@@ -33,6 +33,18 @@ class Ended:
     result_file: bytes
     interrupted: bool
     started: bool = True
+
+
+@contextmanager
+def passing_signals_to(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """A signal that tfmatrix was told to ignore, as by nohup, stays ignored."""
+    numbers = [signal.Signals[name] for name in _PASSED_ON]
+    before = {one: signal.signal(one, handler) for one in numbers if signal.getsignal(one) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def first_file(archive: Iterable[bytes]) -> bytes:
@@ -74,7 +86,7 @@ def run_attached(
     workspace_id: str, image_id: str, options: Sequence[str], command: Sequence[str], result_file: str = ""
 ) -> Ended:
     """The container is kept until its log and `result_file` have been read."""
-    name = f"{run_prefix(workspace_id)}{os.getpid()}-{uuid.uuid4().hex[:6]}"
+    name = f"{run_prefix(workspace_id)}{os.getpid()}-{os.urandom(3).hex()}"
     terminal, signals = sys.stdin.isatty() and sys.stdout.isatty(), []
     own = [
         f"--name={name}",
@@ -102,16 +114,14 @@ def run_attached(
         if _docker("kill", f"--signal={number}", name).returncode:  # it has not started yet, or has ended
             client.terminate()
 
-    before = {number: signal.signal(number, pass_on) for number in PASSED_ON}
-    try:
-        status = client.wait()
-        output = _docker("logs", f"--tail={_LAST_LINES}", name, errors=subprocess.STDOUT).stdout if status else b""
-        copied = _docker("cp", f"{name}:{result_file}", "-").stdout if result_file else b""
-    finally:
-        _docker("rm", "--force", "--volumes", name)
-        watchdog.communicate(b"done\n")
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with passing_signals_to(pass_on):
+        try:
+            status = client.wait()
+            output = _docker("logs", f"--tail={_LAST_LINES}", name, errors=subprocess.STDOUT).stdout if status else b""
+            copied = _docker("cp", f"{name}:{result_file}", "-").stdout if result_file else b""
+        finally:
+            _docker("rm", "--force", "--volumes", name)
+            watchdog.communicate(b"done\n")
     status = status if status >= 0 else 128 + (signals or [-status])[0]
     interrupted = bool({signal.SIGINT, signal.SIGTERM} & set(signals)) or status == 128 + signal.SIGINT
     return Ended(status, output.decode(errors="replace"), copied and first_file([copied]), interrupted)

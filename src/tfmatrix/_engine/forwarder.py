@@ -1,12 +1,13 @@
-"""Keep the mirrors' passwords from a build's containers, which run the project's code and its packages'.
+"""Keep the mirrors' passwords and the host's network from a build's containers, which run the project's code.
 
-They get addresses on loopback instead, where dockerfiles/forward.py adds the password.
+They get addresses on their own loopback instead. There dockerfiles/forward.py adds the password, and
+dockerfiles/relay.py leads to a mirror that is on the host's loopback.
 """
 
 import json
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ from tfmatrix._core.streams import as_file
 from tfmatrix._engine.classic import BuildSettings, failure, log_for_errors
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.containers import new_name, remove_container
+
+_SOCKETS = "/relay"
 
 
 def _is_proxy(name: str) -> bool:
@@ -53,13 +56,20 @@ def through_forwarder(host: HostSettings, given: Mapping[str, Any], ports: list[
 
 
 @contextmanager
-def without_passwords(engine: Engine, tools_image: str, settings: BuildSettings) -> Iterator[BuildSettings]:
-    api, name, given = engine.api, new_name(engine), forwarder_settings(settings.host)
-    config = api.create_host_config(network_mode=settings.network, log_config=LogConfig(type="none"), auto_remove=True)
-    script = (DOCKERFILES / "forward.py").read_text(encoding="utf-8")
+def _helper(
+    engine: Engine, image: str, script: str, given: object, host: HostSettings, volume: str = "", **config: Any
+) -> Iterator[tuple[str, list[int]]]:
+    """Run a script of ours in a container while the context lasts. Gives the container, and the script's ports."""
+    api, name = engine.api, new_name(engine)
     try:
         api.create_container(
-            tools_image, name=name, entrypoint=["python3", "-c", script], stdin_open=True, host_config=config
+            image,
+            name=name,
+            entrypoint=["python3", "-c", (DOCKERFILES / script).read_text(encoding="utf-8")],
+            stdin_open=True,
+            volumes=[volume] if volume else None,
+            host_config=api.create_host_config(log_config=LogConfig(type="none"), auto_remove=True, **config),
+            use_config_proxy=False,
         )
         with closing(api.attach_socket(name, dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))) as pipe:
             api.start(name)
@@ -69,12 +79,32 @@ def without_passwords(engine: Engine, tools_image: str, settings: BuildSettings)
                 if (said := said + chunk).startswith(b"[") and said.endswith(b"\n"):
                     break
             else:
-                raise failure(settings.host, "the forwarder did not start", said.decode(errors="replace").splitlines())
-            yield replace(
-                settings, host=through_forwarder(settings.host, given, json.loads(said)), network=f"container:{name}"
-            )
+                raise failure(host, f"{script} did not start", said.decode(errors="replace").splitlines())
+            yield name, json.loads(said)
     finally:
         remove_container(engine, name)
+
+
+@contextmanager
+def guarded(engine: Engine, tools_image: str, settings: BuildSettings) -> Iterator[BuildSettings]:
+    """Settings with which a container reaches the mirrors, but has no password and is not on the host's network."""
+    host, network = settings.host, settings.network
+    with ExitStack() as helpers:
+
+        def start(script: str, given: object, **options: Any) -> tuple[str, list[int]]:
+            return helpers.enter_context(_helper(engine, tools_image, script, given, host, **options))
+
+        if settings.relayed:
+            relayed = {"addresses": settings.relayed, "folder": _SOCKETS}
+            outer, _ = start("relay.py", relayed | {"on_host": True}, volume=_SOCKETS, network_mode="host")
+            inner, _ = start("relay.py", relayed | {"on_host": False}, volumes_from=[outer])
+            network = f"container:{inner}"
+        if host.secrets:
+            given = forwarder_settings(host)
+            forwarder, ports = start("forward.py", given, network_mode=network)
+            host = through_forwarder(host, given, ports)
+            network = network if settings.relayed else f"container:{forwarder}"
+        yield replace(settings, host=host, network=network)
 
 
 def run_and_commit(engine: Engine, image_id: str, command: str, settings: BuildSettings, log: Log) -> str:

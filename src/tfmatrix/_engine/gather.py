@@ -29,7 +29,7 @@ def gather_here(
 ) -> str | None:
     """By the command that the Dockerfile runs. Gives the layer's ID, or None if its recipe needs a container."""
     host, said = settings.host, list[str]()
-    variables = os.environ | dict.fromkeys(MIRROR_ARGS, "") | host.build_args
+    variables = os.environ | {name: host.build_args.get(name, "") for name in MIRROR_ARGS}
     variables |= {"SSL_CERT_FILE": str(host.ca_bundle)} if host.ca_bundle else {}
     with cache.scratch() as scratch, log_for_errors(settings, log) as each_line:
         write_files(scratch, {path: data for path, data in task.files.items() if path.startswith("pins/")}, link=True)

@@ -22,6 +22,17 @@ class Chosen:
     unusable: Sequence[Device]
     is_all: bool
     """True if these are all the machine's GPUs, whole and in their usual order."""
+    can_be_numbered: bool = False
+    """True if CUDA can be made to number the GPUs as nvidia-smi does: each is whole, and none is lost."""
+    unknown: Sequence[str] = ()
+    """The names in CUDA_VISIBLE_DEVICES that gave no GPU."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """They give a program these GPUs. Much code reads the list as numbers, so it has UUIDs only where it must."""
+        if self.can_be_numbered:
+            return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", VARIABLE: ",".join(device.index for device in self.usable)}
+        return {VARIABLE: ",".join(device.name for device in self.usable)}
 
     @property
     def machine(self) -> Machine:
@@ -86,4 +97,6 @@ def chosen_gpus(option: str | None, by_name: ByName) -> Chosen:
     if not usable:
         hidden = f"{VARIABLE if option is None else '--gpus'} names none of this machine's GPUs"
         raise NoGpuError("container-no-gpu-access", hidden if devices else "the driver lists no GPU")
-    return Chosen(driver, usable, unusable, usable == devices and all(one.index.isdecimal() for one in devices))
+    all_whole = all(one.gpu and one.index.isdecimal() for one in devices)
+    unknown = [name for name in names or () if not _named(name, devices)]
+    return Chosen(driver, usable, unusable, usable == devices and all_whole, all_whole, unknown)

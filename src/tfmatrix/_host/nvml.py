@@ -66,7 +66,7 @@ def _gpu(nvml: ctypes.CDLL, handle: ctypes.c_void_p, by_name: ByName) -> Gpu:
     name, major, minor = _text(nvml, "nvmlDeviceGetName", handle), ctypes.c_int(), ctypes.c_int()
     with suppress(NoGpuError):
         _call(nvml, "nvmlDeviceGetCudaComputeCapability", handle, ctypes.byref(major), ctypes.byref(minor))
-        return Gpu(name, Version(f"{major.value}.{minor.value}"))
+        return Gpu(name, Version(f"{major.value}.{minor.value}"), on_arm=platform.machine() == "aarch64")
     if gpu := by_name(name):
         return gpu
     raise NoGpuError("driver-error", f"the driver does not give the compute capability of {name}")

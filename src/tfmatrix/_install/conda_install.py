@@ -5,26 +5,18 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from rattler import BuildString, Channel, Config, PackageRecord, RepoDataRecord, install
+from rattler import Config, PackageCache, ValidationMode, install
 
 from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
-from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.host_settings import HostSettings, patience
 from tfmatrix._core.pins import Pin, download_size
-from tfmatrix._install.conda_search import channel_of, find_conda, patient_client, with_files
+from tfmatrix._install.conda_search import channel_url, find_conda, patient_client, record_of, with_files
 from tfmatrix._install.recipe import Packages
 
 _TIMEOUT = 300
 _TRIES = 3
 """For a download that breaks off."""
 _SLOWEST_BYTES_PER_SECOND = 200_000
-
-
-def _record(pin: Pin, channel: str) -> RepoDataRecord:
-    subdir, name = pin.file.split("/")
-    record = PackageRecord(
-        pin.name, pin.version, BuildString(pin.build), 0, subdir, sha256=bytes.fromhex(pin.sha256[0])
-    )
-    return RepoDataRecord(record, name, f"{channel}/{pin.file}", channel)
 
 
 @dataclass(frozen=True)
@@ -42,21 +34,26 @@ class Conda:
         pins = find_conda(packages.specs, self.host, glibc) if packages.specs else with_files(packages.pins, self.host)
         if not pins:
             return ()
-        channel = str(Channel(channel_of(self.host)).base_url).rstrip("/")
+        channel, seconds = channel_url(self.host), patience(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND)
+        cache = PackageCache.new_layered([self.cache], validation_mode=ValidationMode.full())  # it may have been purged
         for tries_left in reversed(range(_TRIES)):
             work = install(
-                [_record(pin, channel) for pin in pins],
+                [record_of(pin, channel) for pin in pins],
                 prefix,
-                self.cache,
-                client=patient_client(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND),
+                package_cache=cache,
+                client=patient_client(seconds),
                 config=Config.from_toml(f"allow-hard-links = {str(linked).lower()}\nconcurrency.downloads = 4"),
                 alternative_target_prefix=home or None,
                 execute_link_scripts=False,
                 show_progress=False,
             )
             try:
-                asyncio.run(work)
+                asyncio.run(asyncio.wait_for(work, patience(seconds * _TRIES)))
                 break
+            except TimeoutError:
+                raise HostError(
+                    f"The conda channel did not give its packages in {patience(seconds * _TRIES)} s."
+                ) from None
             except Exception as error:  # rattler has no classes for these
                 said = self.host.redact(" ".join(str(error).split()))
                 raise_if_tool_ran_out_of_disk(said, self.cache.parent)

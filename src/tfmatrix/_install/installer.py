@@ -1,4 +1,4 @@
-"""Fill a folder from recipes. Each shared part is unpacked once, in a store beside the folders."""
+"""Fill a folder from recipes."""
 
 import re
 import shutil
@@ -11,35 +11,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from filelock import FileLock
-
 from tfmatrix._core.errors import HostError
-from tfmatrix._core.folders import store_folder
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.pins import Pin, download_size
 from tfmatrix._core.progress import Meter
-from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
-from tfmatrix._install.conda_search import exact_spec, find_conda
-from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Server, Wheels, key_of
-from tfmatrix._install.uv_install import Uv, empty_cache, for_any_python
+from tfmatrix._install.conda_search import find_conda
+from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Server, Wheels
+from tfmatrix._install.store import stored_part
+from tfmatrix._install.uv_install import Uv, for_any_python
 
 _UNPACKED_PER_BYTE = 2.5
 _T = TypeVar("_T")
-
-
-@contextmanager
-def _stored(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) -> Iterator[tuple[Path, list[str]]]:
-    """Where it is unpacked, and the names of its packages that have no wheel. Meanwhile `clean` cannot take it."""
-    prefix = store_folder() / "parts" / key_of(recipe)
-    with FileLock(prefix.with_suffix(".lock")):
-        if not (prefix.is_dir() and (noted := read_cache(prefix.with_suffix(".json")))):
-            prefix.with_suffix(".json").unlink(missing_ok=True)
-            shutil.rmtree(prefix, ignore_errors=True)
-            prefix.mkdir()
-            write_json(prefix.with_suffix(".json"), noted := {"sources": [pin.name for pin in unpack(prefix)]})
-        yield prefix, noted["sources"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +37,7 @@ class Installer:
 
     @property
     def _conda(self) -> Conda:
-        return Conda(store_folder() / "conda", self.host)
+        return Conda(self.uv.cache.with_name("conda"), self.host)
 
     @contextmanager
     def _shown(self, title: str, pins: Sequence[Pin]) -> Iterator[None]:
@@ -91,8 +75,8 @@ class Installer:
 
     def add_libraries(self, names: Sequence[str], recipe: Wheels) -> None:
         """Python finds them in its own lib/, with no variable. They are chosen to suit its packages."""
-        there = {pin.name: exact_spec(pin) for pin in recipe.python.conda.pins}
-        found = find_conda([*there.values(), *(f"{name} *" for name in names)], self.host, recipe.glibc)
+        there = {pin.name for pin in recipe.python.conda.pins}
+        found = find_conda([f"{name} *" for name in names], self.host, recipe.glibc, beside=recipe.python.conda.pins)
         with self._shown(", ".join(names), pins := tuple(pin for pin in found if pin.name not in there)):
             self._conda.install(Packages(pins), self.folder)
 
@@ -101,7 +85,7 @@ class Installer:
         with self._shown(f"Python {recipe.version}", recipe.python.conda.pins):
             self._conda.install(recipe.python.conda, self.folder)
         unpack = partial(self.uv.unpack_those_with_wheels, recipe)
-        with self._shown("TensorFlow", recipe.wheels.pins), _stored(recipe, unpack) as (prefix, names):
+        with self._shown("TensorFlow", recipe.wheels.pins), stored_part(recipe, unpack) as (prefix, names):
             layout.put_wheels(prefix, self.folder, recipe.version)
         sources = Packages(tuple(pin for pin in recipe.wheels.pins if pin.name in names))
         self.add_built(replace(recipe, wheels=sources, own_file=""))
@@ -127,7 +111,7 @@ class Installer:
             )
         shutil.rmtree(self.folder / "cuda", ignore_errors=True)
         for recipe in recipes:
-            with _stored(recipe, partial(self._unpack_cuda, recipe)) as (prefix, _):
+            with stored_part(recipe, partial(self._unpack_cuda, recipe)) as (prefix, _):
                 layout.put_cuda(prefix, recipe, self.folder / "cuda")
         layout.finish_cuda(self.folder, python)
 
@@ -136,23 +120,3 @@ class Installer:
         with self._shown(max(pins, key=lambda pin: pin.size).name, pins):
             self._conda.install(recipe.conda, prefix, linked=True)
             return self.uv.unpack_those_with_wheels(for_any_python(recipe.wheels), prefix)
-
-
-def free_store() -> None:
-    """Deletes the folders of projects that are gone, and what no folder uses. With none left, that is all."""
-    markers = []
-    for file in list(store_folder().parent.glob("[!.]*/*.json")):
-        project = (marker := read_cache(file)).get("project")
-        if project and not Path(project).exists():
-            shutil.rmtree(file.parent, ignore_errors=True)
-        else:
-            markers.append(marker)
-    if not any(store_folder().parent.glob("[!.]*/*")):
-        return shutil.rmtree(store_folder(), ignore_errors=True)
-    used = {key for marker in markers for key in marker.get("parts", ())}
-    for noted in store_folder().glob("parts/*.json"):
-        if noted.stem not in used:
-            with FileLock(noted.with_suffix(".lock")):
-                noted.unlink(missing_ok=True)
-                shutil.rmtree(noted.with_suffix(""), ignore_errors=True)
-    return empty_cache(store_folder() / "uv")

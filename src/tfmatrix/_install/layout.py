@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from tfmatrix._core import in_use
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.stored import write_whole
-from tfmatrix._install.driver_alias import driver_alias
 from tfmatrix._install.recipe import Cuda
+from tfmatrix.probe._driver_alias import driver_alias
 
 SITE_PACKAGES = r"lib(?:64)?/python[^/]+/site-packages/"
 """How the path of a wheel's file starts, as uv installs it."""
@@ -41,14 +42,16 @@ def files_in(folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def share(source: str, target: str) -> None:
-    """For a project's folder. Root ignores a file's mode, so only the large libraries are linked, which nobody edits.
+    """Put a file in a project's folder, so that a write to it there cannot change any other project.
 
+    A large library is a read-only hard link, except for root, who may write to any file. Everything else is a copy.
     A copy keeps its time, and so its bytecode stays valid in every folder.
     """
     os.makedirs(os.path.dirname(target), exist_ok=True)
     with suppress(FileNotFoundError):
         os.unlink(target)
-    if (_LIBRARY.fullmatch(source) or source.endswith("/ptxas")) and os.lstat(source).st_size >= _LARGE:
+    is_binary = _LIBRARY.fullmatch(source) or source.endswith("/ptxas")
+    if is_binary and os.lstat(source).st_size >= _LARGE and os.geteuid() != 0:
         with suppress(OSError):  # on a file system that has no hard links
             os.chmod(source, 0o555)
             return os.link(source, target)
@@ -150,10 +153,11 @@ def add_pytorch_to_path(folder: Path, python: str) -> None:
     )
 
 
-def put_start_hook(folder: Path, python: str, live: Sequence[Path]) -> None:
-    """`live` has the folders that the project's own code is imported from."""
-    site = site_packages(folder, python)
-    write_whole(site / "tfmatrix_start.py", Path(__file__).with_name("tfmatrix_start.py").read_bytes())
-    write_whole(
-        site / "0-tfmatrix.pth", f"import tfmatrix_start; tfmatrix_start.start({[*map(str, live)]!a})\n".encode()
-    )
+def start_hook(project: Path, live: Sequence[Path]) -> dict[str, bytes]:
+    """The files for site-packages that run as a folder's Python starts. The project's code is imported from `live`."""
+    call = f"tfmatrix_start.start({str(project)!a}, {[*map(str, live)]!a}, tfmatrix_in_use.hold_own_folder())"
+    return {
+        "tfmatrix_start.py": Path(__file__).with_name("tfmatrix_start.py").read_bytes(),
+        "tfmatrix_in_use.py": Path(in_use.__file__).read_bytes(),
+        "0-tfmatrix.pth": f"import tfmatrix_in_use, tfmatrix_start; {call}\n".encode(),
+    }

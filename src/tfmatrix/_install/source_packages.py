@@ -111,7 +111,7 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
             if not _COMPILER_FAILED.search(str(error)):
                 raise
             path = f"{compilers.add_old()}:{os.environ['PATH']}"
-            replace(uv, variables={"PATH": path}).build(one, python, prefix)
+            replace(uv, variables=uv.variables | {"PATH": path}).build(one, python, prefix)
 
     def build(one: Wheels) -> None:
         with suppress(StepError):

@@ -17,7 +17,7 @@ def _with_first(variable: str, folder: str) -> str:
     )
 
 
-def _start_again_if_needed() -> None:
+def _start_again_if_needed(folder_has_changed: bool) -> None:
     """The loader reads LD_LIBRARY_PATH only as a process starts, and it may lead to another CUDA. What else is on it
     stays, as that may be the driver."""
     wanted = {}
@@ -27,9 +27,71 @@ def _start_again_if_needed() -> None:
         wanted["LD_LIBRARY_PATH"] = _with_first("LD_LIBRARY_PATH", libraries)
     if site.ENABLE_USER_SITE and os.path.isdir(site.getusersitepackages()) and not os.environ.get("PYTHONNOUSERSITE"):
         wanted["PYTHONNOUSERSITE"] = "1"
-    if wanted and os.path.realpath("/proc/self/exe") == os.path.realpath(sys.executable):  # and not embedded
+    if not (wanted or folder_has_changed):
+        return
+    program = os.path.realpath("/proc/self/exe").replace(" (deleted)", "")
+    if program == os.path.realpath(sys.executable):  # a Python that is embedded in another program cannot start again
         with open("/proc/self/cmdline", "rb") as command:
             os.execve(sys.executable, command.read().split(b"\0")[:-1], dict(os.environ, **wanted))
+
+
+def _holds_installed_packages(folder: str) -> bool:
+    return os.path.basename(folder) in ("site-packages", "dist-packages") or folder.endswith(".egg")
+
+
+def _put_own_packages_first(project: str) -> None:
+    """PYTHONPATH may be the host's, as a cluster's modules set it whatever the version of Python.
+
+    Another Python's packages are left out, and the host's other folders come last. The project's folders stay first, as
+    do those in TFMATRIX_OWN_PATHS, which the user gave to `tfmatrix run` with -e.
+    """
+    if sys.flags.ignore_environment or not os.environ.get("PYTHONPATH"):
+        return
+    given = [os.path.abspath(one) for one in os.environ.get("TFMATRIX_OWN_PATHS", "").split(os.pathsep) if one]
+    for entry in [os.path.abspath(one) for one in os.environ["PYTHONPATH"].split(os.pathsep)]:
+        real = os.path.realpath(entry) + os.sep
+        is_given = any((entry + os.sep).startswith(os.path.join(folder, "")) for folder in given)
+        if is_given or real.startswith(os.path.join(sys.prefix, "")) or entry not in sys.path:
+            continue
+        if _holds_installed_packages(entry):
+            sys.path.remove(entry)
+        elif not real.startswith(os.path.join(project, "")):
+            sys.path.remove(entry)
+            sys.path.append(entry)
+
+
+def _is_installed(module: str) -> bool:
+    from importlib.util import find_spec
+
+    return find_spec(module.partition(".")[0]) is not None
+
+
+def _drop_settings_for_absent_packages() -> None:
+    """A notebook's kernel or the user's profile may choose a back end that only the host's Python has."""
+    plots = os.environ.get("MPLBACKEND", "")
+    of_notebooks = {"inline": "matplotlib_inline", "widget": "ipympl", "ipympl": "ipympl"}
+    module = plots[len("module://") :] if plots.startswith("module://") else of_notebooks.get(plots.lower())
+    if module and not _is_installed(module):
+        del os.environ["MPLBACKEND"]
+    of_keras = {
+        ("KERAS_BACKEND", "jax"): "jax",
+        ("KERAS_BACKEND", "torch"): "torch",
+        ("TF_USE_LEGACY_KERAS", "1"): "tf_keras",
+        ("TF_USE_LEGACY_KERAS", "true"): "tf_keras",
+    }
+    for (name, value), module in of_keras.items():
+        if os.environ.get(name, "").lower() == value and not _is_installed(module):
+            setting = "{}={}".format(name, os.environ.pop(name))
+            print("tfmatrix: {} is ignored, as this environment has no {}.".format(setting, module), file=sys.stderr)
+
+
+class _AfterSitePackages:
+    """Python looks for `sitecustomize` when every .pth file has added its packages, and before the program starts."""
+
+    @staticmethod
+    def find_spec(name: str, *others: object) -> None:
+        if name == "sitecustomize":
+            _drop_settings_for_absent_packages()
 
 
 class _ShowCudaToXla:
@@ -80,12 +142,13 @@ def _note_errors_in(file: str) -> None:
     sys.excepthook = note
 
 
-def start(live: "List[str]") -> None:
-    _start_again_if_needed()
+def start(project: str, live: "List[str]", folder_has_changed: bool) -> None:
+    _start_again_if_needed(folder_has_changed)
+    _put_own_packages_first(project)
     position = next((at for at, one in enumerate(sys.path) if one.endswith("site-packages")), len(sys.path))
     sys.path[position:position] = [one for one in live if one not in sys.path and os.path.isdir(one)]
     os.environ["PATH"] = _with_first("PATH", os.path.join(sys.prefix, "bin"))
-    sys.meta_path.insert(0, _DrawWithNoScreen)
+    sys.meta_path[:0] = [_AfterSitePackages, _DrawWithNoScreen]
     if os.path.isdir(_CUDA):
         os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))
         _ShowCudaToXla.find_spec("tensorflow")

@@ -2,22 +2,24 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from uv import find_uv_bin
 
 from tfmatrix._core.errors import HostError, StepError, raise_if_tool_ran_out_of_disk
-from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.host_settings import HostSettings, patience
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.programs import run_program
 from tfmatrix._core.progress import Log
 from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._install import uv_messages
 from tfmatrix._install.recipe import NEEDS_A_CONTAINER, Packages, Python, Wheels
+from tfmatrix._install.records import first_damaged_file
 
 UV = find_uv_bin()
 """Found once: the search is not safe in several threads at a time."""
@@ -39,7 +41,7 @@ def uv_platform(glibc: str) -> str:
     return "x86_64-manylinux_" + [known for known in _PLATFORMS if Version(glibc) >= known][-1].replace(".", "_")
 
 
-def uv_environment(host: HostSettings) -> dict[str, str]:
+def uv_environment(host: HostSettings, seconds_of_silence: int = 30) -> dict[str, str]:
     """With the host's indexes, and without those of its settings that would change what uv does."""
     settings = {
         "UV_DEFAULT_INDEX": host.build_args.get("PIP_INDEX_URL"),
@@ -48,7 +50,11 @@ def uv_environment(host: HostSettings) -> dict[str, str]:
         "SSL_CERT_FILE": host.ca_bundle,
     }
     kept = {name: value for name, value in os.environ.items() if not _CHANGES_A_LOCK.match(name)}
-    return kept | {name: str(value) for name, value in settings.items() if value}
+    return (
+        {"UV_HTTP_TIMEOUT": str(patience(seconds_of_silence))}
+        | kept
+        | {name: str(value) for name, value in settings.items() if value}
+    )
 
 
 def for_any_python(wheels: Packages) -> Wheels:
@@ -85,10 +91,12 @@ class Uv:
     timeout: float | None
     log: Log
     variables: dict[str, str] = field(default_factory=dict)
+    kept_cache: bool = False
+    """True if the cache is from earlier runs. What comes out of it is then checked."""
 
     def environment(self, recipe: Wheels) -> dict[str, str]:
         """Sources have no git history to take a version from."""
-        env = {"UV_HTTP_TIMEOUT": "300", **uv_environment(self.host), "PYTHONDONTWRITEBYTECODE": "1"}
+        env = {**uv_environment(self.host, 300), "PYTHONDONTWRITEBYTECODE": "1"}
         env |= self.variables
         env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
         return {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
@@ -115,8 +123,24 @@ class Uv:
         """Wheels only. uv is shown tfmatrix's own Python, so that none of the packages runs."""
         options = ["--no-config", "--no-deps", "--no-build", "--link-mode=hardlink", "--python", sys.executable]
         options += ["--python-version", recipe.python.exact_version, "--python-platform", uv_platform(recipe.glibc)]
-        if recipe.wheels.pins or recipe.wheels.specs:
+        if not (recipe.wheels.pins or recipe.wheels.specs):
+            return
+        if not self.kept_cache:
             self._install(recipe, prefix, options)
+            return
+        try:
+            self._install(recipe, prefix, options)
+            fault = first_damaged_file(prefix)
+        except MustBuildError:
+            raise
+        except StepError as error:
+            fault = str(error)
+        if fault:  # uv trusts its cache, from which a scratch disk's purge may have taken files
+            self.log(f"The cache may be damaged, so the packages are downloaded again: {fault}")
+            shutil.rmtree(prefix / "lib", ignore_errors=True)
+            empty_cache(self.cache)
+            with TemporaryDirectory(dir=prefix.parent, prefix=".scratch-") as cache:
+                replace(self, cache=Path(cache))._install(recipe, prefix, options)
 
     def unpack_those_with_wheels(self, recipe: Wheels, prefix: Path) -> tuple[Pin, ...]:
         """Gives the other pins."""

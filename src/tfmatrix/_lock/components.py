@@ -160,7 +160,7 @@ def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
 def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Component]:
     assert wheels.owner
     extras, owner = cell.extras, replace(wheels.owner, part="extras")
-    git = Request("git", extras.git) if extras.git else None
+    git = Request("git", extras.git, logins=extras.git_logins) if extras.git else None
     not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
     optional = tuple(spec for spec in extras.optional if spec not in extras.pip)
     moved = cell.tensorflow not in asked_of_tensorflow(extras.tensorflow, cell.python)

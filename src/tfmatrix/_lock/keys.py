@@ -77,6 +77,8 @@ class Request:
     """No part of the key: pins that are there already are checked against them."""
     bounds: tuple[str, ...] = ()
     """From data/bounds.tsv. No part of the key, so a new bound leaves the locks that people have as they are."""
+    logins: tuple[str, ...] = ()
+    """The git addresses that may be fetched with the user's login. No part of the key."""
 
     @property
     def key(self) -> LockKey:

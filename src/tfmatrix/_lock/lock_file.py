@@ -12,8 +12,9 @@ from typing import Any, get_args
 from tfmatrix._core.bases import by_digest
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.pins import SHA256, Pin
-from tfmatrix._core.stored import write_whole
+from tfmatrix._core.user_files import save_user_files
 from tfmatrix._core.versions import DEBIAN_GLIBC, Version
+from tfmatrix._core.workspace import Workspace
 from tfmatrix._lock.format_1 import as_format_2
 from tfmatrix._lock.keys import LockKey, Owner, PackageSource, Part
 from tfmatrix._lock.survey import Survey
@@ -134,7 +135,7 @@ def format_lock(lock: Lock) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_lock(path: Path, lock: Lock) -> None:
+def write_lock(workspace: Workspace, path: Path, lock: Lock) -> None:
     """A file that already says the same is left as it was saved."""
     if lock != read_lock(path):
-        write_whole(path, format_lock(lock).encode())
+        save_user_files(workspace, {path: format_lock(lock).encode()})

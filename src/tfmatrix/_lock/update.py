@@ -1,7 +1,8 @@
 """Bring a lock in line with a plan, leaving alone every pin that is still wanted."""
 
+import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,9 @@ from tfmatrix._lock.pytorch import resolve_pytorch
 from tfmatrix._lock.survey import Survey
 
 _RESOLVERS = 4
+_SECONDS_OF_SILENCE = 30
+
+_Outcome = tuple[Pin, ...] | StepError
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,7 @@ def _is_pytorch(request: Request) -> bool:
     return request.source == "conda" and bool(request.owner and request.owner.part == "extras")
 
 
-def _resolve(
-    lock: Lock, sources: Sources, note: Note, request: Request, kept: Sequence[Pin]
-) -> tuple[Pin, ...] | StepError:
+def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: Sequence[Pin]) -> _Outcome:
     # Imported here: a run that has nothing to resolve does not pay for loading the resolvers.
     from tfmatrix._install.conda_search import find_conda
     from tfmatrix._lock.solving import resolve_wheels
@@ -163,6 +165,16 @@ def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> frozen
         return frozenset(r.key for r, sound in zip(requests, pool.map(is_sound, requests), strict=True) if not sound)
 
 
+def _patiently(work: Sequence[Future[_Outcome]], note: Note) -> list[_Outcome]:
+    """A server that has stalled must not look like a tfmatrix that hangs."""
+    started = time.monotonic()
+    while wait(work, _SECONDS_OF_SILENCE).not_done:
+        note(
+            f"Still locking after {time.monotonic() - started:.0f} s, and waiting for the package index or conda-forge."
+        )
+    return [one.result() for one in work]
+
+
 def _refusal(errors: Sequence[StepError]) -> Refusal:
     code = "extras-conflict" if all(isinstance(error, ConflictError) for error in errors) else "not-obtainable"
     return Refusal(code, " ".join(map(str, errors)))
@@ -191,7 +203,8 @@ def update_lock(
             resolved += ready
             kept = [pins_to_keep(request, before, upgrade) for request in ready]
             try:
-                outcomes = list(pool.map(partial(_resolve, lock, sources, note), ready, kept))
+                work = [pool.submit(_resolve, lock, sources, note, *pair) for pair in zip(ready, kept, strict=True)]
+                outcomes = _patiently(work, note)
             except NoEngineError as error:
                 if any(cell.extras.apt or cell.flavour != "runtime" for cell in chosen):
                     raise

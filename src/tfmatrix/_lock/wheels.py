@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from tfmatrix._compat.index import IndexFile, files_by_package
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import HostError, StepError
-from tfmatrix._core.host_settings import HostSettings
+from tfmatrix._core.host_settings import HostSettings, patience
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.programs import Done, run_program
 from tfmatrix._core.public_indexes import is_public
@@ -27,6 +27,7 @@ from tfmatrix._lock.source_archives import source_requirements
 from tfmatrix._project.needs import applies
 
 _TIMEOUT = 900
+_WHAT = "Asking the package index for packages that fit together"
 _MAX_SOURCE_ARCHIVES = 150
 _SETTINGS = UV_SETTINGS.read_text(encoding="utf-8")
 
@@ -79,7 +80,7 @@ class Resolver:
                 *("--python-platform", uv_platform(self.glibc), "--python-version", self.python),
                 *options,
             ]
-            return run_program(command, _TIMEOUT, env=env, cwd=folder, text="\n".join(specs))
+            return run_program(command, patience(_TIMEOUT), env=env, cwd=folder, text="\n".join(specs), what=_WHAT)
 
     def run(self, specs: Sequence[str], *options: str) -> str:
         """Each time that uv stops at a source archive or at old metadata, it is told what that requires."""

@@ -7,13 +7,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock
-
+from tfmatrix._core.locks import locked
 from tfmatrix._core.paths import cache_folder
 from tfmatrix._core.progress import Meter
 from tfmatrix._core.stored import read_cache, sha256_of, write_json, write_whole
@@ -39,9 +38,8 @@ class LayerCache:
     def _notes(self) -> Path:
         return self._root / "folders" / self.workspace.id
 
-    def _locked(self) -> FileLock:
-        self._root.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._root / "lock")
+    def _locked(self) -> AbstractContextManager[None]:
+        return locked(self._root / "lock")
 
     def used_by(self, stage_key: str) -> Self:
         return replace(self, user=stage_key)
@@ -94,7 +92,7 @@ class LayerCache:
     def zstd(self, layer: StoredLayer, meter: Meter) -> Blob:
         """It is compressed the first time that it is asked for."""
         folder = self.entry("layers", layer.diff_id)
-        with FileLock(folder / "zstd.lock"):
+        with locked(folder / "zstd.lock"):
             if not any(folder.glob("*.zst")):
                 with self.scratch() as scratch, meter(f"compressing {layer.diff_id[7:19]}", layer.tar_size) as advance:
                     layer.write_zstd(new := scratch / "layer", advance)

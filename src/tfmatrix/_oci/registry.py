@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -103,8 +104,9 @@ class Registry:
     def __init__(self, repository: str, host: str, name: str, login: Callable[[], tuple[str, str] | None]) -> None:
         """`login` is asked at each refusal, as a credential helper's token may expire during a long push."""
         self.repository, self.host, self.name = repository, host, name
-        self._login, self._authorization = login, ""
+        self._login, self._authorization, self._challenge, self._writes = login, "", "", False
         self._session = requests.Session()
+        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))  # with one, Harbor takes no push
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32, max_retries=_RETRY))
         address = "registry-1.docker.io" if host == "docker.io" else host
@@ -152,7 +154,11 @@ class Registry:
         realm = str(asked["realm"])
         if self._url.startswith("https:"):  # the password must not travel in the clear
             realm = realm.replace("http:", "https:", 1)
-        query = {"service": asked.get("service"), "scope": (asked.get("scope") or "").split()}
+        scopes = (asked.get("scope") or "").split()
+        if self._writes:  # one token serves every request, so a HEAD must not renew it for pulling alone
+            own = f"repository:{self.name}:"
+            scopes = [f"{own}pull,push", *(scope for scope in scopes if not scope.startswith(own))]
+        query = {"service": asked.get("service"), "scope": scopes}
         answer = _patiently(lambda: self._send("GET", realm, params=query, headers={"Authorization": password or None}))
         if answer.status_code in _BUSY:
             raise HostError(
@@ -171,10 +177,15 @@ class Registry:
         def signed_in() -> requests.Response:
             if (answer := send()).status_code != 401:
                 return answer
-            self._authorization = self._sign_in(answer.headers.get("WWW-Authenticate", ""))
+            self._challenge = answer.headers.get("WWW-Authenticate", "")
+            self._authorization = self._sign_in(self._challenge)
             return send()
 
         with self._errors_explained():
+            if method not in ("GET", "HEAD") and not self._writes:
+                self._writes = True
+                if self._challenge:  # some registries answer a write with 403, and not 401, if the token is for pulling
+                    self._authorization = self._sign_in(self._challenge)
             answer = signed_in() if method == "PATCH" else _patiently(signed_in)  # part of a PATCH may have been kept
         if method == "PATCH" and answer.status_code in _BUSY:
             _wait(1, answer)

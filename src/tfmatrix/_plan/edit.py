@@ -3,19 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import yaml
+from packaging.requirements import Requirement
 
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import InputError
-
-
-def _name(text: str) -> str:
-    """A folder or a git address goes by its text."""
-    with suppress(ValueError):
-        return name_of(text)
-    return text
 
 
 def _quoted(requirement: str) -> str:
@@ -24,6 +17,23 @@ def _quoted(requirement: str) -> str:
         if re.fullmatch(r"[A-Za-z][\w.-]*([=~]=[\w.]+)?", requirement) and yaml.safe_load(requirement) == requirement
         else json.dumps(requirement)
     )
+
+
+def _merged(old: str, new: str) -> str | None:
+    """The entry `old` with what `new` says of the same package, or None if `new` is about something else.
+
+    What `new` leaves unsaid stays: the extras, the versions, the address and the marker.
+    """
+    try:
+        entry, added = Requirement(old), Requirement(new)
+    except ValueError:  # a folder or a git address
+        return old if old == new else None
+    if name_of(old) != name_of(new) or added.marker not in (None, entry.marker):
+        return None
+    entry.extras |= added.extras
+    if added.specifier or added.url:
+        entry.specifier, entry.url = added.specifier, added.url
+    return old if entry == Requirement(old) else str(entry)
 
 
 def _with_one(text: str, requirement: str) -> str:
@@ -42,8 +52,12 @@ def _with_one(text: str, requirement: str) -> str:
     if re.match(r"\s*:\s*[&*]", text[key.end_mark.index :]) or isinstance(value, yaml.MappingNode):
         raise InputError(f"`pip` is an alias or has one, so a change would reach further. Add {requirement} by hand.")
     items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-    if same := next((item for item in items if _name(str(item.value)) == _name(requirement)), None):
-        return put(same.start_mark.index, same.end_mark.index, word)
+    merged = [(item, entry) for item in items if (entry := _merged(str(item.value).strip(), requirement))]
+    for item, entry in reversed(merged):
+        if entry != item.value.strip():
+            text = put(item.start_mark.index, item.end_mark.index, _quoted(entry))
+    if merged:
+        return text
     if isinstance(value, yaml.ScalarNode):
         kept = [] if value.tag.endswith(":null") else [_quoted(value.value.strip())]
         return put(
@@ -57,7 +71,7 @@ def _with_one(text: str, requirement: str) -> str:
 
 
 def with_requirements(content: bytes, requirements: Sequence[str]) -> bytes:
-    """One that names a package of the list takes its place."""
+    """One that names a package of the list is merged with that entry."""
     encoding = yaml.reader.Reader(content).encoding or "utf-8"
     mark, text = (
         ("\ufeff", decoded[1:]) if (decoded := content.decode(encoding)).startswith("\ufeff") else ("", decoded)

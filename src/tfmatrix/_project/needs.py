@@ -64,7 +64,7 @@ def _is_left_by_a_freeze(name: str, url: str) -> bool:
 
 
 def git_line(address: str, name: str = "", extras: Iterable[str] = ()) -> str:
-    """In one form. A password in the address is dropped: git is run on the host, with the user's own credentials."""
+    """In one form. A password in the address is dropped: git is run on the host, where it can use the user's own."""
     address = re.sub(r"^(?:git\+)?([\w.-]+@[\w.-]+):(?!//)", r"git+ssh://\1/", address)
     address = re.sub(r"^(?:git\+)?git://(?=github\.com/)", "https://", address)  # GitHub has closed that protocol
     url, _, fragment = re.sub(r"(?<=//)[^/]*:[^/]*@|(?<=https://)[^/]*@|(?<=http://)[^/]*@", "", address).partition("#")

@@ -31,6 +31,8 @@ class Code:
     """The well-known distributions that it imports, or that pytest's settings call for."""
     doubts: dict[str, list[str]] = field(default_factory=dict)
     """The other imports, by why they are not installed."""
+    beyond_the_limit: int = 0
+    """How many scripts and notebooks were not read, as there are too many."""
     unread: dict[Path, str] = field(default_factory=dict)
     """With the reason."""
     signs: Signs = field(default_factory=Signs)
@@ -105,7 +107,9 @@ def read_code(folder: Path, hints: Hints) -> Code:
     importers = dict[str, list[Path]]()
     for path in walk(folder):
         code.compiled |= {_what_compiles(path)} - {""}
-        paths += [path] if path.suffix in (".py", ".ipynb") and len(paths) < MAX_FILES else []
+        if path.suffix in (".py", ".ipynb"):
+            paths.append(path)
+    paths, code.beyond_the_limit = paths[:MAX_FILES], len(paths[MAX_FILES:])
     for path, whole in _texts(paths, code.unread):
         text = _STRINGS.sub("", whole)
         if path.suffix == ".ipynb":

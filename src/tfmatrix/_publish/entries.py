@@ -43,7 +43,7 @@ class Entry:
     inputs: str
     size: int
     capabilities: tuple[str, ...]
-    """Those that the rules expect it to run on. Only `validations` says what was measured."""
+    """Those that the rules allow and that it was compiled for. Only `validations` says what a GPU has run."""
     jit_capabilities: tuple[str, ...]
     """Those among them for which the driver must compile all of TensorFlow or of a library; that takes `jit_driver`."""
     minimum_driver: str
@@ -124,9 +124,23 @@ def _drivers_from_tables(entry: Entry) -> dict[str, str]:
     return from_tables | dict.fromkeys(entry.jit_capabilities, entry.jit_driver)
 
 
+def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
+    """Of those that the rules allow, the ones that the image has compiled for, or has run on.
+
+    An image with no ptxas or no TensorFlow compiles nothing. It uses only code that is in its binaries already.
+    """
+    supported = supported_capabilities(cell)
+    if not (cell.ptxas and any(check.name == "gpu-compile" for result in results for check in result.checks)):
+        return supported
+    shown = {capability for result in results for capability in result.measured.get("compiled_for", ())}
+    shown |= {gpu.capability for result in results for gpu in result.gpus}
+    return [capability for capability in supported if capability in shown]
+
+
 def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
     """The entry of the image that passed in these results."""
-    floor, supported, slow = driver_floor(cell), supported_capabilities(cell), slow_starting(cell)
+    floor, supported = driver_floor(cell), _claimed_capabilities(cell, results)
+    slow = [capability for capability in slow_starting(cell) if capability in supported]
     drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
     validations = (
         Validation(

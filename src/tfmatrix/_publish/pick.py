@@ -1,14 +1,18 @@
 """Choose the published image for a machine, and say why. Pure.
 
-It goes by the catalog alone, so that it can choose among releases newer than this tfmatrix's tables.
+It starts from the catalog, so that it can choose among releases newer than this tfmatrix's tables. The rules that
+`check` and `plan` use can only rule out more.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfmatrix._compat.drivers import WSL2_FIRST_CAPABILITY
+from tfmatrix._compat.images import reasons_for_gpu
+from tfmatrix._compat.machine_rules import judge_machine_for_images
+from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.machines import Gpu, Machine
+from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._core.versions import Version
 from tfmatrix._publish.entries import Entry
 
@@ -27,17 +31,32 @@ def _jit(entry: Entry, machine: Machine) -> list[Gpu]:
     return [gpu for gpu in machine.gpus if gpu.capability in entry.jit_capabilities]
 
 
+def _todays_reasons(entry: Entry, gpu: Gpu) -> list[Reason]:
+    """The rules may have learnt more since the image was published. They know nothing of a user's own wheel."""
+    cell = entry.cell
+    return reasons_for_gpu(cell, gpu) if cell.cuda in TABLES.cudas and not cell.wheel_name else []
+
+
+def _why_not_for(entry: Entry, gpu: Gpu) -> str | None:
+    """What a GPU has shown outranks the rules."""
+    if failed := [one for one in entry.standing_failures if one.compute_capability == gpu.capability]:
+        where = f"{failed[-1].device_name} ({gpu.capability}) on {failed[-1].date[:10]}"
+        return f"it failed on {where}: {failed[-1].checks} [failed-on-gpu]"
+    if _measured_on(entry, gpu):
+        return None
+    supported, reasons = sorted(map(Version, entry.capabilities)), _todays_reasons(entry, gpu)
+    failing = next((reason for reason in reasons if reason.verdict is Verdict.FAILS), None)
+    if gpu.capability in supported:
+        return f"{failing.message.rstrip('.')} [{failing.code}]" if failing else None
+    listed = ", ".join(supported) or "no GPU"
+    if failing or entry.cell.wheel_name or entry.cell.tensorflow not in TABLES.tensorflows:
+        code = "gpu-too-old" if supported and gpu.capability < supported[0] else "gpu-too-new"
+        return f"it supports {listed}, and not {gpu} [{code}]"
+    return f"it supports {listed}, and has not been shown to work on {gpu} [not-known]"
+
+
 def _gpu_obstacles(entry: Entry, machine: Machine) -> Iterator[str]:
-    supported = sorted(map(Version, entry.capabilities))
-    for gpu in machine.gpus:
-        if failed := [one for one in entry.standing_failures if one.compute_capability == gpu.capability]:
-            where = f"{failed[-1].device_name} ({gpu.capability}) on {failed[-1].date[:10]}"
-            yield f"it failed on {where}: {failed[-1].checks} [failed-on-gpu]"
-        elif machine.os != "linux" and gpu.capability < WSL2_FIRST_CAPABILITY:
-            yield f"WSL2 starts at compute capability {WSL2_FIRST_CAPABILITY}, above {gpu} [gpu-too-old]"
-        elif gpu.capability not in supported and not _measured_on(entry, gpu):
-            code = "gpu-too-old" if supported and gpu.capability < supported[0] else "gpu-too-new"
-            yield f"it supports {', '.join(supported) or 'no GPU'}, and not {gpu} [{code}]"
+    return filter(None, (_why_not_for(entry, gpu) for gpu in machine.gpus))
 
 
 def _obstacles(entry: Entry, machine: Machine) -> list[str]:
@@ -74,6 +93,8 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
 
     An official release counts as newer than any custom wheel or bridged image.
     """
+    for reason in judge_machine_for_images(machine):
+        raise StepError(f"No image runs on {' and '.join(map(str, machine.gpus))}. {reason.message} [{reason.code}]")
     entries = sorted(
         entries, key=lambda entry: (not (entry.cell.wheel_name or entry.cell.bridge), entry.newness), reverse=True
     )
@@ -92,6 +113,8 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
         *_evidence(best, machine),
         *(f"The driver must compile its kernels for {gpu.name}, so it starts slowly." for gpu in _jit(best, machine)),
     ]
+    for gpu in (gpu for gpu in machine.gpus if not _measured_on(best, gpu)):
+        reasons += [reason.message for reason in _todays_reasons(best, gpu) if reason.basis == "field"]
     if best.cell.bridge:
         reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.minor} and {best.cell.bridge}.")
     if not best.ptxas:

@@ -42,6 +42,7 @@ class Section:
             {source: by_name[source] for source in sources if source in by_name},
             tuple(re.split(r"[*?$]", word.lstrip("./"))[0] for words in copies for word in words[:-1]),
             tuple(word.partition("=")[0] for words in self.arguments_of("ARG") for word in words),
+            runs_users_command=bool(self.arguments_of("RUN")),
         )
 
     def stage(self, earlier: Sequence[Stage]) -> Stage:

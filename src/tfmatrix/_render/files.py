@@ -7,7 +7,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
 from tfmatrix._core.stored import read_with_run_bit
 from tfmatrix._install.recipe import Recipe, Wheels
-from tfmatrix._lock.git_packages import archive_of
+from tfmatrix._lock.git_packages import GitPackage, archive_of
 from tfmatrix._project.source_files import package_files
 from tfmatrix._render.context import CA_FILE, Context, OnDisk
 
@@ -42,8 +42,9 @@ def named_files(cell: Cell, recipe: Recipe) -> Context:
         return {}
     if recipe.own_file and cell.wheel:
         files[recipe.own_file] = OnDisk.of(cell.wheel.file, cell.wheel.sha256)
-    for commit in (place.partition("/")[0] for place in recipe.sources[: len(cell.extras.git)]):
-        files[f"{commit}.tar"] = OnDisk.of(archive_of(commit), commit)
+    for line, place in zip(cell.extras.git, recipe.sources, strict=False):
+        commit = place.partition("/")[0]
+        files[f"{commit}.tar"] = OnDisk.of(archive_of(GitPackage.from_line(line), commit), commit)
     for place, folder in zip(recipe.sources[len(cell.extras.git) :], cell.extras.folders, strict=False):
         files |= {f"{place}/{path.relative_to(folder)}": read_with_run_bit(path) for path in package_files(folder)}
     return files

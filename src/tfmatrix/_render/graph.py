@@ -24,6 +24,8 @@ class Step:
     """How the paths that it copies from the build context start."""
     arguments: tuple[str, ...] = ()
     """The ARGs that it declares."""
+    runs_users_command: bool = False
+    """True if it is from a template, and has a RUN."""
 
 
 def copy_step(source: str, target: str) -> Step:

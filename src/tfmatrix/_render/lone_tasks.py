@@ -19,7 +19,7 @@ def debs_task(layer: Layer, bases: Mapping[str, str]) -> Task:
     """Makes an image of the base with these packages."""
     source, pins = debs_stage("apt", layer)
     below = LayerStage.of("with-apt", "${BASE}", source)
-    top = Stage("installed", below, (Step("ENV NVIDIA_VISIBLE_DEVICES=void"), INSTALL_DEBS))
+    top = Stage("installed", below, (Step("USER 0\nENV NVIDIA_VISIBLE_DEVICES=void"), INSTALL_DEBS))
     return last_task(Graph((source, below, top), scripts() | pins, bases), bases)
 
 

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._compat.toolchains import toolchain_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
-from tfmatrix._install.driver_alias import driver_alias
 from tfmatrix._install.layout import site_packages
 from tfmatrix._install.recipe import key_of
 from tfmatrix._lock.components import image_nvcc
@@ -28,36 +27,54 @@ from tfmatrix._project.needs import applies
 from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import files_of
+from tfmatrix.probe._driver_alias import driver_alias
 
 STAND_IN_FOLDER = "tfmatrix-stand-in"
 CLAIMS_FILE = "probe/opt/tfmatrix/cell.json"
 
-CHECKS_NUMBER = 1
-"""Raise it when a text with a space in it, such as a kernel's source, changes what the probe measures."""
+_SHOWN_ARGUMENT = {"CheckFailedError": 1, "CheckSkippedError": 0, "print": 0, "sys.stderr.write": 0}
+"""By function, the argument that is a message for the user. Its wording cannot make a check pass or fail."""
+_C_TOKEN = re.compile(r"""(?s)/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\w+|[^\s\w])""")
 
 
-def _code_of(source: bytes) -> list[object]:
-    """Without comments, docstrings and messages. It is the same on every Python."""
+def _wording(tree: ast.AST) -> Iterator[ast.AST]:
+    """The texts that are only read by people: docstrings, and the literal parts of messages."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            yield node
+        elif isinstance(node, ast.Call) and (position := _SHOWN_ARGUMENT.get(ast.unparse(node.func))) is not None:
+            for message in node.args[position : position + 1]:
+                parts = message.values if isinstance(message, ast.JoinedStr) else [message]
+                yield from (part for part in parts if isinstance(part, ast.Constant))
 
-    def counts(node: ast.AST) -> bool:
-        value = node.value if isinstance(node, ast.Expr) else node
-        return not (isinstance(value, ast.Constant) and isinstance(value.value, str) and " " in value.value)
 
-    def shape(node: ast.AST) -> list[object]:
-        parts = ast.iter_child_nodes(node)
-        parts = (part for part in parts if not (isinstance(node, ast.JoinedStr) and isinstance(part, ast.Constant)))
-        words = [value for _, value in ast.iter_fields(node) if isinstance(value, str | bytes | int | float)]
-        return [type(node).__name__, words, *map(shape, filter(counts, parts))]
+def _code_of(source: bytes) -> object:
+    """All of a module but its comments and its wording. It is the same on every Python."""
+    tree = ast.parse(source)
+    wording = set(_wording(tree))
 
-    return shape(ast.parse(source))
+    def shape(value: object) -> object:
+        if isinstance(value, ast.Constant):
+            return [ascii(value.value)]
+        if isinstance(value, ast.JoinedStr):  # some Pythons give it empty parts
+            return ["f", shape([part for part in value.values if getattr(part, "value", None) != ""])]
+        if isinstance(value, ast.AST):  # later Pythons add fields, which are empty in code that 3.6 can run
+            fields = [(name, shape(field)) for name, field in ast.iter_fields(value) if field not in (None, [])]
+            return [type(value).__name__, fields]
+        if isinstance(value, list):
+            return [shape(item) for item in value if item not in wording]
+        return value
+
+    return shape(tree)
 
 
 @cache
 def checks_key() -> str:
     """Changes when what the probe or the stand-in driver does changes, and not when only their words do."""
-    stand_in = re.sub(r"(?s)/\*.*?\*/|//[^\n]*|\s", "", (DOCKERFILES / "stand-in.c").read_text(encoding="utf-8"))
-    modules = [_code_of(source) for source in files_of(PACKAGE / "probe", "").values()]
-    return key_of(CHECKS_NUMBER, modules, stand_in, dict(TABLES.soname_macros))
+    stand_in = [*filter(None, _C_TOKEN.findall((DOCKERFILES / "stand-in.c").read_text(encoding="utf-8")))]
+    modules = {name: _code_of(source) for name, source in files_of(PACKAGE / "probe", "").items()}
+    signs = [{name: value for name, value in one.items() if name != "message"} for one in cause_table().symptoms]
+    return key_of(modules, stand_in, dict(TABLES.soname_macros), signs)
 
 
 def stand_in_driver() -> Context:
@@ -88,7 +105,7 @@ def claims(cell: Cell) -> dict[str, Any]:
         "own_wheel": bool(cell.wheel_name),
         "cudnn_built": release_of(cell).cudnn,
         "capabilities": supported,
-        "compile_for": one_of_each_generation(supported),
+        "compile_for": supported,
         "ptx_versions": {capability: code_for(release_of(cell).kernels, capability).ptx for capability in supported},
         "ptxas": cell.ptxas,
         "libraries": _libraries_opened_later(cell),
@@ -118,7 +135,7 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
     expected = claims(cell) | package_claims(cell, lock)
     programs = ["tfmatrix-validate"]
     if image_nvcc(cell, lock):
-        expected["builds_for"] = cell.builds_for or expected["compile_for"]
+        expected["builds_for"] = cell.builds_for or one_of_each_generation(expected["capabilities"])
         programs += ["tfmatrix-build-op"] if cell.flavour == "devel" else []
     if cell.flavour == "builder":
         expected["toolchain"] = toolchain_of(cell.tensorflow)["builder"].split(",")

@@ -1,7 +1,11 @@
 """Add packages to `pip` in the matrix file, and lock them. If that fails, nothing is changed."""
 
-from collections.abc import Iterable, Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -18,14 +22,17 @@ from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.progress import Note
 from tfmatrix._core.results import Check, Result
 from tfmatrix._core.stored import write_whole
+from tfmatrix._core.user_files import save_user_files
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.components import requests_of
+from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.layers import python_packages
-from tfmatrix._lock.lock_file import write_lock
+from tfmatrix._lock.lock_file import Lock, format_lock, read_lock
 from tfmatrix._lock.update import Sources, update_lock
 from tfmatrix._plan.edit import with_requirements
+from tfmatrix._project.needs import applies, git_line, parse_requirement
 from tfmatrix._run.open_project import Project, Selection, open_project
 from tfmatrix._run.render_contexts import project_lock
 
@@ -33,31 +40,60 @@ _BOUNDS = {"protobuf-too-new": "protobuf<3.21", "numpy2-abi": "numpy<2", "numpy-
 """By the cause of a failed import, what mends it."""
 
 
-def _lock(selection: Selection, note: Note) -> None:
+def _named_places(requirements: Iterable[str], matrix_file: Path) -> Iterator[str]:
+    for text in requirements:
+        if found := re.search(r"git\+\S+", text):
+            with suppress(ValueError, StepError):  # reading the matrix reports it
+                yield GitPackage.from_line(git_line(found[0])).url
+        elif found := re.fullmatch(r"(?:-e +)?(\..*?)(\[[\w, -]*])?", text):
+            yield os.path.realpath(matrix_file.parent / found[1])
+
+
+def _require_as_asked(requirements: Iterable[str], cell: Cell, lock: Lock) -> None:
+    """With `as-of`, locking may loosen a pin or leave a package out. It must not do that to what is being added."""
+    locked = python_packages(cell, lock)
+    for text in requirements:
+        try:
+            requirement = parse_requirement(text)
+        except ValueError:  # a folder or a git address
+            continue
+        name = name_of(requirement.name)
+        version = locked.get(name)
+        if requirement.url or not applies(requirement, cell.python) or cell.flavour == "builder":
+            continue
+        if not (version and requirement.specifier.contains(version, prereleases=True)):
+            outcome = f"would get {name} {version}" if version else f"would not get {name}"
+            raise StepError(f"Nothing was changed: {text} does not fit {cell.id}, which {outcome}.")
+
+
+def _locked_with(selection: Selection, requirements: Sequence[str], note: Note) -> Lock:
     """Debian's packages are left to the next run or build, so this needs no engine."""
     project = open_project(selection, lambda text: None, online=True)
     every, sources = project.whole.cells, Sources(read_host_settings(), None)
-    with project.workspace.exclusive(note):
-        lock, refusals = update_lock(project_lock(project), every, project.chosen.cells, Upgrade(), sources, note)
-        for cell_id, refusal in refusals.items():
-            raise StepError(f"Nothing was changed, as {cell_id} cannot be locked with that. {refusal.why}")
-        write_lock(project.workspace.lock_file, lock)
+    lock, refusals = update_lock(project_lock(project), every, project.chosen.cells, Upgrade(), sources, note)
+    for cell_id, refusal in refusals.items():
+        raise StepError(f"Nothing was changed, as {cell_id} cannot be locked with that. {refusal.why}")
+    for cell in project.chosen.cells:
+        _require_as_asked(requirements, cell, lock)
+    return lock
 
 
 def add_packages(selection: Selection, requirements: Sequence[str], note: Note) -> None:
-    workspace, file = Workspace(selection.file), selection.file
-    text_file = workspace.matrix_text_file.resolve()
-    if not text_file.is_relative_to(file.parent.resolve()) and not text_file.is_relative_to(workspace.state.resolve()):
-        raise InputError(
-            f"{file} is a link that leads out of the project. Add {', '.join(requirements)} there by hand."
-        )
-    before = text_file.read_bytes()
-    write_whole(text_file, with_requirements(before, [text.strip() for text in requirements]))
-    try:
-        _lock(selection, note)
-    except BaseException:
-        write_whole(text_file, before)
-        raise
+    """Neither file changes until the packages are locked. An edit that the user saves meanwhile is kept."""
+    workspace, requirements = Workspace(selection.file), [text.strip() for text in requirements]
+    text_file, draft = workspace.matrix_text_file, workspace.private_folder("drafts") / "matrix.yaml"
+    selection = replace(selection, draft=draft, named=tuple(_named_places(requirements, selection.file)))
+    with workspace.exclusive(note):
+        while True:
+            before = text_file.read_bytes()
+            write_whole(draft, after := with_requirements(before, requirements))
+            lock = _locked_with(selection, requirements, note)
+            if text_file.read_bytes() == before:
+                break
+        changed = {text_file: after} if after != before else {}
+        if lock != read_lock(workspace.lock_file):
+            changed[workspace.lock_file] = format_lock(lock).encode()
+        save_user_files(workspace, changed)
 
 
 def lacking(project: Project, names: Iterable[str]) -> list[str]:

@@ -38,8 +38,8 @@ class Index:
         ]
         try:
             files = files_by_package(read_host_settings(), {*map(name_of, capped[:_MAX_PACKAGES]), *names})
-        except HostError:
-            note("The package index does not answer, so these choices are made without it.")
+        except HostError as error:
+            note(f"The package index does not answer, so these choices are made without it. {error}")
             return cls({}, {})
         allowed = {spec: Requirement(spec).specifier for spec in capped}
         return cls(

@@ -33,6 +33,8 @@ class BuildOptions:
     bake_overrides: tuple[str, ...]
     zstd: bool = False
     uploads: int = 1
+    with_programs: bool = False
+    """For `run`: also make a copy of each image that has git and curl, as the container of a folder has."""
     to_run: bool = False
     """For `run`: the image gets only the project's own tag, and a known failure is not measured again."""
 
@@ -96,7 +98,10 @@ class CellBuild:
             with suppress(KeyError, TypeError, ValueError):
                 result = Result.from_json(saved["result"])
                 gone = self.options.remove and not image_id and not self._needs_push(result)
-                stands = result.is_settled and (self.options.to_run or result.status is not Status.FAILED)
+                is_whole = not any((check.name, check.outcome) == ("nccl", "skipped") for check in result.checks)
+                stands = result.is_settled and (
+                    self.options.to_run or (is_whole and result.status is not Status.FAILED)
+                )
                 current = not why_stale({result.inputs}, {result.tests}, self.cell, self.lock)
                 if stands and current and (result.image_id == image_id or gone):
                     return replace(result, image=self._tags[0], reused=True, removed=not image_id)
@@ -117,7 +122,8 @@ class CellBuild:
                 log(str(error))
                 return Result.failure(cell.id, tag, None, "build", "build-failed", str(error))
             progress.step(cell.id, "validating")
-            return self.validator.validate(cell, tag, image_id, self._expected, log)
+            expected = self._expected | {"one_gpu_at_a_time": self.options.to_run}
+            return self.validator.validate(cell, tag, image_id, expected, log)
 
     def _bake(self, log: Log, progress: Progress) -> str:
         builder, tag, file = self.builder, self.project.image(self.cell), self.project.workspace.bake_file

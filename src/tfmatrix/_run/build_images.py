@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +12,13 @@ from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_whole
 from tfmatrix._engine import containers
 from tfmatrix._engine.base import Base
-from tfmatrix._engine.builder import Builder
+from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.buildx import require_buildx
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._lock.changes import Upgrade
-from tfmatrix._lock.lock_file import Lock, write_lock
+from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.update import Refusal, Sources, update_lock
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._plan.select import by_stack
@@ -27,7 +27,8 @@ from tfmatrix._render.bake import bake_file
 from tfmatrix._render.disk import cells_at_once, peak_disk_use
 from tfmatrix._render.tasks import Task, last_task
 from tfmatrix._run.build_cell import BuildOptions, CellBuild
-from tfmatrix._run.choose_bases import both_bases, in_base
+from tfmatrix._run.choose_bases import both_bases, in_base, require_consent_to_base
+from tfmatrix._run.everyday_programs import with_programs
 from tfmatrix._run.lock_packages import with_survey
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock, write_contexts
@@ -52,7 +53,7 @@ def lock_with_engine(
         raise InputError(
             "The lock file has packages that are not the ones that the project names. Run `tfmatrix lock`."
         )
-    write_lock(project.workspace.lock_file, updated)
+    project.save_lock(updated)
     return updated, refusals
 
 
@@ -79,6 +80,8 @@ class Built:
     report: Report
     engine: Engine
     gpus: GpuAccess | None
+    with_programs: Mapping[str, str] = field(default_factory=dict)
+    """By an image's ID, that of its copy with git and curl."""
 
 
 def build_images(project: Project, running: RunOptions, options: BuildOptions, progress: Progress) -> Built:
@@ -95,6 +98,8 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             uploader.registry.start_upload()  # a wrong password is reported before the builds
 
         lock = project_lock(project, locked=options.locked)
+        if options.to_run or any(cell.extras.template for cell in project.chosen.cells):
+            require_consent_to_base(engine, name, workspace)
         base, debian = both_bases(builder, name, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         image_ids = {"BASE": base.image_id, "DEBIAN": debian.image_id}
@@ -124,4 +129,11 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         empty = Report((), tuple(cell.id for cell in project.chosen.cells), about)
         at_once = cells_at_once(running.jobs, options.remove or options.buildx)
         keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
-        return Built(run_cells(work, empty, keep, engine, at_once, progress), engine, gpus)
+        report = run_cells(work, empty, keep, engine, at_once, progress)
+        copies = {}
+        for result in report.cells:
+            if options.with_programs and result.image_id:
+                with workspace.log("base") as log:
+                    watch = Watch(log, partial(progress.step, result.id), progress.meter)
+                    copies[result.image_id] = with_programs(result.image_id, builder, image_ids, watch, note)
+        return Built(report, engine, gpus, copies)

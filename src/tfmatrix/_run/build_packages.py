@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfmatrix._core.errors import StepError
+from tfmatrix._core.paths import runnable_temp_folder
 from tfmatrix._core.streams import read_tar
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._install.recipe import Wheels
@@ -46,7 +47,7 @@ def build_in_container(
 
 def build_here(recipe: Wheels, files: Context, uv: Uv, python: Path, prefix: Path) -> None:
     """From copies, as a build leaves files in its folder. The folder's own packages are at hand."""
-    with TemporaryDirectory(prefix="tfmatrix-") as name:
+    with TemporaryDirectory(prefix="tfmatrix-", dir=runnable_temp_folder()) as name:
         write_files(Path(name), files, link=True)
         unpack_archives(Path(name))
         sources = tuple(f"{name}/{place}" for place in recipe.sources)

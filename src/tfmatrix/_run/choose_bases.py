@@ -4,16 +4,30 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from tfmatrix._core.bases import DEFAULT_BASE, is_official_debian, is_plain_debian
+from tfmatrix._core.consent import ConsentError, Request, grant, not_allowed
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine import containers
-from tfmatrix._engine.base import BOOTSTRAPPED, Base, get_base
+from tfmatrix._engine.base import BOOTSTRAPPED, Base, get_base, is_public_image
 from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.classic import failure
+from tfmatrix._engine.client import Engine
 from tfmatrix._engine.gather import script_job
+from tfmatrix._host.settings import read_host_settings
 from tfmatrix._render.files import base_scripts
 from tfmatrix._render.graph import SCRIPTS
 from tfmatrix._render.lone_tasks import tools_task
+
+
+def require_consent_to_base(engine: Engine, name: str, workspace: Workspace) -> None:
+    """Before the project's own commands run in a base, with the network. It may be one of the user's private images."""
+    public = Request(name, f"run its commands in the public image {name}")
+    private = Request(name, f"run its commands in the image {name}, which is not public; they can read all of it")
+    if is_official_debian(name) or len(not_allowed(workspace, [public, private])) < 2:
+        return
+    if not is_public_image(engine, name):
+        raise ConsentError(workspace, [private])
+    grant(workspace, [public])
 
 
 def installers_base(builder: Builder, name: str, digest: str, workspace: Workspace, note: Note) -> Base:
@@ -22,24 +36,24 @@ def installers_base(builder: Builder, name: str, digest: str, workspace: Workspa
     on_a_mirror = any(f"{urlsplit(url).hostname}/" == name[: name.find("/") + 1] for url in host.build_args.values())
     if not is_plain_debian(name) or (host.secrets and not is_official_debian(name) and not on_a_mirror):
         name, digest = DEFAULT_BASE, ""
-    debian = get_base(builder.engine, name, digest, host, workspace.log_file("base"), note)
+    debian = get_base(builder.engine, name, digest, read_host_settings(), workspace.log_file("base"), note)
     builder.tools = tools_task(debian.image_id)
     return debian
 
 
 def both_bases(builder: Builder, name: str, digest: str, workspace: Workspace, note: Note) -> tuple[Base, Base]:
     """That of the images, and that of the installers. They are usually one."""
-    base = get_base(builder.engine, name, digest, builder.settings.host, workspace.log_file("base"), note)
+    base = get_base(builder.engine, name, digest, read_host_settings(), workspace.log_file("base"), note)
     return base, installers_base(
         builder, name, digest, workspace, (lambda text: None) if name == DEFAULT_BASE else note
     )
 
 
 def in_base(builder: Builder, base: Base, workspace: Workspace, note: Note, command: Sequence[str]) -> str:
-    """The output of one of the scripts in dockerfiles/base/. A repository chooses its base, which gets no password."""
+    """The output of one of the scripts in dockerfiles/base/. A repository chooses its base, so that is not trusted."""
     script, *arguments = command
     online = None if script == "survey" else builder.settings
-    if online and online.host.secrets and not is_official_debian(base.name) and base.name != BOOTSTRAPPED:
+    if online and online.needs_guard and not is_official_debian(base.name) and base.name != BOOTSTRAPPED:
         installers_base(builder, base.name, base.digest, workspace, note)
         online = builder.safe_settings(Watch(lambda line: None))
     job = script_job(["sh", f"{SCRIPTS}/base/{script}", *arguments], base_scripts(), online)

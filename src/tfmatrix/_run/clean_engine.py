@@ -3,8 +3,10 @@
 import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from tfmatrix._core.errors import NoEngineError
+from tfmatrix._core.folder_changes import remove_unless_used
 from tfmatrix._core.folders import Folder, project_folders
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
@@ -15,7 +17,7 @@ from tfmatrix._engine.foreground import run_prefix
 from tfmatrix._engine.image_store import stage_tags
 from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.ledger import Ledger
-from tfmatrix._install.installer import free_store
+from tfmatrix._install.store import free_store, remove_abandoned_folders
 from tfmatrix._oci.layer_cache import LayerCache
 
 
@@ -47,23 +49,24 @@ def _remove_commands(engine: Engine, note: Note) -> None:
 
 def _remove_folders(workspace: Workspace, note: Note) -> bool:
     """True if it had any."""
-    folders = [Folder(path) for path in sorted(project_folders(workspace).glob("tf*")) if path.is_dir()]
-    used = [folder for folder in folders if folder.is_in_use]
-    for folder in folders:
-        if folder not in used:
-            folder.marker.unlink(missing_ok=True)
-            shutil.rmtree(folder.path)
-        note(f"Kept {folder.path}: a command is using it." if folder in used else f"Removed {folder.path}.")
-    for path in () if used else (project_folders(workspace), workspace.state / "compiled"):
-        shutil.rmtree(path, ignore_errors=True)
+    paths, kept = sorted(filter(Path.is_dir, project_folders(workspace).glob("tf*"))), False
+    for path in paths:
+        user = remove_unless_used(Folder(path))
+        note(f"Kept {path}: {user}." if user else f"Removed {path}.")
+        kept = kept or bool(user)
+    if not kept:
+        shutil.rmtree(project_folders(workspace), ignore_errors=True)
+        shutil.rmtree(workspace.state / "compiled", ignore_errors=True)
+    remove_abandoned_folders()
     free_store()
-    return bool(folders)
+    return bool(paths)
 
 
 def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: bool) -> None:
     with workspace.exclusive(note), engine_errors():
         LayerCache(workspace).release()
         if keep_images:
+            free_store()
             return
         had_folders = _remove_folders(workspace, note)
         try:

@@ -112,6 +112,8 @@ def _try(image: ReadyImage, invocation: Invocation, seconds: int) -> _Trial:
         ]
         theirs = [text.partition("=")[2] if "=" in text else os.environ.get(text, "") for text in given[-1:]]
         variables.append("PYTHONPATH=" + ":".join(filter(None, [_HOOK if image.image_id else str(hook), *theirs])))
+        if not image.image_id and given[-1:] == ["PYTHONPATH"] and "PYTHONPATH" not in invocation.variables:
+            variables.append(f"TFMATRIX_OWN_PATHS={hook}")  # the rest is the host's, as in the real run
         trial = replace(invocation, variables=variables, ports=())
         if image.image_id:
             others = (replace(mount, read_only=True) for mount in invocation.mounts)

@@ -24,7 +24,7 @@ from tfmatrix._lock.changes import Upgrade
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.debs import InBase
 from tfmatrix._lock.keys import LockKey
-from tfmatrix._lock.lock_file import SCHEMA, Lock, write_lock
+from tfmatrix._lock.lock_file import SCHEMA, Lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.survey import files_to_survey, read_survey
 from tfmatrix._lock.update import Refusal, Sources, unsound_lists, update_lock, with_base
@@ -114,5 +114,5 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
             raise InputError(f"{unknown[0]} is not locked for these cells, so it cannot be upgraded.")
         upgrade = replace(upgrade, lists=_unsound_lists(project, lock, host))
         lock, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, upgrade, sources, note)
-        write_lock(workspace.lock_file, _in_todays_format(lock, host))
+        project.save_lock(_in_todays_format(lock, host))
     return refusals

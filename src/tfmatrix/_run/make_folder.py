@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,17 +13,24 @@ from packaging.utils import canonicalize_name
 
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import StepError
-from tfmatrix._core.folders import Folder, folders_for, store_folder
+from tfmatrix._core.file_lists import Damage
+from tfmatrix._core.folder_changes import claim, empty
+from tfmatrix._core.folders import Folder, folders_for
+from tfmatrix._core.in_use import CHANGING
 from tfmatrix._core.machines import Gpu
+from tfmatrix._core.paths import runnable_temp_folder
 from tfmatrix._core.progress import Log, Progress
+from tfmatrix._core.project_identity import own_state
 from tfmatrix._core.results import Result
 from tfmatrix._core.stored import write_json
+from tfmatrix._core.user_files import new_backup_folder
 from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install import layout
 from tfmatrix._install.installer import Installer
 from tfmatrix._install.recipe import Packages, Wheels, key_of
+from tfmatrix._install.store import download_cache, whereabouts
 from tfmatrix._install.uv_install import Uv
 from tfmatrix._lock.git_packages import fetch_archives
 from tfmatrix._lock.lock_file import Lock
@@ -30,7 +38,7 @@ from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
 from tfmatrix._render.bridge_files import hook_files
-from tfmatrix._render.context import write_files
+from tfmatrix._render.context import Context, write_files
 from tfmatrix._render.files import named_files
 from tfmatrix._render.probe_files import claims, package_claims
 from tfmatrix._run.build_packages import Building
@@ -38,6 +46,12 @@ from tfmatrix._run.live_code import live_packages
 from tfmatrix._validate.folder_checks import FolderChecks
 from tfmatrix._validate.places import OnHost, Place
 from tfmatrix._validate.validator import expectation
+
+_LARGEST_PATCH = 1_000_000
+
+
+def _is_small_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= _LARGEST_PATCH
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Wanted:
     timeout: float
     again: bool = False
     """Measure even what is known."""
+    locked: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,42 +127,91 @@ class FolderMaker:
     def _own(self) -> set[str]:
         return {*map(key_of, self._recipes.packages.wheels.pins), *self._pytorch, *self._sources}
 
-    def _choose(self) -> tuple[Folder, set[str]]:
-        """A folder, and the keys of the parts that it has. Parts are only ever added to one."""
-        allowed = {*self._stack_parts, *self._server, *self._cuda, *map(key_of, self._recipes.libraries), *self._own}
+    @cached_property
+    def _libraries(self) -> set[str]:
+        return set(map(key_of, self._recipes.libraries))
+
+    @cached_property
+    def _hooks(self) -> Context:
+        live = [self.wanted.mounted / path for paths in self._live.values() for path in paths]
+        return layout.start_hook(self.workspace.real_path.parent, live) | hook_files(self.cell)
+
+    @property
+    def _needs_cuda(self) -> bool:
+        return self.wanted.cuda or self.cell.tensorflow < "1.14"  # 1.13 cannot be imported without it
+
+    def _lacks_something(self, folder: Folder, parts: set[str]) -> bool:
+        needed = self._stack_parts | self._server | self._own
+        needed |= self._libraries if isinstance(self.place, OnHost) else set()
+        needed |= self._cuda if self._needs_cuda else set()
+        return not needed <= parts or folder.facts.get("hooks") != key_of(self._hooks)
+
+    def _say_damage(self, folder: Folder, damage: Damage) -> None:
+        """A changed file may be the user's own patch, so it is kept."""
+        text = f"{folder.path} is not as it was installed: {damage}. It is made again."
+        small = [name for name in (*damage.changed, *damage.added) if _is_small_file(folder.path / name)]
+        if small:
+            backup = new_backup_folder(self.workspace)
+            for name in small:
+                (backup / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(folder.path / name, backup / name)
+            text += f" The changed files are kept in {backup}. To add a package, use `tfmatrix add`."
+        self.progress.note(text)
+
+    def _choose(self, claims: ExitStack) -> tuple[Folder, set[str], bool]:
+        """A folder, the keys of the parts that it has, and whether it must be changed. If so, it has been claimed.
+
+        Parts are only ever added to a folder. It is emptied if it has one too many, or is damaged.
+        """
+        allowed = self._stack_parts | self._server | self._cuda | self._libraries | self._own
         for folder in folders_for(self.workspace, self.cell.id):
-            folder.path.parent.mkdir(parents=True, exist_ok=True)
-            if (parts := set(folder.facts.get("parts", ()))) and parts <= allowed:
-                return folder, parts
-            if not folder.is_in_use:
-                break
-        folder.marker.unlink(missing_ok=True)
-        shutil.rmtree(folder.path, ignore_errors=True)
-        return folder, set()
+            parts = set(folder.facts.get("parts", ()))
+            damage = folder.files.damage() if parts and folder.files.path.exists() else None
+            can_stay = damage is not None and not damage and parts <= allowed
+            if can_stay and not self._lacks_something(folder, parts):
+                return folder, parts, False
+            if user := claims.enter_context(claim(folder)):
+                self.progress.note(f"{folder.path} stays as it is, as {user}. Another folder is used.")
+                continue
+            if can_stay:
+                return folder, parts, True
+            if damage:
+                self._say_damage(folder, damage)
+            empty(folder)
+            return folder, set(), True
+        raise AssertionError("there is always another folder")
 
     def _claims(self, cuda: bool) -> dict[str, Any]:
         plain = replace(self.cell, flavour="runtime")
-        return {**claims(plain), **expectation(plain, self.wanted.gpus), "is_folder": True, "no_cuda": not cuda}
+        expected = expectation(plain, self.wanted.gpus)
+        expected.pop("also_compile_for", None)  # a folder is never published, so it claims no other GPU
+        return {**claims(plain), **expected, "is_folder": True, "no_cuda": not cuda}
 
     def _add(self, folder: Folder, parts: set[str], keys: set[str], what: str, add: Callable[[], object]) -> None:
-        """While it is being changed, the folder does not count as complete."""
         if not keys <= parts:
             self.progress.step(self.cell.id, f"installing {what}")
-            folder.marker.unlink(missing_ok=True)
-            add()
+            self._change(folder, parts | keys, add)
             parts |= keys
-            self._mark(folder, parts)
+
+    def _change(self, folder: Folder, parts: set[str], change: Callable[[], object]) -> None:
+        """While it is being changed, the folder does not count as complete. It has `parts` afterwards."""
+        of_programs = folder.files.unlisted()
+        folder.marker.unlink(missing_ok=True)
+        change()
+        write_files(layout.site_packages(folder.path, self.cell.python), self._hooks)
+        folder.files.save(keeping_out=of_programs)
+        self._mark(folder, parts)
 
     def _mark(self, folder: Folder, parts: set[str]) -> None:
-        live = [self.wanted.mounted / path for paths in self._live.values() for path in paths]
-        layout.put_start_hook(folder.path, self.cell.python, live if self._sources <= parts else [])
-        write_files(layout.site_packages(folder.path, self.cell.python), hook_files(self.cell))
-        about = {"claims": self._claims(self._cuda <= parts), "on_host": isinstance(self.place, OnHost)}
-        write_json(folder.marker, {"parts": sorted(parts), "project": str(self.workspace.real_path.parent), **about})
+        holds = {"parts": sorted(parts), "hooks": key_of(self._hooks), "claims": self._claims(self._cuda <= parts)}
+        where = whereabouts(self.workspace.real_path.parent)
+        if folder.facts.get("project") == where["project"]:  # each node of a cluster would write its own name
+            where = {name: folder.facts.get(name, value) for name, value in where.items()}
+        write_json(folder.marker, {**holds, **where, "on_host": isinstance(self.place, OnHost)})
 
-    def _installer(self, folder: Folder) -> Installer:
-        host = read_host_settings()
-        uv = Uv(store_folder() / "uv", host, self.wanted.timeout, self.log)
+    def _installer(self, folder: Folder, downloads: Path) -> Installer:
+        host, variables = read_host_settings(), {CHANGING: "1", "TMPDIR": str(runnable_temp_folder())}
+        uv = Uv(downloads / "uv", host, self.wanted.timeout, self.log, variables, kept_cache=True)
 
         def build(recipe: Wheels, prefix: Path) -> None:
             self.progress.step(
@@ -182,22 +246,27 @@ class FolderMaker:
             )
 
     def make(self) -> Made:
-        cell, recipes, (folder, parts) = self.cell, self._recipes, self._choose()
-        add, installer = partial(self._add, folder, parts), self._installer(folder)
+        """This process then holds the folder, so that it stays as it is until the command has started."""
+        with ExitStack() as claims, download_cache() as downloads:
+            folder, parts, is_changed = self._choose(claims)
+            made = self._fill_and_validate(folder, parts, self._installer(folder, downloads))
+            if is_changed:  # some packages rewrite a file of their own when they are first imported
+                folder.files.save(keeping_out=folder.files.unlisted())
+        folder.hold()
+        return made
+
+    def _fill_and_validate(self, folder: Folder, parts: set[str], installer: Installer) -> Made:
+        cell, recipes, add = self.cell, self._recipes, partial(self._add, folder, parts)
+        if parts and folder.facts.get("hooks") != key_of(self._hooks):
+            self._change(folder, parts, lambda: None)
         add(self._stack_parts, "Python and TensorFlow", lambda: installer.add_stack(recipes.tensorflow))
         if server := recipes.server:
             add(self._server, "the bridge's TensorFlow", lambda: installer.add_server(server))
         if isinstance(self.place, OnHost):
-            add(
-                {*map(key_of, recipes.libraries)},
-                "libraries",
-                lambda: installer.add_libraries(recipes.libraries, recipes.tensorflow),
-            )
-        if self.wanted.cuda or cell.tensorflow < "1.14":  # 1.13 cannot be imported without it
+            add(self._libraries, "libraries", lambda: installer.add_libraries(recipes.libraries, recipes.tensorflow))
+        if self._needs_cuda:
             add(self._cuda, "CUDA", lambda: installer.add_cuda(recipes.cuda, cell.python))
 
-        if cell.bridge:
-            self._mark(folder, parts)  # the hook may be newer than the folder
         has_cuda = self._cuda <= parts
         key = key_of(sorted(self._stack_parts | self._server), has_cuda and sorted(self._cuda))
         checks = FolderChecks(
@@ -206,7 +275,7 @@ class FolderMaker:
             self.place,
             self._claims(has_cuda),
             key,
-            self.workspace.state,
+            own_state(self.workspace),
             self.wanted.timeout,
             self.log,
             partial(self.progress.step, cell.id),

@@ -15,5 +15,5 @@ def merge_reports(paths: Sequence[Path], workspace: Workspace) -> Report:
     merged = read_reports(paths or [workspace.report_file])
     if not workspace.matrix_text_file.exists():
         return merged
-    project = open_project(Selection(workspace.matrix_file), lambda text: None)
+    project = open_project(Selection(workspace.matrix_file), lambda text: None, only_to_read=True)
     return as_it_stands(merged, project.whole.cells, project_lock(project), own=not paths)

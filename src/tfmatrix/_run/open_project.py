@@ -1,17 +1,24 @@
 """From a matrix file to the cells that a command is about. Every command that reads a matrix starts here."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfmatrix._compat.tables import TABLES, release_from
 from tfmatrix._core.cells import Cell, TensorFlow, Wheel
+from tfmatrix._core.errors import StartAgainError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._plan.document import MAX_BYTES
 from tfmatrix._plan.expand import Plan, make_plan
 from tfmatrix._plan.matrix import DEFAULT_REPOSITORY, Matrix, WheelSource, read_matrix
 from tfmatrix._plan.matrix_schema import repository_name
 from tfmatrix._plan.select import select, shard
+
+if TYPE_CHECKING:
+    from tfmatrix._lock.lock_file import Lock
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,10 @@ class Selection:
     """In place of the matrix file's."""
     gpus: tuple[Gpu, ...] = ()
     """With `bridge`: those to bridge for, if not the matrix file's."""
+    draft: Path | None = None
+    """A file with the text that the matrix file is about to get."""
+    named: tuple[str, ...] = ()
+    """The folders and addresses that the user has just typed, which need no further consent."""
 
     @property
     def is_partial(self) -> bool:
@@ -36,6 +47,16 @@ class Project:
     matrix: Matrix
     whole: Plan
     chosen: Plan
+    text: bytes = b""
+    """Of the matrix file, as it was read."""
+
+    def save_lock(self, lock: "Lock") -> None:
+        """The caller has the project's lock. Another command may have edited the matrix before it got that."""
+        from tfmatrix._lock.lock_file import write_lock
+
+        if self.text != _text_of(self.workspace):
+            raise StartAgainError
+        write_lock(self.workspace, self.workspace.lock_file, lock)
 
     def image(self, cell: Cell) -> str:
         return f"{self.matrix.repository}:{cell.id}"
@@ -43,6 +64,14 @@ class Project:
     def own_image(self, cell: Cell) -> str:
         """Every image that is built has this tag too. A copy of the project may move the other, and never this."""
         return f"{self.workspace.own_repository}:{cell.id}"
+
+
+def _text_of(workspace: Workspace) -> bytes:
+    with suppress(OSError):
+        if workspace.matrix_text_file.is_file():
+            with workspace.matrix_text_file.open("rb") as file:
+                return file.read(MAX_BYTES + 1)
+    return b""
 
 
 def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bool) -> dict[str, TensorFlow]:
@@ -57,7 +86,7 @@ def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bo
     if online and (unread := sorted(newer - releases.keys())):
         releases |= read_new_releases(unread, read_host_settings(), note)
         with workspace.exclusive(note):
-            write_lock(workspace.lock_file, replace(read_lock(workspace.lock_file), releases=releases))
+            write_lock(workspace, workspace.lock_file, replace(read_lock(workspace.lock_file), releases=releases))
     return {version: release_from(version, facts, "newer") for version, facts in releases.items()}
 
 
@@ -67,10 +96,17 @@ def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
     return read_own_wheel(source, workspace, note)
 
 
-def open_project(selection: Selection, note: Note, *, online: bool = False) -> Project:
-    """With `online`, the wheels of releases that are newer than the tables are read from the package index."""
+def open_project(selection: Selection, note: Note, *, online: bool = False, only_to_read: bool = False) -> Project:
+    """With `online`, the wheels of releases that are newer than the tables are read from the package index.
+
+    What the project takes from outside itself needs the user's consent, unless the command will only read the plan.
+    """
     workspace = Workspace(selection.file)
-    matrix = read_matrix(selection.file, workspace.matrix_text_file)
+    as_read, matrix = _text_of(workspace), read_matrix(selection.file, selection.draft or workspace.matrix_text_file)
+    if not only_to_read:
+        from tfmatrix._run.outside_requests import with_consent
+
+        matrix = with_consent(matrix, workspace, selection.named)
     if selection.bridge not in (None, matrix.bridge):
         workspace = replace(workspace, apart=True)
         matrix = replace(matrix, bridge=bool(selection.bridge), allow_cpu=True, gpus=selection.gpus or matrix.gpus)
@@ -84,4 +120,4 @@ def open_project(selection: Selection, note: Note, *, online: bool = False) -> P
     for text in (*matrix.notes, *(f"warning: {warning}" for warning in whole.warnings)):
         note(text)
     chosen = select(whole, selection.globs)
-    return Project(workspace, matrix, whole, shard(chosen, *selection.shard) if selection.shard else chosen)
+    return Project(workspace, matrix, whole, shard(chosen, *selection.shard) if selection.shard else chosen, as_read)

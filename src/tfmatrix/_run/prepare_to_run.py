@@ -1,5 +1,6 @@
 """For `tfmatrix run`: decide which GPUs each cell gets and whether it is a folder or an image, and make it ready."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import find_gpu
+from tfmatrix._core.bases import is_plain_debian
 from tfmatrix._core.cells import CPU_ONLY, Cell
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.machines import Gpu, Machine
@@ -21,7 +23,7 @@ from tfmatrix._engine.client import Engine
 from tfmatrix._engine.foreground import has_images
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._engine.kernel_cache import kernel_volume
-from tfmatrix._host.chosen_gpus import Chosen, chosen_gpus
+from tfmatrix._host.chosen_gpus import VARIABLE, Chosen, asked_names, chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._project.dependency_files import PACKAGE_FILES
@@ -83,6 +85,28 @@ class _Placed:
     gpu_note: str = ""
 
 
+def _needs_each_gpu(running: RunOptions) -> bool:
+    """A job that names its GPUs must not go on with fewer."""
+    return running.gpu == "require" and asked_names(running.gpus) is not None
+
+
+def _this_machines_gpus(running: RunOptions, no_docker: bool) -> Chosen | None:
+    """None if it has none, or if they are not wanted. An engine may have GPUs that this process cannot see."""
+    if running.gpu == "off":
+        return None
+    try:
+        chosen = chosen_gpus(running.gpus, find_gpu)
+    except NoGpuError as error:
+        if no_docker and running.gpu == "require":
+            raise HostError(f"A GPU is required, and none can be used here: {error.cause} [{error.code}].") from error
+        return None
+    faults = [f"GPU {one.index}: {one.cause} [{one.code}]" for one in chosen.unusable]
+    faults += [f"this machine has no GPU {name[:80]!r}" for name in chosen.unknown]
+    if faults and _needs_each_gpu(running):
+        raise HostError(f"Each of the chosen GPUs is required, and {'; '.join(faults)}.")
+    return chosen
+
+
 def _place(cell: Cell, running: RunOptions, chosen: Chosen | None) -> _Placed:
     """A cell gets only the GPUs that it can use. It is this machine that decides, and not the matrix's `gpus`."""
     if running.gpu == "off" or not chosen:
@@ -96,9 +120,11 @@ def _place(cell: Cell, running: RunOptions, chosen: Chosen | None) -> _Placed:
     cell = replace(cell, reasons=tuple(reason for reason in cell.reasons if reason.code != CPU_ONLY))
     if not (others := [gpu.name for gpu in chosen.machine.gpus if gpu not in usable]):
         return _Placed(cell, running)
+    cannot = f"TensorFlow {cell.tensorflow} cannot use the {' or the '.join(others)}"
+    if _needs_each_gpu(running):
+        raise HostError(f"Each of the chosen GPUs is required, and {cannot}.")
     names = ",".join(device.name for device in chosen.usable if device.gpu in usable)
-    left_out = f"TensorFlow {cell.tensorflow} cannot use the {' or the '.join(others)}, so it gets only the other GPUs."
-    return _Placed(cell, replace(running, gpus=names), left_out)
+    return _Placed(cell, replace(running, gpus=names), f"{cannot}, so it gets only the other GPUs.")
 
 
 @dataclass(frozen=True)
@@ -109,6 +135,7 @@ class Way:
     cuda_for: tuple[Gpu, ...] = ()
     """GPUs that this machine lacks, as a login node does."""
     again: bool = False
+    locked: bool = False
 
 
 def this_machine(running: RunOptions) -> Machine:
@@ -151,6 +178,7 @@ def _in_container(
         *(f"--security-opt={option}" for option in engine.security_options),
         *(gpus.options if gpus else ()),
         *more,
+        *_certificates(),
     ]
     return replace(ready, image_id=image_id, engine_options=options, rootless=engine.is_rootless)
 
@@ -158,22 +186,25 @@ def _in_container(
 def _as_images(
     project: Project, these: Mapping[str, _Placed], running: RunOptions, way: Way, progress: Progress
 ) -> Iterator[ReadyImage]:
-    options = BuildOptions(False, False, way.check_disk, push=False, buildx=False, bake_overrides=(), to_run=True)
+    options = BuildOptions(way.locked, False, way.check_disk, push=False, buildx=False, bake_overrides=(), to_run=True)
+    options = replace(options, with_programs=not way.image and is_plain_debian(project.matrix.base))
     built = build_images(project, running, options, progress)
     for result in built.report.cells:
         gpus = None if these[result.id].cell.cpu_only else built.gpus
         kernels = [f"--volume={kernel_volume(built.engine)}"] if gpus else []
-        yield _in_container(
-            _ready(project, these[result.id], result, gpus, NO_GPU), built.engine, result.image_id, gpus, *kernels
-        )
+        image_id = built.with_programs.get(result.image_id or "", result.image_id)
+        ready = _ready(project, these[result.id], result, gpus, NO_GPU)
+        yield _in_container(ready, built.engine, image_id, gpus, *kernels)
 
 
 def _on_host(running: RunOptions, chosen: Chosen | None) -> OnHost:
+    """What a scheduler has put in CUDA_VISIBLE_DEVICES stays as it is."""
     if running.gpu == "off" or not chosen:
-        return OnHost("-1" if running.gpu == "off" else None, "")
+        return OnHost({VARIABLE: "-1"} if running.gpu == "off" else {}, "")
     chosen = chosen if running.gpus is None else chosen_gpus(running.gpus, find_gpu)
-    visible = None if chosen.is_all and running.gpus is None else ",".join(device.name for device in chosen.usable)
-    return OnHost(visible, "; ".join(f"{device.gpu}, {chosen.driver}" for device in chosen.usable))
+    needs_no_help = running.gpus is None and (chosen.is_all or VARIABLE in os.environ) and not chosen.unusable
+    identity = "; ".join(f"{device.gpu}, {device.name}, {chosen.driver}" for device in chosen.usable)
+    return OnHost({} if needs_no_help else chosen.variables, identity)
 
 
 def _certificates() -> list[str]:
@@ -192,7 +223,7 @@ def _as_folders(
     progress: Progress,
 ) -> Iterator[ReadyImage]:
     mounted, gpus = mounted_folder(project.workspace.matrix_file), way.cuda_for or project.matrix.gpus
-    wanted = Wanted(bool(way.cuda_for), gpus, DEBIAN_GLIBC, mounted, running.timeout, way.again)
+    wanted = Wanted(bool(way.cuda_for), gpus, DEBIAN_GLIBC, mounted, running.timeout, way.again, way.locked)
     if way.no_docker:
         host = _on_host(running, chosen)
         outcomes = folders_on_host(project, host, replace(wanted, cuda=wanted.cuda or bool(host.gpus)), progress)
@@ -209,17 +240,12 @@ def _as_folders(
         if isinstance(place, OnHost):
             yield ready
         else:
-            yield _in_container(ready, place.engine, place.image_id, place.access, *_certificates())
+            yield _in_container(ready, place.engine, place.image_id, place.access)
 
 
 def make_ready(project: Project, running: RunOptions, way: Way, progress: Progress) -> list[ReadyImage]:
     """One for each cell. What was built is ready even if it failed a check."""
-    try:
-        chosen = None if running.gpu == "off" else chosen_gpus(running.gpus, find_gpu)
-    except NoGpuError:
-        if way.no_docker and running.gpu == "require":
-            raise
-        chosen = None
+    chosen = _this_machines_gpus(running, way.no_docker)
     groups: dict[tuple[RunOptions, bool], dict[str, _Placed]] = {}
     for cell in project.chosen.cells:
         placed = _place(cell, running, chosen)

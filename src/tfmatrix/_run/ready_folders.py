@@ -10,19 +10,17 @@ from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._compat.packages import package_facts
 from tfmatrix._core.bases import is_plain_debian
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import HostError, StepError
-from tfmatrix._core.folders import folders_root
-from tfmatrix._core.progress import Log, Note, Progress
+from tfmatrix._core.errors import HostError, InputError, StepError
+from tfmatrix._core.paths import folders_root
+from tfmatrix._core.progress import Log, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.versions import DEBIAN_GLIBC, OLDEST_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._engine.builder import Builder, Watch, tools_tag
+from tfmatrix._engine.builder import Builder, Watch
 from tfmatrix._engine.gather import can_install_here
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.changes import Upgrade
-from tfmatrix._lock.components import Component
-from tfmatrix._lock.keys import Request
-from tfmatrix._lock.layers import Layer, layers
+from tfmatrix._lock.layers import layers
 from tfmatrix._lock.lock_file import Lock, read_lock, write_lock
 from tfmatrix._lock.survey import Survey
 from tfmatrix._lock.update import Refusal, Sources, update_lock
@@ -30,15 +28,14 @@ from tfmatrix._publish.merge import keep_results
 from tfmatrix._render.lone_tasks import debs_task
 from tfmatrix._run.build_images import lock_with_engine
 from tfmatrix._run.build_packages import build_here, build_in_container
-from tfmatrix._run.choose_bases import both_bases
+from tfmatrix._run.choose_bases import both_bases, require_consent_to_base
+from tfmatrix._run.everyday_programs import with_programs
 from tfmatrix._run.make_folder import FolderMaker, Made, Wanted
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
 from tfmatrix._run.use_gpus import gpus_to_use
 from tfmatrix._run.workers import RunOptions, open_builder
 from tfmatrix._validate.places import InContainer, OnHost
-
-_PROGRAMS = ("curl", "git", "unzip", "wget")
 
 Outcome = tuple[Cell, Made | Result]
 """A result alone says why there is no folder."""
@@ -87,18 +84,22 @@ def _outcome(
     return cell, replace(made, result=result) if isinstance(made, Made) else result
 
 
-def lock_on_host(project: Project, glibc: Version, progress: Progress) -> tuple[Lock, dict[str, Refusal]]:
+def lock_on_host(project: Project, glibc: Version, locked: bool, progress: Progress) -> tuple[Lock, dict[str, Refusal]]:
     """The project's lock is for a newer glibc than an old system has. Such a system gets a lock of its own."""
-    file, lock = project.workspace.lock_file, project_lock(project)
-    if glibc < USUAL_GLIBC <= lock.glibc:
-        file = project.workspace.state / "old-glibc.lock"
-        lock = (
-            read_lock(file) if file.exists() else Lock(lock.base, survey=Survey(OLDEST_GLIBC), releases=lock.releases)
-        )
-        progress.note(f"This system's glibc is {glibc}, so its packages are locked apart, in {file}.")
+    workspace, before, own_file = project.workspace, project_lock(project), None
+    if glibc < USUAL_GLIBC <= before.glibc:
+        own_file = workspace.state / "old-glibc.lock"
+        empty = Lock(before.base, survey=Survey(OLDEST_GLIBC), releases=before.releases)
+        before = read_lock(own_file) if own_file.exists() else empty
+        progress.note(f"This system's glibc is {glibc}, so its packages are locked apart, in {own_file}.")
     sources = Sources(read_host_settings(), None)
-    lock, refusals = update_lock(lock, project.whole.cells, project.chosen.cells, Upgrade(), sources, progress.note)
-    write_lock(file, lock)
+    lock, refusals = update_lock(before, project.whole.cells, project.chosen.cells, Upgrade(), sources, progress.note)
+    if own_file:
+        write_lock(workspace, own_file, lock)
+    elif not locked:
+        project.save_lock(lock)
+    elif any(before.packages.get(key) != pins for key, pins in lock.packages.items()):
+        raise InputError(f"{workspace.lock_file} is stale, and --locked forbids a change to it. Run `tfmatrix lock`.")
     return lock, refusals
 
 
@@ -114,26 +115,13 @@ def folders_on_host(project: Project, place: OnHost, wanted: Wanted, progress: P
         return FolderMaker(project.workspace, plain, lock, wanted, place, build_here, progress, log).make()
 
     with project.workspace.exclusive(progress.note):
-        lock, refusals = lock_on_host(project, glibc, progress)
+        lock, refusals = lock_on_host(project, glibc, wanted.locked, progress)
         for cell in project.chosen.cells:
             yield _outcome(project, cell, refusals.get(cell.id), partial(make, cell), progress)
 
 
 def _base_tag(project: Project, cell: Cell) -> str:
     return f"{project.workspace.own_repository}:base-of-{cell.id}"
-
-
-def _with_programs(image_id: str, builder: Builder, bases: dict[str, str], watch: Watch, note: Note) -> str:
-    """They are not locked, and all projects share the image."""
-    programs = Layer(Component("programs", "For a project's download scripts", debs=Request("debs", _PROGRAMS)), {})
-    task = debs_task(programs, bases | {"BASE": image_id})
-    try:
-        image_id = builder.engine.image_id(tools_tag(task)) or builder.build(task, watch)
-    except StepError as error:
-        note(f"warning: the container has no {', '.join(_PROGRAMS)}. {str(error).splitlines()[0]}")
-        return image_id
-    builder.name_image(image_id, tools_tag(task))
-    return image_id
 
 
 def _with_debs(cell: Cell, lock: Lock, builder: Builder, bases: dict[str, str], watch: Watch) -> str:
@@ -149,7 +137,7 @@ def folders_for_containers(
     def make(cell: Cell, log: Log) -> Made:
         watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
         access = None if cell.cpu_only else gpus
-        image_id = _with_programs(_with_debs(cell, lock, builder, bases, watch), builder, bases, watch, note)
+        image_id = with_programs(_with_debs(cell, lock, builder, bases, watch), builder, bases, watch, note)
         builder.name_image(image_id, _base_tag(project, cell))
         place = InContainer(engine, image_id, access)
         building = partial(build_in_container, builder, bases, watch)
@@ -162,9 +150,10 @@ def folders_for_containers(
 
     with open_builder(workspace, running, note) as builder:
         engine, lock = builder.engine, project_lock(project)
+        require_consent_to_base(engine, project.matrix.base, workspace)
         base, debian = both_bases(builder, project.matrix.base, lock.base_digest, workspace, note)
         gpus = gpus_to_use(engine, debian.image_id, running, note)
         bases = {"BASE": base.image_id, "DEBIAN": debian.image_id}
-        lock, refusals = lock_with_engine(project, lock, builder, base, False, note)
+        lock, refusals = lock_with_engine(project, lock, builder, base, wanted.locked, note)
         for cell in project.chosen.cells:
             yield _outcome(project, cell, refusals.get(cell.id), partial(make, cell), progress)

@@ -1,6 +1,7 @@
 """For `tfmatrix run`: the images that were made ready last time, if nothing that they were made from has changed.
 
-It compares only what the file system says of files, and imports little, so that a second run starts at once.
+It compares only what the file system says of files, and imports little, so that a second run starts at once. Each
+machine that shares the user's home folder keeps its own answer.
 """
 
 import os
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfmatrix import __version__
-from tfmatrix._core.folders import Folder
+from tfmatrix._core.folders import DECIDE_A_RESULT, Folder
 from tfmatrix._core.paths import PACKAGE
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
@@ -25,7 +26,7 @@ _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
     "TFMATRIX_FOLDERS",
-    "LD_LIBRARY_PATH",
+    *DECIDE_A_RESULT,
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
@@ -81,18 +82,31 @@ def _stamp(question: object, watched: Iterable[str]) -> str:
     return ascii([__version__, question, [*map(_status, watched)], variables, gpus])
 
 
+def _file(workspace: Workspace) -> Path:
+    return workspace.state / "ready" / f"{workspace.id}.json"
+
+
 def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
-    saved = read_cache(workspace.state / "run.json")
+    """Their folders are whole, and this process holds them."""
+    saved = read_cache(_file(workspace))
     with suppress(KeyError, TypeError):
-        if saved["stamp"] == _stamp(question, saved["watched"]):
-            images = [ReadyImage(**image) for image in saved["images"]]
-            ids = [image.image_id for image in images if image.image_id]
-            return images if not ids or has_images(ids) else None
+        images = [ReadyImage(**image) for image in saved["images"]]
+        folders = [Folder(Path(image.folder)) for image in images if image.folder]
+        if not all(folder.python.exists() for folder in folders):
+            return None
+        for folder in folders:  # first, so that what is found below stays true
+            folder.hold()
+        checks = [folder.files.start_check() for folder in folders]
+        ids = [image.image_id for image in images if image.image_id]
+        is_current = saved["stamp"] == _stamp(question, saved["watched"]) and (not ids or has_images(ids))
+        are_whole = [is_whole() for is_whole in checks]
+        if is_current and all(are_whole):
+            return images
     return None
 
 
 def forget(workspace: Workspace) -> None:
-    (workspace.state / "run.json").unlink(missing_ok=True)
+    _file(workspace).unlink(missing_ok=True)
 
 
 def file_system_time(workspace: Workspace) -> int:
@@ -120,4 +134,4 @@ def remember(
     )
     watched = [*read, *(str(path.absolute()) for path in ours)]
     saved = {"stamp": _stamp(question, watched), "watched": watched, "images": [asdict(image) for image in images]}
-    write_json(workspace.state / "run.json", saved)
+    write_json(_file(workspace), saved)

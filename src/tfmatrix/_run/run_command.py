@@ -4,9 +4,10 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.folders import Folder, host_environment
@@ -23,10 +24,12 @@ from tfmatrix._engine.foreground import (
     run_attached,
 )
 from tfmatrix._run.container_options import Mount, published
-from tfmatrix._run.host_command import run_on_host
+from tfmatrix._run.git_folders import git_folders
+from tfmatrix._run.host_command import require_a_gpu, run_on_host
 from tfmatrix._run.ready_images import ReadyImage
-from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks
-from tfmatrix.probe._findings import Finding
+
+if TYPE_CHECKING:
+    from tfmatrix.probe._findings import Finding
 
 _HOME = "/home/tfmatrix"
 _WRONG = ("wrong-result", "tag-mismatch", "cpu-fallback", "gpu-not-listed")
@@ -40,17 +43,22 @@ class Invocation:
     ports: Sequence[str]
     """As options of `docker run`."""
     variables: Sequence[str]
+    needs_gpu: bool = False
+
+
+def _home(workspace: Workspace) -> Path:
+    from tfmatrix._core.project_identity import own_state  # a command on the host does not wait for this
+
+    own_state(workspace)
+    return workspace.private_folder("home")
 
 
 def _mounts(image: ReadyImage, invocation: Invocation) -> list[Mount]:
-    """What is written under .git would run on the host, at the user's next git command."""
-    here, home = mounted_folder(invocation.workspace.matrix_file), invocation.workspace.state / "home"
-    home.mkdir(parents=True, exist_ok=True)
-    git = (
-        [Mount(here / ".git", f"{MOUNTED}/.git", read_only=True)]
-        if (here / ".git").exists() and not (here / ".git").is_symlink()
-        else []
+    here, home = mounted_folder(invocation.workspace.matrix_file), _home(invocation.workspace)
+    here = next(
+        (one.source for one in invocation.mounts if one.target == MOUNTED and isinstance(one.source, Path)), here
     )
+    git = [Mount(here / path, f"{MOUNTED}/{path}", read_only=True) for path in git_folders(here)]
     folder = [Mount(Path(image.folder), image.folder, read_only=True)] if image.folder else []
     folder += [Mount(Path(image.caches), image.caches)] if image.caches else []
     mounts = (Mount(here, MOUNTED), Mount(home, _HOME), *git, *folder, *invocation.mounts)
@@ -91,18 +99,27 @@ def _default_command(image: ReadyImage) -> list[str]:
     return ["/bin/bash"] if image.image_id else [os.environ.get("SHELL", "sh")]
 
 
+def _on_host_with(folder: Folder, image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> dict[str, str]:
+    """The folder's Python leaves a PYTHONPATH that was given with -e as it is."""
+    given = {text.partition("=")[0]: text for text in invocation.variables}
+    values = {name: text.partition("=")[2] if "=" in text else os.environ.get(name) for name, text in given.items()}
+    own = {name: value for name, value in values.items() if value is not None}
+    return host_environment(folder, {**image.variables, **more, "TFMATRIX_OWN_PATHS": own.get("PYTHONPATH", ""), **own})
+
+
 def run_once(image: ReadyImage, invocation: Invocation, more: dict[str, str], result_file: str = "") -> Ended:
     folder = Folder(Path(image.folder)) if image.folder else None
+    command = invocation.command or (_default_command(image) if folder else ())
+    options = list(_options(image, invocation, more)) if image.image_id else []
     if image.caches:
         Path(image.caches).mkdir(parents=True, exist_ok=True)
-    with folder.in_use() if folder else nullcontext():
-        command = invocation.command or (_default_command(image) if folder else ())
-        if image.image_id:
-            options = list(_options(image, invocation, more))
-            return run_attached(invocation.workspace.id, image.image_id, options, command, result_file)
-        assert folder
-        given = dict(text.split("=", 1) for text in invocation.variables if "=" in text)
-        return run_on_host(command, host_environment(folder, {**image.variables, **more, **given}), result_file)
+    if image.image_id:
+        return run_attached(invocation.workspace.id, image.image_id, options, command, result_file)
+    assert folder
+    environment = _on_host_with(folder, image, invocation, more)
+    if invocation.needs_gpu and image.has_gpus:
+        require_a_gpu(environment)
+    return run_on_host(command, environment, folder.hold(), result_file)
 
 
 def how_to_add(ended: Ended) -> str | None:
@@ -130,7 +147,7 @@ def reasons_to_stop(result: Result) -> list[Check]:
     return [check for check in result.failed_checks if check.code in _WRONG or gpu_is_unused(check)]
 
 
-def causes(ended: Ended, image: ReadyImage) -> list[Finding]:
+def causes(ended: Ended, image: ReadyImage) -> list["Finding"]:
     """What doctor makes of a failure. With no GPU, TensorFlow's complaints about that are no cause of it."""
     if not ended.status or ended.interrupted:
         return []
@@ -149,6 +166,8 @@ def causes(ended: Ended, image: ReadyImage) -> list[Finding]:
 
 def run_for_report(image: ReadyImage, invocation: Invocation) -> tuple[Result, Ended]:
     """The image's result, with a check for the command and one for each test if it is pytest."""
+    from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks  # only --all needs it
+
     result, ended = Result.from_json(image.result), run_once(image, invocation, ASK_FOR_RESULTS, RESULTS_FILE)
     last_lines = "\n".join(ended.output.splitlines()[-20:])[-2000:]
     failed = Check("run", "failed", f"user-test-failed: exit status {ended.status}\n{last_lines}", "user-test-failed")

@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from tfmatrix._core.errors import InputError
+from tfmatrix._core.errors import InputError, StartAgainError
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.progress import Note
+from tfmatrix._core.project_identity import own_state
 from tfmatrix._core.project_root import find_matrix
 from tfmatrix._core.stored import read_cache, write_whole
+from tfmatrix._core.user_files import save_user_files
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._plan.starter import SCHEMA_FILE
@@ -17,17 +19,23 @@ from tfmatrix._run.open_project import Selection, open_project
 from tfmatrix._run.start_project import WRITTEN_MATRIX, start_project
 
 
+def _content(workspace: Workspace) -> bytes | None:
+    return workspace.matrix_text_file.read_bytes() if workspace.matrix_text_file.is_file() else None
+
+
 def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
-    file = workspace.matrix_file
+    file, before = workspace.matrix_file, _content(workspace)
     text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
-    write_whole(workspace.matrix_text_file, text.encode())
+    if _content(workspace) != before:  # the user has saved a file of their own meanwhile
+        raise StartAgainError
+    save_user_files(workspace, {workspace.matrix_text_file: text.encode()})
     write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
     note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
 
 
 def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
     """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
-    if not (written := read_cache(workspace.state / WRITTEN_MATRIX)):
+    if not (written := read_cache(own_state(workspace) / WRITTEN_MATRIX)):
         return False
     cell, *others = open_project(replace(selection, bridge=False), lambda text: None, online=True).whole.cells
     asked = asked_of_tensorflow(cell.extras.tensorflow, cell.python)
@@ -45,7 +53,14 @@ def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
 def settle_matrix(selection: Selection, machine: Callable[[], Machine], note: Note) -> bool:
     """True if it was written now."""
     workspace = Workspace(selection.file)
-    missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == find_matrix()
-    if written := missing or _is_outdated(selection, workspace):
-        _write_matrix(workspace, machine(), note)
+
+    def is_needed() -> bool:
+        missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == find_matrix()
+        return missing or _is_outdated(selection, workspace)
+
+    if not is_needed():
+        return False
+    with workspace.exclusive(note):
+        if written := is_needed():  # another command may have written it meanwhile
+            _write_matrix(workspace, machine(), note)
     return written

@@ -19,6 +19,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.progress import Note
+from tfmatrix._core.project_identity import own_state
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
@@ -33,6 +34,7 @@ from tfmatrix._project.decide import (
 )
 from tfmatrix._project.git import git_date
 from tfmatrix._project.repository import Repository, read_repository
+from tfmatrix._project.source_files import MAX_FILES
 from tfmatrix._run.ask_index import Index
 from tfmatrix._run.run_setup import add_computed
 
@@ -49,6 +51,8 @@ def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
 def _notes_on_code(repository: Repository, added: Additions, file: Path) -> Iterator[str]:
     for path, why in [*repository.code.unread.items()][:5]:
         yield f"{path} is not read, as {why}. Add its packages by hand, if you need them."
+    if count := repository.code.beyond_the_limit:
+        yield f"warning: only {MAX_FILES:,} scripts are read, and {count:,} more are not. Add their packages by hand."
     for why, names in added.left_out.items():
         shown = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if names[30:] else "")
         yield f"Not installed, because {why}: {shown}. If you need one, add it under `pip` in {file}."
@@ -186,5 +190,7 @@ def start_project(
     text = project_matrix(
         tensorflow, python, day, lists, gpus, devel=devel, allow_cpu=bool(machine.gpus and not usable), bridge=bridge
     )
-    write_json(Workspace(file).state / WRITTEN_MATRIX, {"text": text, "tensorflow": tensorflow.version, "asked": asked})
+    write_json(
+        own_state(Workspace(file)) / WRITTEN_MATRIX, {"text": text, "tensorflow": tensorflow.version, "asked": asked}
+    )
     return text

@@ -142,11 +142,9 @@ def validate_image(
 
 
 def validate_environment(workspace: Workspace, python: str, running: RunOptions, note: Note) -> Report:
-    visible = None
-    if running.gpus is not None:
-        visible = ",".join(device.name for device in chosen_gpus(running.gpus, find_gpu).usable)
+    variables = {} if running.gpus is None else chosen_gpus(running.gpus, find_gpu).variables
     report = Report(
-        (with_findings(probe_environment(workspace, python, running.gpu, visible, running.timeout)),), (), {}
+        (with_findings(probe_environment(workspace, python, running.gpu, variables, running.timeout)),), (), {}
     )
     with workspace.exclusive(note):
         keep_results(workspace.report_file, report)

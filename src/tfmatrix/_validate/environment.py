@@ -22,9 +22,10 @@ def _interpreter(given: str) -> Path:
     return Path(found).absolute()
 
 
-def probe_environment(workspace: Workspace, given: str, gpu: str, visible: str | None, timeout: float) -> Result:
-    """`visible` replaces CUDA_VISIBLE_DEVICES."""
-    variables = os.environ | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+def probe_environment(
+    workspace: Workspace, given: str, gpu: str, gpu_variables: dict[str, str], timeout: float
+) -> Result:
+    variables = os.environ | gpu_variables
     python, endings = _interpreter(given), list[Finished]()
     name, claims = foreign_id(str(python)), Folder(python.parents[1].resolve()).facts.get("claims", {})
 

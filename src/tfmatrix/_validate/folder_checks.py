@@ -5,7 +5,6 @@ the bytecode and kernels that were compiled for it.
 """
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -23,7 +22,7 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._engine.containers import Job
 from tfmatrix._install.recipe import key_of
 from tfmatrix._render.probe_files import checks_key
-from tfmatrix._validate.places import OnHost, Place
+from tfmatrix._validate.places import Place
 from tfmatrix._validate.probe_report import PROBE_FOLDER, run_probe
 from tfmatrix._validate.user_tests import run_test, tests_key
 
@@ -55,8 +54,7 @@ class FolderChecks:
 
     def _file(self, *installed: object) -> Path:
         """What a project's own packages may have had a hand in stays with that project."""
-        where = os.confstr("CS_GNU_LIBC_VERSION") if isinstance(self.place, OnHost) else "container"
-        key = key_of(self.stack, self.claims, self.place.gpus, where, checks_key(), *installed)
+        key = key_of(self.stack, self.claims, self.place.conditions, checks_key(), *installed)
         return (self.state if installed else store_folder()) / "results" / f"{key}.json"
 
     def _known(self, file: Path) -> Result | None:
@@ -66,6 +64,7 @@ class FolderChecks:
 
     def _probe(self, claims: Mapping[str, Any], caches: Path, *, on_gpus: bool) -> Result:
         start = ("" if claims.get("no_cuda") or claims.get("only") else _COMPILE_FIRST) + _START
+        claims = {**claims, "one_gpu_at_a_time": not self.again}
         variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}
         job = Job(["sh", "-c", start, "sh", "--expect", json.dumps(claims)], environment=variables)
         caches.mkdir(parents=True, exist_ok=True)
@@ -85,7 +84,7 @@ class FolderChecks:
         compiled = shared.with_suffix("")
         if not (result := self._known(own) or self._known(shared)):
             self.step("validating on the GPU" if self.place.gpus else "validating")
-            if has_own_packages:
+            if has_own_packages or self.caches.exists():  # the project must get the kernels that are compiled now
                 return self._kept(own, self._probe(self.claims, self.caches, on_gpus=bool(self.place.gpus)))
             own.unlink(missing_ok=True)
             shared.parent.mkdir(parents=True, exist_ok=True)

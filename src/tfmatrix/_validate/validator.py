@@ -1,6 +1,7 @@
 """Run the probe in an image, with the stand-in driver beside it, and read what it measured."""
 
 import json
+import socket
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,9 +32,12 @@ cd /tmp/tfmatrix-probe && exec /opt/python/bin/python -B -m probe --claims /opt/
 
 
 def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
-    """The tag's versions and the GPUs that must be supported. They replace the claims that the image holds."""
+    """The tag's versions and the GPUs that must be supported. They replace the claims that the image holds.
+
+    The image's other GPUs are compiled for too. It then claims those that compile, and none of them can fail it.
+    """
     expected: dict[str, Any] = {**cell.versions, "flavour": cell.flavour}
-    known = cell.wheel or (cell.tensorflow in TABLES.tensorflows and not cell.wheel_name)
+    known = cell.release or (cell.tensorflow in TABLES.tensorflows and not cell.wheel_name)
     if known and cell.cuda in TABLES.cudas:
         claimed = claims(cell)
         gpus = [gpu for gpu in gpus if gpu.capability in claimed["capabilities"] or not cell.may_lack_gpus]
@@ -41,6 +45,7 @@ def expectation(cell: Cell, gpus: Sequence[Gpu]) -> dict[str, Any]:
         if capabilities := {*claimed["capabilities"], *(gpu.capability for gpu in gpus)}:
             expected["capabilities"] = sorted(capabilities)
             expected["compile_for"] = sorted({gpu.capability for gpu in gpus}) or claimed["compile_for"]
+            expected["also_compile_for"] = [one for one in claimed["compile_for"] if one not in expected["compile_for"]]
     return expected
 
 
@@ -53,9 +58,10 @@ class Validator:
     def _gpus_for(self, cell: Cell | None) -> GpuAccess | None:
         return None if cell and cell.cpu_only else self._gpus
 
-    def gpus_of(self, cell: Cell) -> str:
-        """The models and the driver that it is validated on."""
-        return gpus.identity if (gpus := self._gpus_for(cell)) else ""
+    def gpus_of(self, cell: Cell) -> object:
+        """The GPUs and the driver that it is validated on. A pass there says nothing of another node's."""
+        gpus = self._gpus_for(cell)
+        return (socket.gethostname(), gpus.names, gpus.identity) if gpus else None
 
     def _run(self, cell: Cell | None, image_id: str, job: containers.Job, timeout: float) -> containers.Finished:
         """With the GPUs, if there are any. `cell` is None for an image that tfmatrix did not build."""

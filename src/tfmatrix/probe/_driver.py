@@ -9,6 +9,8 @@ from ._checks import CheckFailedError, CheckSkippedError, Context, check
 NO_GPU = "container-no-gpu-access"
 
 STAND_IN_CAPABILITY = "TFMATRIX_STAND_IN_CAPABILITY"
+STAND_IN_LIBRARIES = "TFMATRIX_STAND_IN_LIBRARIES"
+"""The folder in which the stand-in has the names of CUDA's libraries."""
 
 _STAND_IN_MARK = "tfmatrix_stand_in"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76

@@ -15,7 +15,7 @@ from typing import Any, Iterator, List, Optional, Tuple
 
 from . import _headers
 from ._checks import ON_STAND_IN_LIBRARIES, CheckFailedError, CheckSkippedError, Context, check
-from ._driver import STAND_IN_CAPABILITY, stand_in_driver
+from ._driver import STAND_IN_CAPABILITY, STAND_IN_LIBRARIES, stand_in_driver
 from ._graphs import compiled, strict_session
 from ._numbers import version_numbers
 from ._tensorflow import release, tensorflow
@@ -80,6 +80,9 @@ def _stand_in_for_libraries(context: Context) -> None:
     cudnn = version_numbers(context.expected.get("cudnn") or _headers.sonames()["libcudnn"] + ".99")
     os.environ["TFMATRIX_STAND_IN_CUDA"] = str(cuda[0] * 1000 + cuda[1] * 10)
     os.environ["TFMATRIX_STAND_IN_CUDNN"] = str(cudnn[0] * 100 + cudnn[1])
+    if STAND_IN_LIBRARIES in os.environ:  # conda's TensorFlow has a search path that beats LD_LIBRARY_PATH
+        for library in Path(os.environ[STAND_IN_LIBRARIES]).iterdir():
+            ctypes.CDLL(str(library))
 
 
 @check("gpu-compile", ON_STAND_IN_LIBRARIES)
@@ -92,17 +95,23 @@ def gpu_compile(context: Context) -> str:
         flags = " --xla_gpu_autotune_level=0 --xla_gpu_enable_command_buffer="
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + flags
     capabilities = context.expected.get("compile_for") or context.capabilities
+    others, not_compiled = context.expected.get("also_compile_for", []), []
     with tempfile.TemporaryDirectory() as folder:
-        for capability, status, printed in _attempts(capabilities, folder):
-            if status and "the stand-in driver cannot" in _complaints(printed):  # the fault is not the image's
+        for capability, status, printed in _attempts(capabilities + others, folder):
+            if status and capability in others:  # nobody asked for this GPU, so the image only stops claiming it
+                sys.stderr.write(printed)
+                not_compiled.append(capability)
+            elif status and "the stand-in driver cannot" in _complaints(printed):  # the fault is not the image's
                 raise CheckSkippedError(
                     "this TensorFlow needs more than the stand-in driver has: " + _complaints(printed)[-300:]
                 )
-            if status:
+            elif status:
                 sys.stderr.write(printed)
                 died = f" (signal {-status})" if status < 0 else ""
                 raise CheckFailedError(
                     "gpu-compile-failed", f"for capability {capability}{died}: {_complaints(printed)}"
                 )
-    context.facts["compiled_for"] = capabilities
-    return f"XLA compiled a training step for capability {', '.join(capabilities)}; no kernel was run"
+    compiled_for = sorted(set(capabilities + others) - set(not_compiled), key=version_numbers)
+    context.facts["compiled_for"] = compiled_for
+    but = f", but not for {', '.join(not_compiled)}" if not_compiled else ""
+    return f"XLA compiled a training step for capability {', '.join(compiled_for)}{but}; no kernel was run"

@@ -3,7 +3,7 @@
 import os
 from typing import Dict, List, NamedTuple, Optional
 
-from ._checks import ON_ALL_GPUS, ON_GPU, Json
+from ._checks import ON_ALL_GPUS, ON_GPU, TIMES_LONGER_ON_GPU, Json
 from ._driver import FAULTS_OF_ONE_GPU, NO_GPU
 from ._worker import Job, Limit, checks_for, result, run
 
@@ -62,10 +62,16 @@ def _together(used: List[_Tried], expected: Json, limit: Limit, facts: Json) -> 
     whole = [one for one in used if not one.name.startswith("MIG-")]
     if len(whole) < 2:
         return []
+    if expected.get("one_gpu_at_a_time"):  # NCCL hangs on many workstations, and most commands never call it
+        return [result("nccl", "skipped", "the GPUs were not tried together; `tfmatrix validate` does that")]
     all_gpus = dict(expected, capabilities=[one.gpu["compute_capability"] for one in whole if one.gpu])
     # TensorFlow ignores a small GPU beside a large one.
     every_size = dict(_alone(",".join(one.name for one in whole)), TF_MIN_GPU_MULTIPROCESSOR_COUNT="1")
-    return run(Job(checks_for(ON_ALL_GPUS, all_gpus), all_gpus, every_size), limit, facts)
+    return run(
+        Job(checks_for(ON_ALL_GPUS, all_gpus), all_gpus, every_size),
+        limit._replace(each=limit.each / TIMES_LONGER_ON_GPU),
+        facts,
+    )
 
 
 def on_gpus(expected: Json, required: bool, limit: Limit, facts: Json) -> List[Json]:

@@ -10,7 +10,8 @@ from typing import Dict, List, Optional, Sequence
 
 from . import _headers
 from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, TIMES_LONGER_ON_GPU, CheckFailedError, Json
-from ._driver import STAND_IN_CAPABILITY
+from ._driver import STAND_IN_CAPABILITY, STAND_IN_LIBRARIES
+from ._driver_alias import driver_alias
 from ._gpu_level import on_gpus
 from ._worker import Job, Limit, checks_for, result, run
 
@@ -31,22 +32,22 @@ def _with_stand_in(expected: Json, stand_in: Optional[str], *more: str) -> Dict[
     }
 
 
-def link_stand_in_libraries(stand_in: str, folder: str, of_the_bridge: Sequence[str] = ()) -> None:
+def _name_stand_in_libraries(folder: str, of_the_bridge: Sequence[str] = ()) -> None:
     """Give the stand-in the names of the CUDA libraries that TensorFlow needs before it creates a device."""
     with suppress(CheckFailedError):  # the checks report a TensorFlow that was not built with CUDA
         names = {name.partition(".")[0]: name for name in of_the_bridge} or _headers.sonames()
         for name in (*names.values(), names["libcublas"].replace("cublas", "cublasLt")):
-            Path(folder, name).symlink_to(Path(stand_in, "libcuda.so.1"))
+            Path(folder, name).write_bytes(driver_alias(name))
 
 
 def _preflight(expected: Json, stand_in: Optional[str], limit: Limit, facts: Json) -> List[Json]:
     with tempfile.TemporaryDirectory() as libraries, ThreadPoolExecutor() as pool:
         if stand_in:
-            link_stand_in_libraries(stand_in, libraries, expected.get("bridge", {}).get("sonames", ()))
+            _name_stand_in_libraries(libraries, expected.get("bridge", {}).get("sonames", ()))
         environments = {
             ON_CPU: _NO_GPU_VISIBLE,
             ON_STAND_IN: _with_stand_in(expected, stand_in),
-            ON_STAND_IN_LIBRARIES: _with_stand_in(expected, stand_in, libraries),
+            ON_STAND_IN_LIBRARIES: {**_with_stand_in(expected, stand_in, libraries), STAND_IN_LIBRARIES: libraries},
         }
         if stand_in and _headers.links_the_driver():  # it links CUDA's libraries too, and wants all their functions
             environments[ON_CPU] = {**environments[ON_STAND_IN], **_NO_GPU_VISIBLE, STAND_IN_CAPABILITY: "0"}

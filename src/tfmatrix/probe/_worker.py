@@ -1,5 +1,6 @@
 """Run checks in a child process, so that a crash or a hang fails one check and the others still report."""
 
+import ctypes
 import importlib
 import json
 import math
@@ -32,6 +33,8 @@ for _module in (
 ):
     importlib.import_module("." + _module, __package__)  # each adds its checks, which run in this order
 
+
+_SET_SIGNAL_AT_PARENTS_DEATH = 1
 
 _VAGUE_CODES = (
     "check-error",
@@ -89,6 +92,7 @@ def _attempt(name: str, context: Context) -> Json:
 
 def serve() -> None:
     """The child: one line of JSON per check, on a descriptor that TensorFlow's chatter does not reach."""
+    ctypes.CDLL(None).prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)  # a check that hangs must not keep its GPU
     job = Job(*json.loads(sys.argv[2]))
     with os.fdopen(int(sys.argv[1]), "w") as answers:
         for name in job.names:

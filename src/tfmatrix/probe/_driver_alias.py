@@ -1,23 +1,28 @@
-"""A library that has nothing but a need for libcuda.so.1, to stand in an image as libcuda.so.
+"""A library that has nothing but a need for libcuda.so.1, and so gives the driver another name.
 
-cuDNN 8 asks for the driver by that name, which a container on WSL2 does not get. A link would have to know where the
-driver is mounted, and that differs between hosts. This lets the loader find it.
+An image has one as libcuda.so. cuDNN 8 asks for the driver by that name, which a container on WSL2 does not get. A link
+would have to know where the driver is mounted, and that differs between hosts. This lets the loader find it.
 """
 
 import struct
 
 _HEADER, _SEGMENT, _SYMBOL = 64, 56, 24
 _LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
-_NEEDED, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE = 1, 5, 6, 10, 11
+_NEEDED, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE, _SONAME = 1, 5, 6, 10, 11, 14
 _SHARED_OBJECT, _X86_64, _READ_WRITE = 3, 62, 6
 
 
-def driver_alias() -> bytes:
-    strings = b"\0libcuda.so.1\0\0\0"
+def driver_alias(soname: str = "") -> bytes:
+    """With a `soname`, a process that has loaded it gets it for that name, wherever a library's own path leads."""
+    needed = b"\0libcuda.so.1\0"
+    strings = needed + soname.encode() + b"\0"
+    strings += bytes(-len(strings) % 8)
     symbols_at = _HEADER + 3 * _SEGMENT
     strings_at = symbols_at + _SYMBOL
     table_at = strings_at + len(strings)
     tags = {_NEEDED: 1, _STRINGS: strings_at, _SYMBOLS: symbols_at, _STRINGS_SIZE: len(strings), _SYMBOL_SIZE: _SYMBOL}
+    if soname:
+        tags[_SONAME] = len(needed)
     table = b"".join(struct.pack("<qQ", *entry) for entry in (*tags.items(), (0, 0)))
     segments = ((_LOAD, 0, table_at + len(table), 4096), (_DYNAMIC, table_at, len(table), 8), (_STACK, 0, 0, 16))
     return b"".join(

@@ -1,0 +1,53 @@
+"""Tell a project from an earlier one that had the same path, so that it inherits no home folder and no consent."""
+
+import ctypes
+import os
+import struct
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tfmatrix._core.stored import read_cache, write_json
+from tfmatrix._core.workspace import Workspace
+
+_NOT_INHERITED = ("home", "allowed.json", "compiled", "written.json")
+_AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
+
+
+def _birth(path: Path) -> int:
+    """When it was made, in nanoseconds; 0 if the system does not say. Python's own `stat` lacks this on Linux."""
+    with suppress(AttributeError):
+        answer = ctypes.create_string_buffer(_STATX_SIZE)
+        if ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) == 0:
+            seconds, nanoseconds = struct.unpack_from("qI", answer, _BTIME_OFFSET)
+            return int(seconds * 10**9 + nanoseconds)
+    return int(getattr(path.stat(), "st_birthtime", 0) * 10**9) if path.exists() else 0
+
+
+def _identity(path: Path) -> list[int] | None:
+    """A file system soon gives the number of a deleted folder to a new one, so the number alone is not enough."""
+    return [path.stat().st_ino, _birth(path)] if path.is_dir() else None
+
+
+def _is_the_same(known: dict[str, list[int] | None], now: dict[str, list[int] | None], state: Path) -> bool:
+    if not known:  # state that is older than the project cannot be the project's
+        born = max((identity[1] for identity in now.values() if identity), default=0)
+        return not any(0 < _birth(state / name) < born for name in _NOT_INHERITED)
+    return known.get("folder") == now["folder"] and known.get("git") in (None, now["git"])
+
+
+def own_state(workspace: Workspace) -> Path:
+    """The project's state folder. What an earlier project at this path left there is first moved to `backups`."""
+    state, project = workspace.state, workspace.real_path.parent
+    now = {"folder": _identity(project), "git": _identity(project / ".git")}
+    known = read_cache(state / "project.json")
+    if known == now:
+        return state
+    left = [name for name in _NOT_INHERITED if (state / name).exists()]
+    if left and not _is_the_same(known, now, state):
+        backup = tempfile.mkdtemp(prefix="earlier-project-", dir=workspace.private_folder("backups"))
+        for name in left:
+            with suppress(FileNotFoundError):  # another command was quicker
+                (state / name).rename(Path(backup, name))
+    write_json(state / "project.json", now)
+    return state

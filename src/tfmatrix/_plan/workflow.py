@@ -1,0 +1,52 @@
+"""The GitHub workflow that `init --workflow` writes. It keeps the settings of the workflow that it replaces."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tfmatrix._core.errors import InputError
+from tfmatrix._core.streams import start_of
+from tfmatrix._plan.starter import TEMPLATES
+
+WORKFLOW_FILE = ".github/workflows/tfmatrix.yml"
+PLACEHOLDER = "OWNER/tfmatrix@COMMIT"
+
+_ORIGINS_HEAD = ".git/refs/remotes/origin/HEAD"
+_SOURCE = r"([\w-]+/[\w.-]+)@([\w./-]+)"
+
+
+def _default_branches(folder: Path) -> list[str]:
+    """The one that git noted when it cloned, or else the usual two."""
+    with suppress(OSError):
+        if found := re.fullmatch(rb"ref: refs/remotes/origin/([\w./-]+)\s*", (folder / _ORIGINS_HEAD).read_bytes()):
+            return [found[1].decode()]
+    return ["main", "master"]
+
+
+def _users_settings(earlier: str) -> dict[str, Any]:
+    """The inputs and secrets that an earlier workflow gives to the reusable one, such as the labels of its runners."""
+    with suppress(yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+        for job in yaml.safe_load(earlier)["jobs"].values():
+            if "/.github/workflows/images.yml@" in job.get("uses", ""):
+                inputs = {name: value for name, value in job["with"].items() if name != "tfmatrix"}
+                return {"inputs": inputs, "secrets": job.get("secrets")}
+    return {"inputs": {}, "secrets": None}
+
+
+def workflow_file(source: str, matrix: Path, *, tests: bool) -> str:
+    """One that runs a project's tests in each cell, or one that publishes images. `source` is as PLACEHOLDER."""
+    if not (given := re.fullmatch(_SOURCE, source, re.ASCII)):
+        raise InputError(f"--workflow takes tfmatrix's repository on GitHub and a commit: {PLACEHOLDER}.")
+    if "${{" in matrix.name:
+        raise InputError(f"GitHub would read the name {matrix.name} as an expression; choose another.")
+    earlier = start_of(matrix.parent / WORKFLOW_FILE)
+    if source == PLACEHOLDER:
+        given = re.search(rf"(?i)tfmatrix: git\+https://github\.com/{_SOURCE}", earlier, re.ASCII) or given
+    runs_tests = tests or "tfmatrix run " in earlier
+    template = TEMPLATES.get_template("tests-workflow.yml.j2" if runs_tests else "workflow.yml.j2")
+    texts = {"matrix": json.dumps(matrix.name), "branches": json.dumps(_default_branches(matrix.parent))}
+    return template.render(texts | _users_settings(earlier), repository=given[1], reference=given[2])
