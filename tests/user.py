@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -10,6 +11,11 @@ from tests.support import write_files
 from tfmatrix._compat.tables import TABLES
 
 MATRIX = "# ours\nmatrix: {tensorflow: 2.8.0, python: 3.10, cuda: 11.8, cudnn: 8.5}\n"
+
+
+def _heed_hangups():
+    """The tests themselves may run under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 class User:
@@ -38,7 +44,7 @@ class User:
     def start(self, folder, *command, **variables):
         command = [sys.executable, "-m", *command] if command[0] == "tfmatrix" else command
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=folder, env=self.variables | variables, **pipes)
+        return subprocess.Popen(command, cwd=folder, env=self.variables | variables, preexec_fn=_heed_hangups, **pipes)
 
     def run(self, folder, *command, status=0, **variables):
         process = self.start(folder, *command, **variables)

@@ -120,3 +120,20 @@ def test_a_download_that_breaks_off_is_tried_again(tmp_path):
         conda.install(Packages((pin,)), tmp_path / "prefix")
         server.shutdown()
     assert (breaks, (tmp_path / "prefix/tiny").exists()) == ([], True)
+
+
+def test_a_locked_package_that_has_left_the_index_is_still_found_and_can_be_added_to(tmp_path, monkeypatch):
+    monkeypatch.setenv("RATTLER_CACHE_DIR", str(tmp_path / "cache"))
+    library = RECORD | {"name": "libgl", "depends": ["broken >=1"]}
+    for platform, packages in {"linux-64": {"libgl-1.0-0.tar.bz2": library}, "noarch": {}}.items():
+        (tmp_path / platform).mkdir()
+        (tmp_path / platform / "repodata.json").write_text(json.dumps({"packages": packages}))
+    pin = write_package(tmp_path / "linux-64", "broken")
+    pin = replace(pin, size=(tmp_path / pin.file).stat().st_size)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = host_with(f"http://127.0.0.1:{server.server_port}")
+        assert conda_search.with_files([replace(pin, file="")], host) == (pin,)
+        found = conda_search.find_conda(["libgl *"], host, "2.28", beside=[pin])
+        server.shutdown()
+    assert [one.name for one in found] == ["broken", "libgl"]

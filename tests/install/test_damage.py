@@ -31,7 +31,8 @@ def test_a_file_that_a_program_keeps_in_the_folder_is_no_damage(user, warm):
 
 def test_a_deleted_file_comes_back_though_every_cache_was_purged_too(user, warm):
     project, folder = warm
-    store = folder.parents[1] / ".store"
+    store, imports = folder.parents[1] / ".store", "import colorsys, six, toolz.itertoolz"
+    user.run(project, *RUN, imports)  # it is known to be quick now, and so gets only the quick check
     purged = [
         *folder.glob(f"{SITE}/toolz/itertoolz.py"),
         *store.glob("parts/*/lib/*/site-packages/six.py"),
@@ -42,7 +43,7 @@ def test_a_deleted_file_comes_back_though_every_cache_was_purged_too(user, warm)
     assert len(purged) == 5
     for path in purged:
         path.unlink()
-    done = user.run(project, *RUN, "import colorsys, six, toolz.itertoolz")
+    done = user.run(project, *RUN, imports)
     assert "toolz/itertoolz.py is missing. It is made again." in done.stderr
 
 

@@ -15,7 +15,7 @@ CELL = cell_of("2.8.0", "3.10", "11.8", "8.5")
 SHOW_GPUS = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES")
 IN_A_JOB = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "1"}
 
-# NVIDIA's real libraries do not start on that driver. So each process of the GPU level loads it under their names first.
+# NVIDIA's real libraries do not start on that driver. So each process of the GPU level first loads it by their names.
 BEFORE_THE_REAL_LIBRARIES = """
 #include <dlfcn.h>
 #include <glob.h>
@@ -38,7 +38,7 @@ def no_exec(root, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(user, first, no_exec):
-    """A project that was made on a login node, whose /tmp can run nothing; and the variables of a node with two GPUs."""
+    """A project made on a login node whose /tmp can run nothing, and the variables of a node with two GPUs."""
     project, driver = user.project("cluster", like=first[0]), user.home / "driver"
     made = user.env(project, "--gpu", "RTX 4090", TMPDIR=no_exec)
     assert made["status"] == "preflight-passed"

@@ -1,14 +1,20 @@
 """The store of unpacked parts, which all of a user's projects share."""
 
+import errno
+import json
 import shutil
 import threading
 
+import pytest
+
+from tests.support import write_files
+from tfmatrix._core.errors import disk_full
 from tfmatrix._core.folders import store_folder
 from tfmatrix._core.paths import folders_root
 from tfmatrix._core.pins import Pin
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.recipe import Cuda, Packages, Python, Wheels
-from tfmatrix._install.store import free_store, stored_part
+from tfmatrix._install.store import free_store, remove_abandoned_folders, stored_part, whereabouts
 from tfmatrix._install.uv_install import Uv
 
 
@@ -34,3 +40,23 @@ def test_clean_frees_a_package_that_no_folder_has_while_other_folders_stay(tmp_p
     assert len([*folders_root().rglob("gone.py")]) == 1
     free_store()
     assert [path.name for name in ("kept.py", "gone.py") for path in folders_root().rglob(name)] == ["kept.py"]
+
+
+@pytest.mark.parametrize(
+    ("where", "is_removed"),
+    [({}, True), ({"host": "another-node"}, False), ({"mount": "/not/mounted/here"}, False)],
+    ids=["deleted", "of-another-node", "not-mounted"],
+)
+def test_clean_takes_only_the_folders_of_a_project_that_it_knows_to_be_gone(tmp_path, monkeypatch, where, is_removed):
+    monkeypatch.setenv("TFMATRIX_FOLDERS", str(tmp_path / "folders"))
+    marker = whereabouts(tmp_path / "gone") | where
+    write_files(folders_root(), {"a/cell/bin/python": "", "a/cell.json": json.dumps(marker)})
+    remove_abandoned_folders()
+    assert (folders_root() / "a/cell/bin/python").exists() != is_removed
+
+
+def test_a_full_disk_of_folders_gets_advice_that_frees_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFMATRIX_FOLDERS", str(tmp_path))
+    advice = str(disk_full(OSError(errno.ENOSPC, "", str(tmp_path / "a/cell/lib"))))
+    assert "TFMATRIX_FOLDERS" in advice
+    assert "--keep-images" not in advice

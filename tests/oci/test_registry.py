@@ -184,3 +184,30 @@ def test_an_empty_helper_means_the_login_in_the_file(helper):
     settings = {"credsStore": "ours", "credHelpers": {"a.example": ""}, "auths": {"a.example": {"auth": "dTpw"}}}
     helper.with_name("config.json").write_text(json.dumps(settings))
     assert (stored_login("a.example")["password"], stored_login("b.example")["password"]) == ("p", "first")
+
+
+def test_no_cookie_is_sent_back_as_harbor_would_then_demand_a_csrf_token(mock):
+    def answer(request):
+        if request.command == "POST" and request.headers["Cookie"]:
+            return 403, {}, {}
+        return 202, {"Set-Cookie": "sid=1; Path=/", "Location": "/up"}, {"tags": []}
+
+    registry = mock(answer)
+    registry.tags()
+    assert registry.start_upload() == "/up"
+
+
+def test_a_write_never_goes_with_a_token_that_was_asked_for_to_pull(mock):
+    def answer(request):
+        if request.path.startswith("/token"):
+            return 200, {}, {"token": "push" if "push" in request.path else "pull"}
+        if not request.headers["Authorization"]:
+            realm = f"http://{request.headers['Host']}/token"
+            return 401, {"WWW-Authenticate": f'Bearer realm="{realm}",scope="repository:team/tf:pull"'}, {}
+        if request.command == "POST" and request.headers["Authorization"] != "Bearer push":
+            return 403, {}, {}
+        return 202, {"Location": "/up"}, {}
+
+    registry = mock(answer)
+    registry.has_blob("sha256:0", 0)
+    assert registry.start_upload() == "/up"

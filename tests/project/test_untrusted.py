@@ -176,6 +176,7 @@ def test_a_slurm_job_runs_only_the_image_that_it_was_exported_for(cli, tmp_path)
     assert "older or newer" in run()
     write_files(tmp_path, {"label": job})
     assert run() == "ran\n"
+    assert "tfmatrix-validate --gpu require" in job
     write_files(tmp_path, {"matrix.lock": "other packages"})
     assert "packages have changed" in run()
 
@@ -283,3 +284,21 @@ def test_a_damaged_archive_of_a_git_package_is_fetched_again(tmp_path, damage):
     whole = archive_of(package, fetch(package, commit)).read_bytes()
     archive_of(package, commit).write_bytes(damage(whole))
     assert archive_of(package, fetch(package, commit)).read_bytes() == whole
+
+
+def test_scripts_beyond_the_limit_are_counted(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfmatrix._project.scripts.MAX_FILES", 2)
+    write_files(tmp_path, {f"{name}.py": "import tensorflow" for name in "abcde"})
+    assert "and 3 more are not" in cli("init", "--from", ".").stderr
+
+
+def test_an_apptainer_job_with_no_gpu_does_not_start_its_command(cli, tmp_path):
+    apptainer = """#!/bin/sh
+        case "$*" in build*) cp job "$2";; inspect*) cat "$2";; *"--gpu require"*) exit 3;; *) echo ran;; esac"""
+    write_files(tmp_path, {"matrix.yaml": MATRIX, "bin/apptainer": apptainer})
+    (tmp_path / "bin/apptainer").chmod(0o755)
+    write_files(tmp_path, {"job": cli("export", "apptainer").stdout})
+    variables = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "HOME": "."}
+    done = subprocess.run(["sh", "job", "python", "train.py"], env=variables, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert done.stdout == ""

@@ -15,6 +15,7 @@ from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._render.disk import peak_disk_use
 from tfmatrix._render.lone_tasks import tools_task
+from tfmatrix._render.probe_files import _code_of
 from tfmatrix._render.tasks import last_task
 
 CELL = cell_of("2.19.1", "3.11", "12.5", "9.3")
@@ -102,6 +103,22 @@ def test_a_comment_or_a_reworded_message_changes_no_layers_key_and_no_results(ke
 )
 def test_a_change_to_what_is_measured_changes_only_the_last_stages_and_the_results_key(keys_that_change, edit):
     assert keys_that_change(edit) == {"inputs", "with-probe", "image"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('flags = " --level=0"', 'flags = " --level=1"'),
+        ('name = f"sm_{one}"', 'name = f"compute_{one}"'),
+        ('SOURCE = """int main() { return 0; }"""', 'SOURCE = """int main() { return 1; }"""'),
+        ('ok = "cannot do" in text', 'ok = "can do" in text'),
+        ("rest = lines[n:]", "rest = lines[:n]"),
+        ("if a:\n  b()\n  c()", "if a:\n  b()\nelse:\n  c()"),
+        ('raise CheckFailedError("gpu-full", "it is so")', 'raise CheckFailedError("wrong-result", "it is so")'),
+    ],
+)
+def test_each_edit_that_changes_what_the_probe_does_changes_its_key(before, after):
+    assert _code_of(before.encode()) != _code_of(after.encode())
 
 
 def test_the_recipes_number_changes_every_key(keys_that_change):

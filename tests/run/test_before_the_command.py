@@ -1,6 +1,7 @@
 """What `run` decides before it starts the command. The build and the container are replaced here."""
 
 import os
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -185,3 +186,30 @@ def test_with_no_engine_run_names_the_other_way_and_does_not_take_it(cli, matrix
     matrix_file(MATRIX)
     done = cli("run", "true")
     assert (done.exit_code, "run --no-docker" in done.stderr) == (3, True)
+
+
+def test_every_git_folder_is_read_only_and_docker_can_reach_the_home_folder(world, cli, tmp_path):
+    files = {
+        "matrix.yaml": MATRIX,
+        ".git/HEAD": "",
+        "vendor/a/b/.git/hooks/x": "",
+        "c/.git": "gitdir: ../d",
+        "d/HEAD": "",
+    }
+    write_files(tmp_path, files)
+    cli("run", "true")
+    mounts = [re.search(r"source=(.*?)\",\"target=(.*?)\"(,\"readonly)?", one) for one in world.started[0][1]]
+    read_only = {found[2] for found in mounts if found and found[3] and "/workspace" in found[2]}
+    assert read_only == {f"/workspace/{path}" for path in (".git", "vendor/a/b/.git", "c/.git", "d")}
+
+    home = next(Path(found[1]) for found in mounts if found and found[2] == "/home/tfmatrix")
+    assert home.parent.stat().st_mode & 0o001  # on NFS, the engine is not root
+    assert not home.stat().st_mode & 0o077
+
+
+def test_what_one_node_has_saved_is_not_used_on_another(world, cli, matrix_file, monkeypatch):
+    matrix_file(MATRIX)
+    for node in ("one", "two", "one"):
+        monkeypatch.setattr("socket.gethostname", lambda node=node: node)
+        cli("run", "true")
+    assert len(world.builds) == 2

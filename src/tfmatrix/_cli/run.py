@@ -2,6 +2,8 @@
 
 import re
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.scheduler import job_has_gpus
 from tfmatrix._run.container_options import published, volume
 from tfmatrix._run.daily_tools import as_a_server, packages_for
+from tfmatrix._run.quick_commands import FolderCheck
 from tfmatrix._run.ready_images import ReadyImage, recall
 from tfmatrix._run.run_command import Invocation, causes, how_to_add, reasons_to_stop, run_for_report, run_once
 
@@ -40,13 +43,14 @@ def _ready(
     way: dict[str, Any],
     how: dict[str, Any],
     bridge: bool | None,
+    check: FolderCheck,
 ) -> list[ReadyImage]:
     """`way` has the fields of a Way, and `how` the values of --gpu, --gpus, --timeout and --network."""
     workspace, tools = invocation.workspace, packages_for(invocation.command)
     question = [globs, every, bridge, way, how["gpu"], how["gpus"], str(mounted_folder(workspace.matrix_file))]
     if invocation.needs_gpu:
         question.append(_gpus_now())
-    if (images := recall(workspace, question)) and not {*tools} & {*images[0].lacks}:
+    if (images := recall(workspace, question, check.is_whole)) and not {*tools} & {*images[0].lacks}:
         return images
     from tfmatrix._cli.get_ready import get_ready  # all this is loaded only when there is work to do
     from tfmatrix._run.open_project import Selection
@@ -71,8 +75,11 @@ def _completed(invocation: Invocation, image: ReadyImage, no_docker: bool, allow
             note("There is no container, so the `volumes` in the matrix file are not mounted.")
         invocation = replace(invocation, variables=[*image.saved["env"], *invocation.variables])
     else:
-        from tfmatrix._run.saved_options import proxy_variables, with_saved  # a run on the host needs none of this
+        from tfmatrix._core.project_identity import take_notice  # a run on the host needs none of this
+        from tfmatrix._run.saved_options import proxy_variables, with_saved
 
+        if notice := take_notice(invocation.workspace):
+            note(notice)
         invocation = with_saved(invocation, image.saved, allow_saved)
         proxies = [f"{name}={value}" for name, value in proxy_variables(invocation.workspace, note).items()]
         invocation = replace(invocation, variables=[*proxies, *invocation.variables])
@@ -215,7 +222,8 @@ def run(
     way = {"no_docker": no_docker, "image": image, "check_disk": not no_disk_check, "locked": locked}
     mounts, needs_gpu = [*map(volume, volumes)], how["gpu"] == "require" or how["gpus"] is not None
     invocation = Invocation(Workspace(file), command, mounts, [*map(published, ports)], variables, needs_gpu)
-    images = _ready(invocation, globs, every, way, how, bridge or None)
+    check = FolderCheck(invocation.workspace, command)
+    images = _ready(invocation, globs, every, way, how, bridge or None, check)
     if compare and not images[0].own_id:
         raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")
     invocation = _completed(invocation, images[0], no_docker, allow_saved)
@@ -226,9 +234,13 @@ def run(
     found = ""
     if compare:
         any_stack = re.sub(r"(?<=cuda|udnn)[\d.]+", "*[0-9]", images[0].own_id)  # this machine's GPUs had a say in it
-        (original,) = _ready(invocation, (any_stack,) if globs else (), False, way, how | {"gpu": "off"}, False)
+        (original,) = _ready(invocation, (any_stack,) if globs else (), False, way, how | {"gpu": "off"}, False, check)
         found = _compared(original, images[0], invocation, how["timeout"], ignore_checks)
+    started = time.monotonic()
     ended = run_once(images[0], invocation, {})
+    if images[0].folder and command:
+        with suppress(OSError):  # the command may have filled the disk
+            check.note_end(ended.status, time.monotonic() - started)
     if found:
         note(f"\n{found}")
     if not ended.started:

@@ -3,8 +3,7 @@
 import json
 import os
 import re
-import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from tfmatrix._core.in_use import LOCK_FILE, USERS_FOLDER
 from tfmatrix._core.stored import read_cache, write_whole
 
 _NOT_LISTED = ("__pycache__", LOCK_FILE, USERS_FOLDER)
+_LARGE = 1_000_000
 _PACKAGE = re.compile(r".*?/site-packages/[^/]+")
 
 
@@ -35,17 +35,25 @@ class Damage:
         return f"{example}, and {others:,} more files differ" if others else example
 
 
-def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, list[int]]]:
-    """Each file with its size and time."""
+def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, list[int]]]:
+    """Each file and subfolder, with its size and time. A subfolder's name ends with a slash."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        yield prefix or "./", _facts(os.stat(folder))
         for entry in entries:
             if entry.name in _NOT_LISTED:
                 continue
             if entry.is_dir(follow_symlinks=False):
-                yield from _files(entry.path, f"{prefix}{entry.name}/")
+                yield from _entries(entry.path, f"{prefix}{entry.name}/")
             else:
-                status = entry.stat(follow_symlinks=False)
-                yield prefix + entry.name, [status.st_size, status.st_mtime_ns]
+                yield prefix + entry.name, _facts(entry.stat(follow_symlinks=False))
+
+
+def _facts(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _files_among(entries: dict[str, list[int]]) -> dict[str, list[int]]:
+    return {name: facts for name, facts in entries.items() if not name.endswith("/")}
 
 
 def _package_of(name: str) -> str | None:
@@ -55,7 +63,7 @@ def _package_of(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class FileList:
-    """It is kept beside the folder, and its own time says when the folder was last found to be whole."""
+    """It is kept beside the folder, with a short form that takes a tenth of the time to check."""
 
     folder: Path
 
@@ -63,19 +71,33 @@ class FileList:
     def path(self) -> Path:
         return self.folder.with_name(f"{self.folder.name}.files")
 
+    @property
+    def _short_path(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.outline")
+
+    def _save_outline(self, entries: dict[str, list[int]]) -> None:
+        """A subfolder's time changes whenever a file in it is deleted, added or replaced."""
+        outline = {name: time for name, (size, time) in entries.items() if name.endswith("/") or size >= _LARGE}
+        write_whole(self._short_path, json.dumps(outline).encode())
+
     def save(self, keeping_out: frozenset[str] = frozenset()) -> None:
-        files = {name: facts for name, facts in _files(str(self.folder)) if name not in keeping_out}
-        write_whole(self.path, json.dumps(files).encode())
-        self.path.touch()
+        entries = {name: facts for name, facts in _entries(str(self.folder)) if name not in keeping_out}
+        write_whole(self.path, json.dumps(_files_among(entries)).encode())
+        self._save_outline(entries)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self._short_path.unlink(missing_ok=True)
 
     def unlisted(self) -> frozenset[str]:
         """The files that programs have put in the folder. They are free to change or delete those."""
-        return frozenset(name for name, _ in _files(str(self.folder))).difference(read_cache(self.path))
+        return frozenset(_files_among(dict(_entries(str(self.folder))))).difference(read_cache(self.path))
 
     def damage(self) -> Damage:
-        listed, found = read_cache(self.path), dict(_files(str(self.folder)))
-        if not listed and not self.path.is_file():
+        if not (listed := read_cache(self.path)) and not self.path.is_file():
             return Damage(["its list of files"], [], [])
+        entries = dict(_entries(str(self.folder)))
+        found = _files_among(entries)
         added = sorted(found.keys() - listed.keys())
         packages = {None, *map(_package_of, listed)} if added else set()
         damage = Damage(
@@ -83,25 +105,20 @@ class FileList:
             changed=[name for name, facts in listed.items() if found.get(name, facts) != facts],
             added=[name for name in added if _package_of(name) not in packages],
         )
-        if not damage:
-            with suppress(OSError):
-                os.utime(self.path)
+        with suppress(OSError):
+            if damage:
+                self._short_path.unlink()
+            else:
+                self._save_outline(entries)
         return damage
 
-    def start_check(self) -> Callable[[], bool]:
-        """Look for damage while the caller goes on. The function that is returned tells whether the folder is whole.
-
-        `find` shows several times sooner than Python that nothing has been touched since the last check.
-        """
-        ignored = [word for name in _NOT_LISTED for word in ("-name", name, "-prune", "-o")]
-        command = ["find", str(self.folder), *ignored, "-cnewer", str(self.path), "-print", "-quit"]
+    def looks_untouched(self) -> bool:
+        """This sees everything but a small file that was changed where it stands."""
+        outline, descriptor = read_cache(self._short_path), os.open(self.folder, os.O_RDONLY)
         try:
-            find = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            times = [os.lstat(name, dir_fd=descriptor).st_mtime_ns for name in outline]
         except OSError:
-            return lambda: not self.damage()
-
-        def is_whole() -> bool:
-            touched = find.communicate()[0] or find.returncode
-            return not (touched and self.damage())
-
-        return is_whole
+            return False
+        finally:
+            os.close(descriptor)
+        return bool(outline) and times == list(outline.values())

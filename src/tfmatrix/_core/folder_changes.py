@@ -63,7 +63,7 @@ def claim(folder: Folder) -> Iterator[str]:
 def empty(folder: Folder) -> None:
     """The caller must have claimed the folder. Its lock stays, as other processes may be waiting for that."""
     folder.marker.unlink(missing_ok=True)
-    folder.files.path.unlink(missing_ok=True)
+    folder.files.remove()
     for path in folder.path.iterdir():
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

@@ -1,5 +1,6 @@
 """Locks between processes, also on the file systems of clusters that have no flock."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,9 +14,10 @@ from tfmatrix._core.in_use import locks_stay_on_this_machine
 @cache
 def has_flock(folder: Path) -> bool:
     """Cray's home folders and some Lustre mounts have none."""
-    import fcntl
-    import tempfile
-
+    try:
+        import fcntl
+    except ImportError:  # Windows
+        return False
     with tempfile.NamedTemporaryFile(dir=folder) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX)

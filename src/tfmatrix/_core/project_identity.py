@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import struct
 import tempfile
 from contextlib import suppress
@@ -10,13 +11,13 @@ from pathlib import Path
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 
-_NOT_INHERITED = ("home", "allowed.json", "compiled", "written.json")
+_NOT_INHERITED = ("home", "allowed.json", "written.json")
 _AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
 
 
 def _birth(path: Path) -> int:
     """When it was made, in nanoseconds; 0 if the system does not say. Python's own `stat` lacks this on Linux."""
-    with suppress(AttributeError):
+    with suppress(AttributeError, TypeError):  # other systems have no statx
         answer = ctypes.create_string_buffer(_STATX_SIZE)
         if ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) == 0:
             seconds, nanoseconds = struct.unpack_from("qI", answer, _BTIME_OFFSET)
@@ -36,6 +37,20 @@ def _is_the_same(known: dict[str, list[int] | None], now: dict[str, list[int] | 
     return known.get("folder") == now["folder"] and known.get("git") in (None, now["git"])
 
 
+def _set_aside(workspace: Workspace) -> None:
+    state = workspace.state
+    shutil.rmtree(state / "compiled", ignore_errors=True)  # the earlier project's code could write to this bytecode
+    if not (left := [name for name in _NOT_INHERITED if (state / name).exists()]):
+        return
+    backup = tempfile.mkdtemp(prefix="earlier-project-", dir=workspace.private_folder("backups"))
+    for name in left:
+        with suppress(FileNotFoundError):  # another command was quicker
+            (state / name).rename(Path(backup, name))
+    if "home" in left:
+        text = f"An earlier project had this path. This one gets a new home folder, and the old one is {backup}/home."
+        write_json(state / "notice.json", {"text": text})
+
+
 def own_state(workspace: Workspace) -> Path:
     """The project's state folder. What an earlier project at this path left there is first moved to `backups`."""
     state, project = workspace.state, workspace.real_path.parent
@@ -43,11 +58,15 @@ def own_state(workspace: Workspace) -> Path:
     known = read_cache(state / "project.json")
     if known == now:
         return state
-    left = [name for name in _NOT_INHERITED if (state / name).exists()]
-    if left and not _is_the_same(known, now, state):
-        backup = tempfile.mkdtemp(prefix="earlier-project-", dir=workspace.private_folder("backups"))
-        for name in left:
-            with suppress(FileNotFoundError):  # another command was quicker
-                (state / name).rename(Path(backup, name))
+    if not _is_the_same(known, now, state):
+        _set_aside(workspace)
     write_json(state / "project.json", now)
     return state
+
+
+def take_notice(workspace: Workspace) -> str:
+    """What the user has not yet been told about a home folder that was set aside."""
+    file = own_state(workspace) / "notice.json"
+    text = str(read_cache(file).get("text", ""))
+    file.unlink(missing_ok=True)
+    return text

@@ -18,7 +18,7 @@ def _take_place_of(new: Path, old: Path) -> bool:
     try:
         os.chown(new, status.st_uid, status.st_gid)
         shutil.copystat(old, new)
-    except PermissionError:
+    except (OSError, AttributeError):  # Windows has no chown, and some shared drives refuse it
         return False
     os.utime(new)
     return status.st_nlink == 1 and not old.is_mount()

@@ -22,7 +22,7 @@ from tfmatrix._install.uv_install import empty_cache
 
 def _remove_part(prefix: Path) -> None:
     prefix.with_suffix(".json").unlink(missing_ok=True)
-    FileList(prefix).path.unlink(missing_ok=True)
+    FileList(prefix).remove()
     shutil.rmtree(prefix, ignore_errors=True)
 
 

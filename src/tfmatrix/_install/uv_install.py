@@ -137,7 +137,8 @@ class Uv:
             fault = str(error)
         if fault:  # uv trusts its cache, from which a scratch disk's purge may have taken files
             self.log(f"The cache may be damaged, so the packages are downloaded again: {fault}")
-            shutil.rmtree(prefix / "lib", ignore_errors=True)
+            for unpacked in prefix.glob("lib*/python*/site-packages"):
+                shutil.rmtree(unpacked, ignore_errors=True)
             empty_cache(self.cache)
             with TemporaryDirectory(dir=prefix.parent, prefix=".scratch-") as cache:
                 replace(self, cache=Path(cache))._install(recipe, prefix, options)

@@ -67,8 +67,9 @@ def fetch(package: GitPackage, revision: str) -> str:
                 git("fetch", "--depth=1", "--end-of-options", url, revision or "HEAD")
                 wanted = "FETCH_HEAD"
             except StepError:  # a short hash, or a server that gives commits only with their branches
-                git("fetch", "--end-of-options", url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-                wanted = revision
+                refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"] if revision else ["HEAD"]
+                git("fetch", "--end-of-options", url, *refs)
+                wanted = revision or "FETCH_HEAD"
             commit = git("rev-parse", "--verify", "--end-of-options", f"{wanted}^{{commit}}").strip()
         except StepError as error:
             login = "check your git credentials" if package.with_login else "put it in TFMATRIX_ALLOW to use your login"

@@ -135,5 +135,6 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             if options.with_programs and result.image_id:
                 with workspace.log("base") as log:
                     watch = Watch(log, partial(progress.step, result.id), progress.meter)
-                    copies[result.image_id] = with_programs(result.image_id, builder, image_ids, watch, note)
+                    tag = f"{workspace.own_repository}:run-{result.id}"
+                    copies[result.image_id] = with_programs(result.image_id, builder, image_ids, watch, note, tag)
         return Built(report, engine, gpus, copies)

@@ -5,14 +5,14 @@ machine that shares the user's home folder keeps its own answer.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tfmatrix import __version__
-from tfmatrix._core.folders import DECIDE_A_RESULT, Folder
+from tfmatrix._core.folders import DECIDE_A_RESULT, Folder, release_folders
 from tfmatrix._core.paths import PACKAGE
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
@@ -86,7 +86,7 @@ def _file(workspace: Workspace) -> Path:
     return workspace.state / "ready" / f"{workspace.id}.json"
 
 
-def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
+def recall(workspace: Workspace, question: object, is_whole: Callable[[Folder], bool]) -> list[ReadyImage] | None:
     """Their folders are whole, and this process holds them."""
     saved = read_cache(_file(workspace))
     with suppress(KeyError, TypeError):
@@ -96,12 +96,11 @@ def recall(workspace: Workspace, question: object) -> list[ReadyImage] | None:
             return None
         for folder in folders:  # first, so that what is found below stays true
             folder.hold()
-        checks = [folder.files.start_check() for folder in folders]
         ids = [image.image_id for image in images if image.image_id]
         is_current = saved["stamp"] == _stamp(question, saved["watched"]) and (not ids or has_images(ids))
-        are_whole = [is_whole() for is_whole in checks]
-        if is_current and all(are_whole):
+        if is_current and all(map(is_whole, folders)):
             return images
+    release_folders()
     return None
 
 
