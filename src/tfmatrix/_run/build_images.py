@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from tfmatrix._core.consent import Request, require_consent
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result
@@ -75,6 +76,14 @@ def _check_disk(engine: Engine, debian: Base, missing: Mapping[Task, Sequence[Ta
         )
 
 
+def _require_consent_to_buildx(project: Project) -> None:
+    """BuildKit gives every step the mirrors' addresses as they are, and the host's network if it has that."""
+    extras = [cell.extras for cell in project.chosen.cells]
+    if any(one.pip or one.optional or one.git or one.folders or one.template for one in extras):
+        action = "run its build steps under buildx, where they can read your mirrors' passwords and reach this machine"
+        require_consent(project.workspace, [Request("buildx", action)])
+
+
 @dataclass(frozen=True)
 class Built:
     report: Report
@@ -94,6 +103,8 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
         engine, host = builder.engine, builder.settings.host
         if options.buildx:
             require_buildx()
+            if builder.settings.needs_guard or builder.settings.lacks_bridge:
+                _require_consent_to_buildx(project)
         if uploader:
             uploader.registry.start_upload()  # a wrong password is reported before the builds
 
