@@ -24,8 +24,8 @@ COPY --from=nosy /loot /
 
 @pytest.fixture
 def docker_has_a_proxy(tmp_path, monkeypatch):
-    """It is for no host that the tests use."""
-    proxies = {"default": {"httpProxy": PROXY, "ftpProxy": PROXY, "noProxy": "*"}}
+    """It is for FTP, which nothing here uses."""
+    proxies = {"default": {"ftpProxy": PROXY}}
     write_files(tmp_path, {"config.json": json.dumps({"proxies": proxies})})
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
 
@@ -56,10 +56,10 @@ def test_the_command_gets_dockers_proxy_and_its_password_only_with_consent(
 ):
     show = ("run", "--gpu=off", "--image", "env")
     variables = real.run(*show).stdout
-    assert "http_proxy=http://proxy.invalid:3128" in variables
+    assert "ftp_proxy=http://proxy.invalid:3128" in variables
     assert "planted-51c2" not in variables
     monkeypatch.setenv("TFMATRIX_ALLOW", "proxy")
-    assert f"http_proxy={PROXY}" in real.run(*show).stdout
+    assert f"ftp_proxy={PROXY}" in real.run(*show).stdout
     (real.workspace.state / "allowed.json").unlink()
 
 
