@@ -17,11 +17,12 @@ _START, _END = "<!-- grid: written by update-data -->\n", "<!-- end of grid -->\
 
 def _entry(tf: TensorFlow, capability: Version) -> str:
     gpus = (Gpu(capability, capability),)
-    cell, kind = choose(tf, gpus), code_for(tf.kernels, capability).kind
+    cell = choose(tf, gpus)
     if cell.verdict is Verdict.FAILS:
         return "bridge" if how_to_bridge(tf, gpus) else "no"
+    word = "changed PTX" if cell.is_retargeted else _WORDS[code_for(tf.kernels, capability).kind]
     doubt = "?" if cell.verdict is Verdict.UNKNOWN else ""
-    return f"{_WORDS[kind]}{doubt}, {driver_floor(cell).on(Machine(gpus, None, 'linux')).major}"
+    return f"{word}{doubt}, {driver_floor(cell).on(Machine(gpus, None, 'linux')).major}"
 
 
 def with_grid(page: str) -> str:

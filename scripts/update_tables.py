@@ -9,6 +9,8 @@ from packaging.utils import canonicalize_name
 
 from scripts.grid import with_grid
 from scripts.library_code import read_kernels
+from scripts.widest_stacks import widest_stacks
+from tfmatrix._compat import widest
 from tfmatrix._compat.index import connect, tensorflow_wheels, wheel_requirements
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, Row, rows
 from tfmatrix._compat.wheel_facts import read_release
@@ -92,6 +94,7 @@ try:
     if sys.argv[1:] == ["grid"]:
         page = Path("docs/compatibility.md")
         page.write_text(with_grid(page.read_text(encoding="utf-8")), encoding="utf-8")
+        (DATA / widest.TABLE).write_text(widest_stacks(), encoding="utf-8")
     else:
         _add_releases(read_host_settings())
         _add_bounds(read_host_settings())

@@ -16,6 +16,7 @@ from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._plan.select import select
+from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._run.open_project import Selection, open_project
 from tfmatrix._run.use_bridge import bridge_notes
 
@@ -31,12 +32,13 @@ def matrix(tensorflow, gpu, more="bridge: true"):
 @pytest.mark.parametrize(
     ("own", "gpu", "imported", "other_end"),
     [
-        ("1.15", "RTX 4090", "1.15.5", "2.22"),
-        ("1.13", "RTX 5090", "1.14.0", "2.22"),
+        ("1.15", "RTX 4090", "1.15.5", "2.21"),
+        ("1.13", "RTX 5090", "1.14.0", "2.21"),
         ("2.1", "RTX 3090", "2.4.4", "2.1"),
+        ("2.1", "H100", "2.15.1", "2.1"),
         ("2.1", "RTX 5090", "2.15.1", "2.1"),
         ("2.14", "RTX 5090", "2.15.1", "2.14"),
-        ("2.16", "RTX 5090", "2.21.0", "2.16"),
+        ("2.16", "RTX 5090", "2.16.2", None),
         ("2.10", "RTX 4090", "2.10.1", None),
         ("1.15", "K80", "1.15.5", None),
     ],
@@ -75,7 +77,7 @@ def test_only_a_cell_that_asks_for_the_bridge_has_any_of_it(plan_of, own):
 def test_the_option_has_a_lock_of_its_own(matrix_file):
     file = matrix_file(matrix("1.15", "RTX 4090", "allow-cpu: true"))
     plain, bridged = (open_project(Selection(file, bridge=bridge), print) for bridge in (None, True))
-    assert [project.whole.cells[0].bridge for project in (plain, bridged)] == [None, "2.22"]
+    assert [project.whole.cells[0].bridge for project in (plain, bridged)] == [None, "2.21"]
     assert plain.workspace.lock_file == file.with_suffix(".lock") != bridged.workspace.lock_file
 
 
@@ -86,7 +88,8 @@ def test_the_line_about_the_cpu_names_the_bridge_only_where_it_would_help(plan_o
 
 
 @pytest.mark.parametrize(
-    ("tensorflow", "gpu", "named"), [("1.15", "RTX 3090", True), ("2.18", "RTX 5090", True), ("1.15", "V100", False)]
+    ("tensorflow", "gpu", "named"),
+    [("1.15", "RTX 3090", True), ("2.14", "RTX 5090", True), ("2.18", "RTX 5090", False), ("1.15", "V100", False)],
 )
 def test_check_names_it(cli, tensorflow, gpu, named):
     answer = json.loads(cli("check", "--tensorflow", tensorflow, "--gpu", gpu, "--json").stdout)
@@ -100,7 +103,7 @@ def test_doctor_names_it(cli, tmp_path):
 
 def test_init_writes_it_only_if_asked(cli, tmp_path):
     write_files(tmp_path, {"requirements.txt": "tensorflow==1.15.5"})
-    for options, ending in (((), "cudnn7.6"), (("--bridge",), "-bridge2x22")):
+    for options, ending in (((), "cudnn7.6"), (("--bridge",), "-bridge2x21")):
         cli("init", "--from", ".", "--gpu", "RTX 4090", "--force", *options)
         assert json.loads(cli("plan", "--json").stdout)["cells"][0]["id"].endswith(ending)
 
@@ -141,10 +144,43 @@ def test_a_moved_cell_keeps_the_packages_of_its_day_or_takes_the_first_with_a_wh
     assert cli("lock").exit_code == 0
     (pins,) = (pins for key, pins in read_lock(file.with_suffix(".lock")).packages.items() if "gym" in key.specs)
     versions = {pin.name: pin.version for pin in pins}
-    assert versions["h5py"] == "3.10.0"  # of TensorFlow's day; Keras 2.15 cannot save with 3.0
+    assert (versions["h5py"], versions["keras"]) == ("3.10.0", "2.6.0")  # h5py is of TensorFlow's day
     assert [versions[name] for name in ("gym", "pandas", "numpy", "protobuf")] == [
         "0.16.0",
         "1.1.3",
         "1.23.5",
         "3.20.3",
     ]
+
+
+@pytest.mark.network
+def test_each_moved_cell_locks_its_own_keras_whatever_tensorflow_asks_for(cli, matrix_file):
+    more = 'bridge: true\npip: [toolz]\ninclude: [{tensorflow: "2.13"}, {tensorflow: "2.10"}]'
+    file = matrix_file(matrix("2.8", "RTX 5090", more))
+    assert cli("lock").exit_code == 0
+    lists = [pins for key, pins in read_lock(file.with_suffix(".lock")).packages.items() if "toolz" in key.specs]
+    assert sorted(pin.version for pins in lists for pin in pins if pin.name == "keras") == ["2.10.0", "2.13.1", "2.8.0"]
+
+
+@pytest.mark.parametrize(
+    ("own", "more", "is_standalone"),
+    [
+        ("2.1", "", True),
+        ("2.2", "pip: [keras==2.3.1]", True),
+        ("2.2", "pip: [keras]\nas-of: 2020-06-01", True),
+        ("2.2", "pip: [keras]\nas-of: 2020-07-01", False),
+        ("2.2", "pip: [keras==2.4.3]\nas-of: 2020-06-01", False),
+        ("2.3", "", False),
+        ("2.8", "", False),
+    ],
+)
+@pytest.mark.parametrize("gpu", ["RTX 3090", "RTX 5090"])
+def test_only_a_standalone_keras_is_refused(plan_of, own, more, is_standalone, gpu):
+    (cell,) = plan_of(matrix(own, gpu, f"bridge: true\n{more}")).cells
+    assert (b"refuse_standalone_keras" in hook_files(cell).get("tfmatrix-bridge.pth", b"")) == is_standalone
+
+
+@pytest.mark.parametrize(("own", "is_said"), [("2.1", True), ("2.3", True), ("2.4", False), ("2.8", False)])
+def test_it_says_where_a_seed_gives_other_numbers(plan_of, own, is_said):
+    (cell,) = plan_of(matrix(own, "RTX 5090")).cells
+    assert ("other random numbers" in cell.reasons[0].message) == is_said

@@ -44,6 +44,27 @@ def test_each_feature_gives_what_the_original_gives_even_behind_a_proxy(project,
     assert "abruptly" not in done.stderr
 
 
+def test_what_cannot_be_carried_is_adapted_or_refused_and_named(project):
+    done = project.run(project.python, "limits.py", TF_DETERMINISTIC_OPS="1")
+    found = json.loads(done.stdout)
+    assert found["session_options"] == [1, 1]
+    for name in ("global_jit_level", "mixed precision", "TF_DETERMINISTIC_OPS"):
+        assert name in done.stderr
+    assert "over 2 GB, and Placeholder:0 has 2.3 GB" in found["large_feed"]
+    assert "over 2 GB, and random_normal:0 has 2.3 GB" in found["large_fetch"]
+    assert "a CudnnRNN in a graph that was loaded from a file" in found["loaded_rnn"]
+    assert found["rnn_parameters"] == [True, 306, [5, 3, 5, 3, 6, 3, 6, 3]]
+
+
+def test_the_old_tensorflow_opens_no_gpu_and_leaves_the_variable_as_it_was(project):
+    script = """
+import os, tensorflow as tf
+print([one.name for one in tf.Session().list_devices() if "GPU" in one.name], os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+    done = project.run(project.python, "-c", script, **project.on_the_driver("12.0") | {"CUDA_VISIBLE_DEVICES": "0"})
+    assert done.stdout == f"{[GPU]} 0\n"
+
+
 def test_the_masters_threads_share_two_heaps_unless_the_user_says_otherwise(project):
     """With one each, a large graph took 300 MB more for every new set of fetches."""
     script = "import ctypes, tensorflow as tf; tf.Session().run(tf.ones(2) + 1); ctypes.CDLL(None).malloc_stats()"
@@ -60,9 +81,11 @@ def test_a_training_step_is_placed_on_the_gpu_and_runs_to_its_end(project, capab
         "cnn": ("Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput", "MatMul", "ApplyAdam", "VariableV2"),
         "lstm": ("MatMul", "Sigmoid", "ApplyAdam", "VariableV2"),
         "cudnn_lstm": ("CudnnRNNV3", "CudnnRNNBackpropV3", "ResourceApplyAdam", "VarHandleOp"),
+        "contrib_lstm": ("CudnnRNNV3", "CudnnRNNBackpropV3", "ApplyAdam"),
     }.items():
         assert {kind: seen[network].get(kind) for kind in kinds} == {kind: [GPU] for kind in kinds}
     assert seen["cnn"]["Cos"] == [GPU.replace("GPU", "CPU")]
+    assert (seen["in use"], "cannot carry tf.contrib.memory_stats" in done.stderr) == (0, True)
     assert "with 2048 MB memory" in done.stderr  # a quarter of the stand-in's
 
 
@@ -110,7 +133,7 @@ def test_both_ports_are_on_loopback_and_answer_only_this_user(waiting):
         assert (is_answered(port, hello), is_answered(port, hello, stranger=True)) == (True, False)
 
 
-def test_compare_agrees_and_leaves_the_outputs_of_one_run(project):
+def test_compare_starts_no_trial_with_no_container_to_hold_it(project):
     done = project.run("tfmatrix", "run", "--no-docker", "--compare", "python", "trains.py")
-    assert "The first loss agrees" in done.stderr
-    assert (done.stdout, (project.root / "runs.txt").read_text()) == ("0.05\n", "a run\n")
+    assert "so none was started" in done.stderr
+    assert (done.stdout, (project.root / "runs.txt").read_text()) == ("1.0\n", "a run\n")

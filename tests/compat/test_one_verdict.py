@@ -56,7 +56,7 @@ def test_a_machine_that_check_rules_out_gets_no_image(cli, gpu, driver, system):
 @pytest.mark.parametrize("gpu", ["B200", "B300"])
 def test_2_22_does_not_compile_for_a_b200_and_nothing_says_that_it_does(cli, gpu):
     assert cli("check", "--tensorflow", "2.22", "--gpu", gpu).exit_code == 1
-    assert "--bridge" not in cli("check", "--tensorflow", "1.15", "--gpu", gpu).stdout
+    assert "on the kernels of TensorFlow 2.21" in cli("check", "--tensorflow", "1.15", "--gpu", gpu).stdout
     entry = published("2.22.0", RTX_5090)
     assert named_gpu(gpu).capability not in entry.capabilities
     from_an_older_catalog = replace(entry, capabilities=(*entry.capabilities, "10.0", "10.3"))

@@ -42,8 +42,9 @@ def judged(tensorflow, python=AUTO, cuda=AUTO, cudnn=AUTO, gpu=None):
         (("2.17.1", AUTO, AUTO, AUTO, "GTX 970"), "fails", "gpu-too-old"),
         (("2.19.1", AUTO, "12.5", "9.11", "V100"), "fails", "gpu-too-old"),
         (("2.3.4", AUTO, AUTO, AUTO, "RTX 3090"), "fails", "gpu-too-new"),
-        (("2.20.0", AUTO, "12.9", "9.10", "RTX 5090"), "fails", "gpu-too-new"),
-        (("2.20.0", AUTO, AUTO, AUTO, "B200"), "fails", "gpu-too-new"),
+        (("2.20.0", AUTO, "12.9", "9.10", "RTX 5090"), "degraded", "retargeted"),
+        (("2.20.0", AUTO, AUTO, AUTO, "B200"), "degraded", "retargeted"),
+        (("2.14.1", AUTO, AUTO, AUTO, "RTX 5090"), "fails", "gpu-too-new"),
         (("2.21.0", AUTO, AUTO, AUTO, "RTX 5090"), "degraded", "ptx-jit"),
         (("2.15.1", AUTO, AUTO, AUTO, "RTX 5090"), "degraded", "ptx-jit"),
         (("2.15.1", AUTO, "12.2", AUTO, "RTX 5090"), "fails", "ptxas-too-old"),
@@ -83,4 +84,4 @@ def test_served_capabilities_follow_wheel_and_libraries():
 def test_the_manual_s_grid_is_the_one_that_the_tables_give():
     page = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()
     assert with_grid(page) == page
-    assert re.search(r"\| 2\.19 \|.* \| some PTX, 555 \| bridge \| bridge \|", page)
+    assert re.search(r"\| 2\.19 \|.* \| some PTX, 555 \| changed PTX, 570 \| changed PTX, 570 \|", page)

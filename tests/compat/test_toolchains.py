@@ -17,10 +17,11 @@ def test_devel_gets_the_newest_nvcc_that_its_ptxas_reads_or_the_plan_says_that_t
     assert (cells[0].verdict, cells[0].reasons[-1].code) == ("degraded", "nvcc-missing")
 
 
-def test_a_release_that_no_wheel_serves_is_a_valid_builder(plan_of):
+def test_a_builder_makes_machine_code_for_a_gpu_that_the_official_wheel_lacks(plan_of):
     plan = plan_of("matrix: {tensorflow: 2.19, flavour: [runtime, builder]}\ngpus: [RTX 5090]\npip: pandas")
-    (cell,), (skipped,) = plan.cells, plan.skipped
-    assert (cell.flavour, cell.cuda, cell.verdict, skipped.flavour) == ("builder", "12.8", "works", "runtime")
+    runtime, cell = plan.cells
+    assert (cell.flavour, cell.cuda, cell.verdict) == ("builder", "12.8", "works")
+    assert (runtime.is_retargeted, cell.is_retargeted) == (True, False)
     assert "12.0" in supported_capabilities(cell)
     dockerfile = graph_of(cell).context["Dockerfile"].decode()
     assert "ENV HERMETIC_CUDA_COMPUTE_CAPABILITIES=12.0\n" in dockerfile

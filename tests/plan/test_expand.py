@@ -54,7 +54,7 @@ def test_all_pythons_are_those_with_a_wheel(plan_of):
         ),
         ("matrix: {tensorflow: 2.8, python: 3.12, cuda: 11.6}", "no wheel", "tf2.8.4-py3.10-cuda11.6-cudnn8.1"),
         ("matrix: {tensorflow: 2.19}\ngpus: K80", "gpu-too-old", "tf2.14.1-py3.11-cuda11.8-cudnn8.7"),
-        ("matrix: {tensorflow: 2.19}\ngpus: RTX 5090", "gpu-too-new", "tf2.21.0"),
+        ("matrix: {tensorflow: 2.14}\ngpus: RTX 5090", "ptxas-too-old", "tf2.15.0"),
         ("matrix: {tensorflow: 2.19}\ngpus: GTX 870M", "gpu-too-old", "No TensorFlow release supports"),
         ("matrix: {tensorflow: 2.19}\nexclude: [{cuda: 12}]", "removes them all", "tf2.19.1-py3.12-cuda12.5-cudnn9.3"),
     ],
@@ -99,14 +99,14 @@ def test_shards_hold_each_cell_once(plan_of):
 
 def test_shards_keep_a_stack_together(plan_of):
     plan = plan_of("matrix: {tensorflow: [2.19, 2.15, 2.18.0], python: [3.10, 3.11]}\ninclude: {tf: 2.15, python: 3.9}")
-    assert [{cell.cuda for cell in shard(plan, index, 2).cells} for index in (1, 2)] == [{"12.2"}, {"12.5"}]
+    assert [{cell.cuda for cell in shard(plan, index, 2).cells} for index in (1, 2)] == [{"12.5"}, {"12.9"}]
 
 
 @pytest.mark.parametrize("axis", AXES[1:])
 @pytest.mark.parametrize("word", ["latest", "auto"])
 def test_a_word_matches_the_cells_that_it_would_make(plan_of, axis, word):
-    made = plan_of(f"matrix: {{tensorflow: [2.15, 2.19], {axis}: {word}}}").cells
-    every = f"matrix: {{tensorflow: [2.15, 2.19], {axis}: all}}\n"
+    made = plan_of(f"matrix: {{tensorflow: [2.14, 2.19], {axis}: {word}}}").cells
+    every = f"matrix: {{tensorflow: [2.14, 2.19], {axis}: all}}\n"
     ruled = plan_of(f"{every}rules: {{match: {{{axis}: {word}}}, tests: 'true'}}")
     assert ids(cell for cell in ruled.cells if cell.extras.tests) == ids(made)
     assert set(ids(ruled.cells)) - set(ids(plan_of(f"{every}exclude: {{{axis}: {word}}}").cells)) == set(ids(made))

@@ -15,7 +15,13 @@
 #define cuMemGetInfo_v2 one_cuMemGetInfo_v2
 #define cuPointerGetAttribute one_cuPointerGetAttribute
 #define cuMemAlloc_v2 one_cuMemAlloc_v2
+#define cuModuleLoadData one_cuModuleLoadData
+#define cuModuleLoadDataEx one_cuModuleLoadDataEx
+#define cuModuleLoadFatBinary one_cuModuleLoadFatBinary
 #include "stand-in.c"
+#undef cuModuleLoadData
+#undef cuModuleLoadDataEx
+#undef cuModuleLoadFatBinary
 #undef cuMemAlloc_v2
 #undef cuPointerGetAttribute
 #undef cuInit
@@ -83,6 +89,31 @@ int cuPointerGetAttribute(void *out, int attribute) {
     else *(int *)out = attribute == MEMORY_TYPE ? ON_DEVICE : 0;
     return SUCCESS;
 }
+
+/* If SAYS_YES_MODULES names a folder, each module that the driver is given is saved there, for a test to judge. */
+
+int snprintf(char *text, size_t size, const char *format, ...), mkstemp(char *path), close(int file);
+long write(int file, const void *bytes, size_t count);
+size_t strlen(const char *text);
+
+static int save_and_load(size_t *module, const char *image) {
+    enum { ELF_HEADER = 64, FATBIN_HEADER = 16 };
+    if (getenv("SAYS_YES_MODULES")) {
+        char path[4096];
+        size_t size = strlen(image);
+        if (!memcmp(image, "\177ELF", 4)) size = ELF_HEADER;
+        if (!memcmp(image, "\120\355\125\272", 4)) size = FATBIN_HEADER + *(size_t *)(image + 8);
+        snprintf(path, sizeof path, "%s/XXXXXX", getenv("SAYS_YES_MODULES"));
+        int file = mkstemp(path);
+        write(file, image, size);
+        close(file);
+    }
+    return load(module, image);
+}
+
+int cuModuleLoadData(size_t *module, const char *image) { return save_and_load(module, image); }
+int cuModuleLoadDataEx(size_t *module, const char *image) { return save_and_load(module, image); }
+int cuModuleLoadFatBinary(size_t *module, const char *image) { return save_and_load(module, image); }
 
 int nvmlSystemGetDriverVersion(char *text, int size) { return copy(text, size, "580.65.06"); }
 

@@ -10,9 +10,7 @@ import subprocess
 
 import pytest
 
-from tests.rehearsal.driver import answers_for, build_driver, gpu_level, libraries_of, on_the_driver
-from tests.rehearsal.installations import install_release
-from tfmatrix._compat.choose import choose
+from tests.rehearsal.installations import Release
 from tfmatrix._compat.tables import TABLES
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("rehearsal")]
@@ -39,28 +37,6 @@ _basics.training(_checks.Context({}, "/CPU:0"))
 devices = {name: {one.device_type for one in kernels.get_registered_kernels_for_op(name).kernel} for name in made}
 print(json.dumps({name: bool(found & {"GPU", "DEFAULT"}) for name, found in devices.items()}))
 """
-
-
-class Release:
-    def __init__(self, version, folder):
-        self.cell, self.python, self.driver = (
-            choose(TABLES.tensorflow(version), ()),
-            folder / "bin/python",
-            folder / "driver",
-        )
-        self.toolkit = install_release(self.cell, folder)
-        build_driver(self.driver, answers_for(self.toolkit.parents[1]), libraries_of(self.cell))
-
-    def environment(self, gpus):
-        variables = on_the_driver(self.driver, self.cell, "8.0" if self.cell.cuda >= "11.0" else "7.0", gpus)
-        variables |= {"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={self.toolkit}"}
-        variables |= {"PATH": f"{self.toolkit}/bin:{variables['PATH']}"}
-        return variables | ({"LD_PRELOAD": str(self.driver / "libcuda.so.1")} if self.cell.tensorflow < "1.14" else {})
-
-    def codes(self, gpus, only=()):
-        checks = gpu_level(self.python, self.driver, self.cell, self.environment(gpus), only)["checks"]
-        print(json.dumps(checks, indent=1))
-        return {name: check["code"] for name, check in checks.items() if name != "gpu"}
 
 
 @pytest.fixture(

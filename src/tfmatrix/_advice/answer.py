@@ -173,7 +173,10 @@ def answer_question(
     reasons += (_says_taker(taker, cell, asked),) if (taker := _nearest_taker(cell, asked)) else ()
     answer = Answer(tuple(sorted(reasons, key=lambda reason: -reason.verdict.rank)), cell, gpus=named)
     avoids = tuple(dict.fromkeys(reason.code for reason in reasons if _IMAGES_AVOID.fullmatch(reason.code)))
-    if avoids and (image := _image(cell, asked, machine)):
+    image = _image(cell, asked, machine) if avoids or answer.verdict is Verdict.FAILS else None
+    if image and image.is_retargeted:
+        avoids += ("gpu-too-new",)
+    if image and avoids:
         answer = replace(answer, image=image, avoids=avoids)
     if not all(found.values()):
         return replace(answer, steps=(f"tfmatrix cannot judge a GPU that it does not know. {HOW_TO_NAME_A_GPU}",))

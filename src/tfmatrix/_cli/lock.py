@@ -11,7 +11,7 @@ from tfmatrix._cli.selection import selects
 from tfmatrix._core.errors import InputError
 from tfmatrix._lock.changes import Upgrade
 from tfmatrix._run.lock_packages import check_lock, lock_packages
-from tfmatrix._run.open_project import Selection, open_project
+from tfmatrix._run.open_project import Selection, open_project, open_to_upgrade
 
 
 @click.command(epilog=options.examples("lock", "lock --upgrade 'tf2.19*'", "lock --upgrade-package numpy"))
@@ -25,10 +25,10 @@ def lock(
 ) -> None:
     """Pin every package's version and hash in the lock file."""
 
-    project = open_project(selection, note, online=not locked)
     wanted = Upgrade(upgrade, frozenset(map(canonicalize_name, upgrade_package)))
     if locked and wanted != Upgrade():
         raise InputError("--locked never changes the lock file, so it cannot be used with --upgrade.")
+    project = open_to_upgrade(selection, note) if upgrade else open_project(selection, note, online=not locked)
     if locked:
         check_lock(project)
     elif failures := lock_packages(project, note, upgrade=wanted, network=network):

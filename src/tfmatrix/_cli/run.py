@@ -113,7 +113,7 @@ def _compared(
     from tfmatrix._run.compare_runs import compare_runs
 
     if not Result.from_json(original.result).image_id:
-        return "Cannot tell whether the first losses agree: the original TensorFlow cannot be installed."
+        return "Cannot tell whether the losses agree: the original TensorFlow cannot be installed."
     found = compare_runs(original, bridged, invocation, seconds, note)
     note(f"\n{found.text}")
     if found.outcome == "differ" and not ignore_checks:
@@ -177,7 +177,7 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.option("--no-docker", is_flag=True, help="Run on this machine, in the cell's folder, with no isolation.")
 @click.option("--image", is_flag=True, help="Build and use the cell's full image, in place of its folder.")
 @click.option("--bridge", is_flag=True, help="Run old TensorFlow code on a newer release's kernels, for today's GPUs.")
-@click.option("--compare", is_flag=True, help="First check that the bridge gives the original's first loss.")
+@click.option("--compare", is_flag=True, help="First check that the bridge gives the original's first losses.")
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
 @options.locked
 @options.gpu_use
@@ -232,7 +232,11 @@ def run(
     if not _may_start(images[0], ignore_checks):
         sys.exit(1)
     found = ""
-    if compare:
+    if compare and no_docker:
+        from tfmatrix._run.compare_runs import NOT_STARTED
+
+        note(found := NOT_STARTED)
+    elif compare:
         any_stack = re.sub(r"(?<=cuda|udnn)[\d.]+", "*[0-9]", images[0].own_id)  # this machine's GPUs had a say in it
         (original,) = _ready(invocation, (any_stack,) if globs else (), False, way, how | {"gpu": "off"}, False, check)
         found = _compared(original, images[0], invocation, how["timeout"], ignore_checks)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tfmatrix._compat.choose import choose
+from tfmatrix._compat.kept_keras import kept_keras
 from tfmatrix._compat.tables import BRIDGE_SERVER, TABLES, release_of
 from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.machines import Gpu
@@ -30,7 +31,9 @@ def far_end(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow | None:
     else:
         newest_patches = {one.version.minor: one for one in TABLES.tensorflows.values()}.values()
         later = (one for one in newest_patches if one.version.minor > tf.version.minor and not _can_use(tf, gpus))
-        candidates = [one for one in later if (one.version >= KERAS_3) == (tf.version >= KERAS_3)]
+        candidates = [one for one in later if one.version < KERAS_3]
+        if any(gpu.capability >= "9.0" for gpu in gpus):  # nobody reports an earlier release at work on an H100
+            candidates = candidates[-1:]
     return next((one for one in candidates if _can_use(one, gpus)), None)
 
 
@@ -43,14 +46,24 @@ def _served(cell: Cell, stack: Cell) -> Cell:
     return replace(cell, tensorflow=own, reasons=reasons, bridge=stack.tensorflow.minor)
 
 
+def _about_keras(cell: Cell) -> str:
+    keras = (kept_keras(cell) or cell.tensorflow).minor
+    if keras == cell.bridge:
+        return f"The project keeps its own Keras {keras}."
+    text = f"Its Keras is {keras}, as that of TensorFlow {cell.bridge} cannot be taken out of it."
+    if cell.bridge and cell.bridge < "2.4":
+        text += " A seed can give other random numbers for dropout, noise and shuffling than it did there."
+    return text
+
+
 def _moved(cell: Cell, stack: Cell) -> Cell:
     message = f"The bridge: TensorFlow {stack.tensorflow} takes the place of {cell.tensorflow}"
     message += f", and Python {stack.python} that of {cell.python}." if stack.python != cell.python else "."
     extras = cell.extras
     if cell.tensorflow < "2.12" <= stack.tensorflow and stack.python < "3.12":
         extras = replace(extras, optional=tuple(sorted({*extras.optional, *_BEFORE_2_12})))
-    reasons = (Reason(Verdict.WORKS, "bridge", message), *stack.reasons)
-    return replace(stack, reasons=reasons, extras=extras, flavour=cell.flavour, bridge=cell.tensorflow.minor)
+    moved = replace(stack, extras=extras, flavour=cell.flavour, bridge=cell.tensorflow.minor)
+    return replace(moved, reasons=(Reason(Verdict.WORKS, "bridge", f"{message} {_about_keras(moved)}"), *stack.reasons))
 
 
 def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import combinations, product
 
 from tfmatrix._compat.images import judge_image_python, judge_image_stack
+from tfmatrix._compat.retargeting import release_for
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import AXES, Cell, TensorFlow
 from tfmatrix._core.machines import Gpu
@@ -22,7 +23,7 @@ def nearest_first(values: tuple[Version, ...], start: Version) -> list[Version]:
     return [*values[len(older) :], *reversed(older)]
 
 
-def _candidates(axis: str, asked: str, best: Version) -> list[Version]:
+def candidates(axis: str, asked: str, best: Version) -> list[Version]:
     if asked == AUTO:
         return nearest_first(TABLES.obtainable[axis], best)
     return list(reversed(TABLES.obtainable[axis])) if asked == LATEST else [Version(asked)]
@@ -36,7 +37,7 @@ def badness(reasons: Sequence[Reason]) -> tuple[int, int]:
 @cache
 def _best_stack(tf: TensorFlow, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[Version, Version]:
     """The first of the least bad candidates. If all fail, the very first, whose reasons are the plainest."""
-    cudas, cudnns = _candidates("cuda", cuda, tf.best_cuda), _candidates("cudnn", cudnn, tf.best_cudnn)
+    cudas, cudnns = candidates("cuda", cuda, tf.best_cuda), candidates("cudnn", cudnn, tf.best_cudnn)
     chosen = cudas[0], cudnns[0]
     least = Verdict.FAILS.rank, 0
     same_majors = ([v for v in cudas if v.major == tf.cuda.major], [v for v in cudnns if v.major == tf.cudnn.major])
@@ -50,6 +51,7 @@ def _best_stack(tf: TensorFlow, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) ->
 
 def choose(tf: TensorFlow, gpus: tuple[Gpu, ...], python: str = AUTO, cuda: str = AUTO, cudnn: str = AUTO) -> Cell:
     """The judged cell for these values, each of which is a version, AUTO or LATEST."""
+    tf = release_for(tf, gpus)
     python = tf.pythons[-1] if python in (AUTO, LATEST) else Version(python)
     cuda, cudnn = _best_stack(tf, cuda, cudnn, gpus)
     reasons = judge_image_python(tf, python) + judge_image_stack(tf, cuda, cudnn, gpus)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from tfmatrix._compat.drivers import ptx_driver
 from tfmatrix._compat.gpu_code import Code, code_for, kernels_of, machine_code_in
 from tfmatrix._compat.machine_rules import judge_processor
+from tfmatrix._compat.retargeting import WHAT_WAS_CHANGED
 from tfmatrix._compat.tables import TABLES, Cuda, Cudnn
 from tfmatrix._core.cells import TensorFlow
 from tfmatrix._core.machines import Gpu
@@ -162,6 +163,13 @@ def _library_kernels(stack: Stack) -> Iterator[Reason]:
                 f"{name} is older than {gpu}: it runs from PTX, so it starts slowly and lacks its fastest kernels."
             )
             yield Reason(Verdict.DEGRADED, "ptx-jit", message, "wheel")
+
+
+@_RULES.add
+def _retargeted(stack: Stack) -> Iterator[Reason]:
+    if stack.tf.retargeted:
+        message = f"{WHAT_WAS_CHANGED}. They compile for it, but no real GPU has confirmed that they run."
+        yield Reason(Verdict.DEGRADED, "retargeted", message)
 
 
 @_RULES.add

@@ -107,7 +107,7 @@ def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
     choice = next(iter(rows_for("tensorflow-choices.tsv", version) if source != "custom" else ()), {})
     usual = {"cuda_min": facts["cuda"], "best_cuda": facts["cuda"], "best_cudnn": facts["cudnn"]}
     chosen = {name: choice.get(name) or value for name, value in usual.items()}
-    return from_row(TensorFlow, {**facts, **chosen, "version": version}, source=source)
+    return from_row(TensorFlow, {**facts, **chosen, "version": version}, source=source, retargeted=False)
 
 
 @dataclass(frozen=True)
@@ -195,13 +195,16 @@ class Tables:
 TABLES = Tables()
 
 
-BRIDGE_SERVER = Version("2.22.0")
-"""The release that computes for TensorFlow 1. Run tests/bridge before you change it."""
+BRIDGE_SERVER = Version("2.21.0")
+"""The release that computes for TensorFlow 1. Unlike 2.22, it suits every Blackwell GPU.
+
+Run tests/bridge before you change it.
+"""
 
 
 def release_of(cell: Cell) -> TensorFlow:
     """The one that uses the GPU."""
-    return cell.release or TABLES.tensorflow(BRIDGE_SERVER if cell.has_server else cell.tensorflow)
+    return cell.release or TABLES.tensorflow(cell.bridge if cell.bridge and cell.has_server else cell.tensorflow)
 
 
 def imported_release(cell: Cell) -> TensorFlow:

@@ -76,7 +76,7 @@ def _builder_faults(cell: Cell) -> list[Reason]:
 def builder_cell(tf: TensorFlow, gpus: tuple[Gpu, ...], python: str, cuda: str, cudnn: str) -> Cell:
     """It is judged as the wheel that it would build: one with machine code for the GPUs, or for the official one's."""
     capabilities = tuple(sorted({gpu.capability for gpu in gpus} or map(Version, machine_code_in(tf.kernels))))
-    built = replace(tf, kernels=kernels_of(capabilities), source="custom")
+    built = replace(tf, kernels=kernels_of(capabilities), source="custom", retargeted=False)
     cudas = (
         nearest_first(tuple(_nvccs()), tf.best_cuda) if cuda == AUTO else [max(_nvccs()) if cuda == LATEST else cuda]
     )

@@ -41,6 +41,8 @@ class TensorFlow:
     sonames: tuple[str, ...]
     collectives: tuple[str, ...]
     source: Source
+    retargeted: bool = False
+    """True if tfmatrix changes its kernels so that Blackwell GPUs can load them. `kernels` then has the result."""
 
     def __hash__(self) -> int:
         return hash(self.version)  # cheap, as verdicts are cached by release
@@ -126,6 +128,8 @@ class Cell:
     extras: Extras = Extras()
     builds_for: tuple[Version, ...] = ()
     """The compute capabilities that its nvcc is to compile for, if the matrix names GPUs."""
+    is_widened: bool = False
+    """True if `auto` gave it a newer stack than its release's usual one, to cover more GPUs."""
     may_lack_gpus: bool = False
     """True if it is kept although it cannot use the matrix's GPUs."""
 
@@ -142,6 +146,10 @@ class Cell:
     def has_server(self) -> bool:
         """Whether it is TensorFlow 1 with a second, new TensorFlow that computes for it."""
         return bool(self.bridge) and self.tensorflow.major == 1
+
+    @property
+    def is_retargeted(self) -> bool:
+        return bool(self.release and self.release.retargeted)
 
     @property
     def suffix(self) -> str:
@@ -173,6 +181,8 @@ class Cell:
 
     def to_json(self) -> dict[str, object]:
         reasons = [reason.to_json() for reason in self.reasons]
-        about = {"id": self.id, **self.versions, "flavour": self.flavour}
+        about: dict[str, object] = {"id": self.id, **self.versions, "flavour": self.flavour}
         about |= {"bridge": self.bridge} if self.bridge else {}
+        if self.is_retargeted:
+            about["retargeted"] = True
         return {**about, "verdict": self.verdict.value, "reasons": reasons}

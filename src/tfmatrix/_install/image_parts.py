@@ -14,7 +14,19 @@ from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install import layout, nvcc_layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.layout import HEADERS, SITE_PACKAGES, files_in, move
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Server, Toolchain, Wheels
+from tfmatrix._install.recipe import (
+    Cuda,
+    Nvcc,
+    Packages,
+    Python,
+    PyTorch,
+    Recipe,
+    RetargetedWheels,
+    Server,
+    Toolchain,
+    Wheels,
+)
+from tfmatrix._install.retarget import retarget
 from tfmatrix._install.source_packages import PYTHON, build_in_stage, run_tool, use_compilers
 from tfmatrix._install.uv_install import MustBuildError, Uv, for_any_python
 
@@ -108,6 +120,8 @@ class ImageInstaller:
                 replace(self, root=Path("/"))._nvcc(recipe.nvcc, with_runtime=True)
                 use_compilers(recipe.nvcc.gcc)
             build_in_stage(to_build, self.uv, self.conda, built)
+        if isinstance(recipe, RetargetedWheels):
+            retarget(built if recipe.wheels.specs else unpacked)
         for prefix in (unpacked, built):
             _delete(prefix, r"\.a$")
             layout.put_wheels(prefix, self.root / PYTHON[1:], recipe.version, move, PYTHON)

@@ -18,7 +18,8 @@ from tfmatrix._core.progress import Meter
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.conda_search import find_conda
-from tfmatrix._install.recipe import Cuda, Packages, PyTorch, Server, Wheels
+from tfmatrix._install.recipe import Cuda, Packages, PyTorch, RetargetedWheels, Server, Wheels
+from tfmatrix._install.retarget import retarget
 from tfmatrix._install.store import stored_part
 from tfmatrix._install.uv_install import Uv, for_any_python
 
@@ -84,7 +85,13 @@ class Installer:
         """Python's files hold the folder's own path, so only TensorFlow's come from the store."""
         with self._shown(f"Python {recipe.version}", recipe.python.conda.pins):
             self._conda.install(recipe.python.conda, self.folder)
-        unpack = partial(self.uv.unpack_those_with_wheels, recipe)
+
+        def unpack(prefix: Path) -> Sequence[Pin]:
+            with_no_wheel = self.uv.unpack_those_with_wheels(recipe, prefix)
+            if isinstance(recipe, RetargetedWheels):
+                retarget(prefix)
+            return with_no_wheel
+
         with self._shown("TensorFlow", recipe.wheels.pins), stored_part(recipe, unpack) as (prefix, names):
             layout.put_wheels(prefix, self.folder, recipe.version)
         sources = Packages(tuple(pin for pin in recipe.wheels.pins if pin.name in names))

@@ -88,6 +88,11 @@ class Wheels:
 
 
 @dataclass(frozen=True)
+class RetargetedWheels(Wheels):
+    """Wheels among which is a TensorFlow whose kernels are to be retargeted."""
+
+
+@dataclass(frozen=True)
 class PyTorch:
     """conda-forge's build for the CPU. It keeps its own libraries, in a folder of its own."""
 
@@ -111,7 +116,7 @@ class Toolchain:
     conda: Packages
 
 
-Recipe = Python | Cuda | Nvcc | Wheels | PyTorch | Server | Toolchain
+Recipe = Python | Cuda | Nvcc | Wheels | RetargetedWheels | PyTorch | Server | Toolchain
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 

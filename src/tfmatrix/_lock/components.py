@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tfmatrix._compat.images import ptxas_release
+from tfmatrix._compat.kept_keras import keras_pins, needed_by_keras
 from tfmatrix._compat.packages import system_packages
 from tfmatrix._compat.tables import TABLES, Cudnn, imported_release, release_of, rows_for
 from tfmatrix._compat.toolchains import Nvcc, nvcc_for, toolchain_of
@@ -142,13 +143,13 @@ def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
     """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
     release, wheel = imported_release(cell), cell.wheel
     owner = Owner(cell.tensorflow, cell.python, wheel=wheel.sha256[:16] if wheel else "")
-    specs = (wheel.file.name if wheel else f"{release.distribution}=={release.version}", "pip")
+    specs: tuple[str, ...] = (wheel.file.name if wheel else f"{release.distribution}=={release.version}", "pip")
+    specs += (*keras_pins(cell), *needed_by_keras(cell))
     own = Origins(
         hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
     )
-    wheels = Request(
-        "wheels", specs, owner, wheel, terms=Terms(_day_of_tensorflow(cell)), origins=own, bounds=_bounds(release)
-    )
+    terms = Terms(_day_of_tensorflow(cell), overrides=keras_pins(cell))
+    wheels = Request("wheels", specs, owner, wheel, terms=terms, origins=own, bounds=_bounds(release))
     yield _python(owner)
     yield Component("tensorflow", f"TensorFlow {cell.tensorflow}", wheels=wheels)
     yield Component("dependencies", "What TensorFlow needs", wheels=wheels)
@@ -167,7 +168,8 @@ def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Compo
     moved |= bool(cell.bridge) and not cell.has_server
     terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental, optional, moved)
     pip = tuple(sorted({*extras.pip, *optional, *_FLAVOUR_PIP.get(cell.flavour, ())}))
-    more = Request("wheels", pip, owner, wheels.wheel, wheels, terms, git, extras.origins)
+    terms = replace(terms, overrides=keras_pins(cell))
+    more = Request("wheels", (*pip, *terms.overrides), owner, wheels.wheel, wheels, terms, git, extras.origins)
 
     locked = (pin.name for pin in lock.packages.get(more.key, ())) if adds_system_packages(cell, lock) else ()
     implied = {deb for debs in system_packages(locked).values() for deb in debs}

@@ -57,6 +57,7 @@ class Terms:
     moved: bool = False
     """True if the project asks for another TensorFlow."""
     overrides: tuple[str, ...] = ()
+    """Pins that hold whatever any package asks for."""
 
 
 @dataclass(frozen=True)

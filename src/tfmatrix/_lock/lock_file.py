@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.bases import by_digest
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.pins import SHA256, Pin
@@ -51,6 +52,14 @@ class Lock:
     """Of each list of pins as it was resolved. The first release wrote none."""
     schema: int = SCHEMA
     """Of the file that it was read from."""
+    widened: dict[str, tuple[Version, Version]] = field(default_factory=dict)
+    """By TensorFlow, the CUDA and cuDNN that `auto` chose to cover more GPUs. They stay until an upgrade."""
+
+    @property
+    def kept_stacks(self) -> dict[str, tuple[Version, Version] | None]:
+        """Each TensorFlow that is locked, with None if it has its usual stack."""
+        locked = (key.owner.tensorflow for key in self.packages if key.owner and key.owner.part != "server")
+        return {**dict.fromkeys(locked), **self.widened}
 
     def was_edited(self, key: LockKey) -> bool:
         return self.checksums.get(key) not in (None, checksum_of(self.packages[key]))
@@ -103,7 +112,10 @@ def read_lock(path: Path) -> Lock:
         checksums = {key: str(listed["checksum"]) for key, listed in lists.items() if listed.get("checksum")}
         holds = data["base"].get("survey")
         survey = Survey(**{**holds, "files": tuple(holds["files"])}) if holds else None
-        return Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"])
+        widened = {name: (Version(one["cuda"]), Version(one["cudnn"])) for name, one in data.get("auto", {}).items()}
+        if not all(cuda in TABLES.cudas and cudnn in TABLES.known["cudnn"] for cuda, cudnn in widened.values()):
+            raise ValueError("[auto] has a CUDA or a cuDNN that this tfmatrix does not know")
+        return Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"], widened)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it and run `tfmatrix lock`.") from error
@@ -128,6 +140,13 @@ def format_lock(lock: Lock) -> str:
     lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}", "", "[base]", f"name = {json.dumps(lock.base)}"]
     lines += _lines({"digest": lock.base_digest})
     lines += ["", "[base.survey]", *_lines(asdict(lock.survey))] if lock.survey else []
+    if lock.widened:
+        stacks = sorted(lock.widened.items(), key=lambda item: Version(item[0]))
+        lines += [
+            "",
+            "[auto]",
+            *(f'{json.dumps(tf)} = {{ cuda = "{one[0]}", cudnn = "{one[1]}" }}' for tf, one in stacks),
+        ]
     for key in sorted(lock.packages, key=lambda key: (str(key), repr(key))):
         lines += _list_lines(lock, key)
     for version, facts in sorted(lock.releases.items()):

@@ -8,7 +8,18 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._install.recipe import Cuda, Nvcc, Packages, Python, PyTorch, Recipe, Server, Toolchain, Wheels
+from tfmatrix._install.recipe import (
+    Cuda,
+    Nvcc,
+    Packages,
+    Python,
+    PyTorch,
+    Recipe,
+    RetargetedWheels,
+    Server,
+    Toolchain,
+    Wheels,
+)
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.keys import Request
@@ -55,7 +66,8 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
             found[name] = python = Python(cell.python, conda)
             for_python = replace(for_python, python=python)
         elif name in ("tensorflow", "dependencies", "pip"):
-            found[name] = these
+            is_changed = cell.is_retargeted and has_tensorflow
+            found[name] = RetargetedWheels(**vars(these)) if is_changed else these
             beneath = () if these.own_file else wheels.pins
             for_python = replace(for_python, beneath=for_python.beneath + beneath)
         elif name == "sources":
@@ -111,13 +123,10 @@ def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
     debs = sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})
     libraries = {*map(package_facts()["conda_libraries"].get, debs), "libstdcxx" * (Version(glibc) < USUAL_GLIBC)}
     server = recipes.get("server")
+    own_file = str(cell.wheel.file.resolve()) if cell.wheel else ""
+    tensorflow = replace(wheels["dependencies"], wheels=stack, glibc=glibc, own_file=own_file)
     return FolderRecipes(
-        replace(
-            wheels["dependencies"],
-            wheels=stack,
-            glibc=glibc,
-            own_file=str(cell.wheel.file.resolve()) if cell.wheel else "",
-        ),
+        RetargetedWheels(**vars(tensorflow)) if cell.is_retargeted else tensorflow,
         tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
         replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc, may_lack=may_lack),
         wheels.get("sources"),

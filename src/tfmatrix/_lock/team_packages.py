@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from tfmatrix._compat.packages import companions, fits_tensorflow, is_among, misfits, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
@@ -46,13 +48,19 @@ def _wishes(request: Request, more: Sequence[str]) -> Wishes:
     """With the versions of TensorFlow's companions that fit it, unless the team asks for others."""
     assert request.owner
     specs, terms, made_for_it = [*request.specs, *more], request.terms, companions(request.owner.tensorflow)
-    contradicted = {name_of(text) for text, _ in misfits(request.owner.tensorflow, [*specs, *terms.constraints])}
+    fixed = dict(pin.split("==") for pin in terms.overrides)
+    made_for_it = {name: one for name, one in made_for_it.items() if name not in fixed}
+    asked = [text for text in (*specs, *terms.constraints) if name_of(text) not in fixed]
+    contradicted = {name_of(text) for text, _ in misfits(request.owner.tensorflow, asked)}
     left_behind = sorted(name for name in contradicted if terms.moved and terms.as_of and made_for_it[name].versions)
     unspoken = [
         one.needs for name, one in made_for_it.items() if one.needs and terms.as_of and name in map(name_of, specs)
     ]
     specs = [spec for spec in (*specs, *unspoken) if name_of(spec) not in terms.excluded]
-    wishes = Wishes(specs, [*terms.constraints], {*terms.incidental, *unspoken}, [*terms.optional])
+    wishes = Wishes(specs, [*terms.constraints], {*terms.incidental, *unspoken}, [*terms.optional], [*terms.overrides])
+    for text in (*specs, *terms.constraints):
+        if (name := name_of(text)) in fixed and fixed[name] not in Requirement(text).specifier:
+            wishes.loosen(name, "That is the one that the bridge runs for the project's TensorFlow.")
     for name in left_behind:
         wishes.loosen(name, "It was made for the project's own TensorFlow, and not for this one.")
     kept = contradicted - {*left_behind}

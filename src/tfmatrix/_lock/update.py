@@ -228,7 +228,10 @@ def update_lock(
     }
     checksums = {key: before.checksums[key] for key in packages if key in before.checksums}
     checksums |= {r.key: checksum_of(packages[r.key]) for r in resolved if r.key in packages and r.key not in errors}
-    lock = replace(lock, packages=packages, checksums=checksums)
+    widened: dict[str, tuple[Version, Version]] = {
+        cell.tensorflow: (cell.cuda, cell.cudnn) for cell in every if cell.is_widened
+    }
+    lock = replace(lock, packages=packages, checksums=checksums, widened=widened)
     return lock, {cell_id: _refusal(found) for cell_id, found in failures.items() if found}
 
 

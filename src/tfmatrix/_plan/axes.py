@@ -116,6 +116,8 @@ def axis_matches(cell: Cell, axis: str, patterns: Collection[str], gpus: tuple[G
     value = getattr(cell, axis)
     if value in patterns or ALL in patterns:
         return True
+    if AUTO in patterns and cell.is_widened and axis in ("cuda", "cudnn"):
+        return True
     others = {other: getattr(cell, other) for other in AXES[1:]}
     settled = (choose(release_of(cell), gpus, **others | {axis: word}) for word in (AUTO, LATEST) if word in patterns)
     # The patterns list every version in the tables that they cover. A newer release or a user's wheel is not there.

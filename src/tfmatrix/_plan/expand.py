@@ -15,6 +15,7 @@ from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._compat.toolchains import FIRST_DEVEL, builder_cell, nvcc_for
+from tfmatrix._compat.widest import with_no_gpu_named
 from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Extras, TensorFlow, Wheel
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
@@ -86,6 +87,8 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
 
 
 def _judged(tf: TensorFlow, matrix: Matrix, python: str, cuda: str, cudnn: str) -> Cell:
+    if not matrix.gpus and cuda == cudnn == AUTO:
+        return with_no_gpu_named(tf, python, matrix.kept_stacks)
     cell = choose(tf, matrix.gpus, python, cuda, cudnn)
     may_stay = matrix.allow_cpu or (matrix.bridge and far_end(tf, matrix.gpus))
     if not (may_stay and matrix.gpus and cell.verdict is Verdict.FAILS):
@@ -107,13 +110,15 @@ def _combinations(
     pythons, cudas, cudnns = (axes.values.get(axis, (AUTO,)) for axis in AXES[1:])
     named = [newer.get(version) or TABLES.tensorflow(version) for version in axes.values.get("tensorflow", ())]
     free = matrix.least_disk and cudas == cudnns == (AUTO,)
-    shared = shared_stacks([choose(tf, matrix.gpus) for tf in named], matrix.gpus) if free else {}
+    alone = {tf.version: _judged(tf, matrix, AUTO, AUTO, AUTO) for tf in named if free}
+    shared = shared_stacks(list(alone.values()), matrix.gpus)
     for tf in [wheels[axes.wheel].release] if axes.wheel else named:
         every = [python for python in tf.pythons if python >= OLDEST_PYTHON]
         asked = [python for value in pythons for python in (every if value == ALL else [value])]
         for python, stack in product(asked, [shared[tf.version]] if tf.version in shared else product(cudas, cudnns)):
             cell = _judged(tf, matrix, python, *stack)
             cell = _judged(patch, matrix, python, *stack) if (patch := _patch_asked_for(cell, axes, matrix)) else cell
+            cell = replace(cell, is_widened=alone[tf.version].is_widened) if tf.version in shared else cell
             cell = _with_own_wheel(cell, wheels[axes.wheel], axes.wheel.name) if axes.wheel else cell
             for flavour in axes.values.get("flavour", ("runtime",)):
                 if flavour == "builder" and not axes.wheel:  # it makes a wheel, so it takes none

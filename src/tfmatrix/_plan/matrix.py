@@ -1,6 +1,6 @@
 """Check a matrix file against its schema and the tables, and turn it into a Matrix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,8 @@ class Matrix:
     bridge: bool = False
     run: dict[str, list[str]] = field(default_factory=dict)
     """The `volumes`, `ports` and `env` that `tfmatrix run` is to use."""
+    kept_stacks: Mapping[str, tuple[Version, Version] | None] = field(default_factory=dict)
+    """From the lock, as `with_no_gpu_named` takes them."""
 
     @property
     def entries(self) -> tuple[Axes, ...]:

@@ -11,6 +11,7 @@ from tfmatrix._compat.choose import badness, choose
 from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.machine_rules import judge_machine_for_images
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._compat.widest import with_no_gpu_named
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import HostError
 from tfmatrix._core.machines import Gpu, Machine
@@ -34,7 +35,8 @@ def _best_cell(machine: Machine) -> Cell | None:
     for reason in judge_machine_for_images(machine):
         raise HostError(f"No image can use {' and '.join(map(str, machine.gpus))}. {reason.message} [{reason.code}]")
     newest_patches = {version.minor: version for version in TABLES.known["tensorflow"]}.values()
-    cells = [choose(TABLES.tensorflow(version), machine.gpus) for version in reversed(newest_patches)]
+    releases = [TABLES.tensorflow(version) for version in reversed(newest_patches)]
+    cells = [choose(tf, machine.gpus) if machine.gpus else with_no_gpu_named(tf) for tf in releases]
     supporting = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
     running = [cell for cell in supporting if driver_floor(cell).admits(machine)]
     if supporting and not running:

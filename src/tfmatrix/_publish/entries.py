@@ -6,7 +6,8 @@ from typing import Any
 
 from tfmatrix._compat.drivers import DriverFloor
 from tfmatrix._compat.images import driver_floor, slow_starting, supported_capabilities
-from tfmatrix._compat.tables import TABLES
+from tfmatrix._compat.retargeting import retargeted
+from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.results import Result, Status
 from tfmatrix._core.stored import known_fields
@@ -55,6 +56,8 @@ class Entry:
     drivers: dict[str, str] = field(default_factory=dict, compare=False)
     """By capability, where it needs a newer driver than the minimum."""
     failures: tuple[Failure, ...] = ()
+    retargeted: bool = False
+    """True if tfmatrix has changed its TensorFlow's kernels."""
     later: dict[str, Any] = field(default_factory=dict, compare=False)
     """The entry as it was read, so that keys which a later release added are written back."""
 
@@ -62,7 +65,7 @@ class Entry:
     def cell(self) -> Cell:
         cell = Cell.from_id(self.id)
         assert cell, "the schema checks the id"
-        return cell
+        return replace(cell, release=retargeted(release_of(cell))) if self.retargeted else cell
 
     @property
     def driver_floor(self) -> DriverFloor:
@@ -104,7 +107,11 @@ class Entry:
         return entry if "drivers" in data else replace(entry, drivers=_drivers_from_tables(entry))
 
     def to_json(self) -> dict[str, Any]:
-        own = {name: value for name, value in asdict(self).items() if value or name not in ("drivers", "failures")}
+        own = {
+            name: value
+            for name, value in asdict(self).items()
+            if value or name not in ("drivers", "failures", "retargeted")
+        }
         if self.later and "drivers" not in self.later:  # a guess from our tables is not written for others
             own.pop("drivers", None)
         return {
@@ -169,6 +176,7 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         drivers=dict(drivers.items()),
         packages=tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)})),
         ptxas=cell.ptxas,
+        retargeted=cell.is_retargeted,
         validations=tuple(dict.fromkeys(validations)),
     )
 

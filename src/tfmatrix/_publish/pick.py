@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tfmatrix._compat.images import reasons_for_gpu
 from tfmatrix._compat.machine_rules import judge_machine_for_images
+from tfmatrix._compat.retargeting import WHAT_WAS_CHANGED
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.machines import Gpu, Machine
@@ -115,6 +116,8 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
     ]
     for gpu in (gpu for gpu in machine.gpus if not _measured_on(best, gpu)):
         reasons += [reason.message for reason in _todays_reasons(best, gpu) if reason.basis == "field"]
+    if best.retargeted:
+        reasons.append(f"{WHAT_WAS_CHANGED}.")
     if best.cell.bridge:
         reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.minor} and {best.cell.bridge}.")
     if not best.ptxas:

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from tfmatrix import __version__
+from tfmatrix._compat.retargeting import WHAT_WAS_CHANGED
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.pins import Pin
 from tfmatrix._lock.layers import installed_pins
@@ -40,12 +41,26 @@ def _component(url: str, licence: str, pin: Pin | None) -> dict[str, Any]:
     return component
 
 
+def _mark_as_changed(component: dict[str, Any]) -> None:
+    """The official wheel is its ancestor, and only that has the wheel's hash."""
+    official = {name: value for name, value in component.items() if name != "bom-ref"}
+    component.pop("hashes", None)
+    component["pedigree"] = {
+        "ancestors": [official],
+        "patches": [{"type": "unofficial"}],
+        "notes": f"{WHAT_WAS_CHANGED}.",
+    }
+
+
 def sbom_of(cell: Cell, lock: Lock, found: Sequence[Sequence[str]]) -> str:
     """`found` has what validation found in the image. Only that gives the base's packages, and the licences."""
     pins = {_identity(url): (url, pin) for url, pin in _locked(cell, lock)}
     packages = {identity: (url, "") for identity, (url, _) in pins.items()}
     packages |= {_identity(url): (url, licence) for url, licence in found}
     components = [_component(*packages[key], pins[key][1] if key in pins else None) for key in sorted(packages)]
+    if cell.is_retargeted:
+        for component in (one for one in components if one["name"] == "tensorflow"):
+            _mark_as_changed(component)
     if system := next((url.split("distro=")[1].split("&")[0] for url, _ in found if "distro=" in url), None):
         name, _, version = system.rpartition("-")
         components.append({"bom-ref": system, "type": "operating-system", "name": name, "version": version})

@@ -1,31 +1,65 @@
-"""The bridge's hook, as a cell's Python has it."""
+"""The hooks of the bridge and of a retargeted TensorFlow, as a cell's Python has them."""
 
+from tfmatrix._compat.kept_keras import FIRST_KERAS_PACKAGE, had_standalone_keras, kept_keras
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import files_of
 
-_LAST_KERAS_2 = "2.15"
-_FOR_COMPARING = ("after_import.py", "fixed_chance.py", "first_losses.py")
+_FIRST_TO_KNOW_BLACKWELL = "2.19"
+_FOR_VERSION_1 = (
+    "sessions.py",
+    "session_options.py",
+    "cudnn_rnn.py",
+    "placement.py",
+    "groups.py",
+    "child.py",
+    "server.py",
+)
+_FOR_COMPARING = ("after_import.py", "seeds.py", "first_losses.py")
 
 
 def _modules(package: str, *names: str) -> Context:
     return {path: text for path, text in files_of(PACKAGE / "bridge", package).items() if path.endswith(names)}
 
 
+def _for_blackwell(cell: Cell) -> Context:
+    if not cell.is_retargeted or cell.tensorflow >= _FIRST_TO_KNOW_BLACKWELL:
+        return {}
+    start = f"import tfmatrix_blackwell; tfmatrix_blackwell.start({str(cell.tensorflow.minor)!r})\n"
+    return {
+        "tfmatrix_blackwell.py": (PACKAGE / "_install/tfmatrix_blackwell.py").read_bytes(),
+        "tfmatrix_ptxas/bin/ptxas": (DOCKERFILES / "retargeting-ptxas").read_bytes(),
+        "tfmatrix-blackwell.pth": start.encode(),
+    }
+
+
+def _calls_for_keras(cell: Cell) -> list[str]:
+    calls = []
+    if cell.bridge and kept_keras(cell):
+        calls.append("keep_keras()")
+        if cell.bridge < FIRST_KERAS_PACKAGE:
+            calls.append("restore_earlier_names()")
+    if cell.bridge and cell.bridge < "2.4":
+        calls.append(f"clip_as_before(clips_in_fit={cell.bridge >= '2.2'})")
+    if had_standalone_keras(cell):
+        calls.append("refuse_standalone_keras()")
+    return calls
+
+
 def hook_files(cell: Cell) -> Context:
-    """By their paths in site-packages. An unbridged cell has none, and nor has one whose Keras needs no help."""
+    """By their paths in site-packages. Most cells have none."""
     always = ("__init__.py", "after_import.py", "own_user.py")
     if cell.has_server:
-        files = _modules(
-            "tfmatrix_bridge", *always, "sessions.py", "placement.py", "groups.py", "child.py", "server.py"
-        )
-        files["tfmatrix_bridge/own-user.so"], call = (DOCKERFILES / "own-user.so").read_bytes(), "serve_sessions()"
-    elif cell.bridge and cell.tensorflow.minor == _LAST_KERAS_2:
-        files, call = _modules("tfmatrix_bridge", *always, "older_keras.py"), f"act_like({str(cell.bridge)!r})"
+        files = _modules("tfmatrix_bridge", *always, *_FOR_VERSION_1)
+        files["tfmatrix_bridge/own-user.so"] = (DOCKERFILES / "own-user.so").read_bytes()
+        calls = ["serve_sessions()"]
+    elif calls := _calls_for_keras(cell):
+        files = _modules("tfmatrix_bridge", *always, "own_keras.py", "earlier_keras.py")
     else:
-        return {}
-    return files | {"tfmatrix-bridge.pth": f"import tfmatrix_bridge; tfmatrix_bridge.{call}\n".encode()}
+        return _for_blackwell(cell)
+    line = "; ".join(["import tfmatrix_bridge", *(f"tfmatrix_bridge.{call}" for call in calls)])
+    return files | {"tfmatrix-bridge.pth": f"{line}\n".encode()}
 
 
 def comparing_files() -> Context:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from tfmatrix._compat.causes import cause_table
 from tfmatrix._compat.gpu_code import code_for
 from tfmatrix._compat.images import one_of_each_generation, supported_capabilities
+from tfmatrix._compat.kept_keras import kept_keras
 from tfmatrix._compat.packages import name_of
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._compat.toolchains import toolchain_of
@@ -90,15 +91,14 @@ def _libraries_opened_later(cell: Cell) -> list[str]:
 
 
 def _bridge_claims(cell: Cell) -> dict[str, Any]:
-    """With the key of the hook, so that a change to it is built and measured."""
-    hook = [_code_of(text) if path.endswith(".py") else text for path, text in hook_files(cell).items()]
     server = {"server": release_of(cell).version, "sonames": release_of(cell).sonames}
-    return {"hook": key_of(hook), **(server if cell.has_server else {"original": cell.bridge})}
+    return server if cell.has_server else {"original": cell.bridge, "keras": kept_keras(cell)}
 
 
 def claims(cell: Cell) -> dict[str, Any]:
     """What the probe checks an image of this cell against."""
     supported = supported_capabilities(cell)
+    hooks = [_code_of(text) if path.endswith(".py") else text for path, text in hook_files(cell).items()]
     return {
         **cell.versions,
         "flavour": cell.flavour,
@@ -109,6 +109,7 @@ def claims(cell: Cell) -> dict[str, Any]:
         "ptx_versions": {capability: code_for(release_of(cell).kernels, capability).ptx for capability in supported},
         "ptxas": cell.ptxas,
         "libraries": _libraries_opened_later(cell),
+        **({"hooks": key_of(hooks)} if hooks else {}),  # so that a change to them is built and measured
         **({"bridge": _bridge_claims(cell)} if cell.bridge else {}),
     }
 

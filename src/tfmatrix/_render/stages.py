@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import TypeVar
 
 from tfmatrix._compat.images import driver_cuda
+from tfmatrix._compat.retargeting import WHAT_WAS_CHANGED
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.toolchains import FIRST_HERMETIC, configure_settings
 from tfmatrix._core.bases import installer_base
@@ -29,6 +30,7 @@ from tfmatrix._render.tasks import last_task
 from tfmatrix._render.templates import fill_blocks
 
 CELL_LABEL, INPUTS_LABEL = "io.tfmatrix.cell", "io.tfmatrix.inputs"
+RETARGETED_LABEL = "io.tfmatrix.retargeted"
 
 
 _Kind = TypeVar("_Kind", bound=Stage)
@@ -149,10 +151,12 @@ def _labels(cell: Cell, base: str, inputs: str, source: str) -> dict[str, str]:
     stack = f"The toolchain for {stack}; no TensorFlow is installed" if cell.flavour == "builder" else stack
     stack += "; it cannot be imported without an NVIDIA driver" if cell.tensorflow < "1.14" else ""
     stack += "".join(f". {reason.message[:-1]}" for reason in cell.reasons if reason.code == "bridge")
+    stack += f". {WHAT_WAS_CHANGED}" if cell.is_retargeted else ""
     about = {"title": f"TensorFlow {cell.tensorflow} for NVIDIA GPUs", "description": stack, "version": cell.id}
     about |= {"base.name": base, "source": source}
     standard = {f"org.opencontainers.image.{name}": value for name, value in about.items() if value}
-    return {**standard, CELL_LABEL: cell.id, INPUTS_LABEL: inputs}
+    changed = {RETARGETED_LABEL: "true"} if cell.is_retargeted else {}
+    return {**standard, **changed, CELL_LABEL: cell.id, INPUTS_LABEL: inputs}
 
 
 def _refuse_mistakes(template: Path | None, before_stages: Section, image: Stage) -> None:

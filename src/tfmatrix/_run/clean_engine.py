@@ -19,6 +19,7 @@ from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.ledger import Ledger
 from tfmatrix._install.store import free_store, remove_abandoned_folders
 from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._run.trial_folder import remove_trial_folder
 
 
 def _unfinished_steps(engine: Engine, ledger: Ledger) -> list[str]:
@@ -65,6 +66,7 @@ def _remove_folders(workspace: Workspace, note: Note) -> bool:
 def clean_engine(workspace: Workspace, note: Note, *, base: bool, keep_images: bool) -> None:
     with workspace.exclusive(note), engine_errors():
         LayerCache(workspace).release()
+        remove_trial_folder(workspace)
         if keep_images:
             free_store()
             return

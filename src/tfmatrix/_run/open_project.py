@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfmatrix._compat.tables import TABLES, release_from
+from tfmatrix._compat.widest import Stack
 from tfmatrix._core.cells import Cell, TensorFlow, Wheel
-from tfmatrix._core.errors import StartAgainError
+from tfmatrix._core.errors import InputError, StartAgainError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Note
 from tfmatrix._core.workspace import Workspace
@@ -33,6 +34,8 @@ class Selection:
     """With `bridge`: those to bridge for, if not the matrix file's."""
     draft: Path | None = None
     """A file with the text that the matrix file is about to get."""
+    upgraded: frozenset[str] = frozenset()
+    """The TensorFlows whose CUDA and cuDNN `auto` chooses again, although they are locked."""
     named: tuple[str, ...] = ()
     """The folders and addresses that the user has just typed, which need no further consent."""
 
@@ -90,6 +93,17 @@ def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bo
     return {version: release_from(version, facts, "newer") for version, facts in releases.items()}
 
 
+def _kept_stacks(matrix: Matrix, workspace: Workspace, upgraded: frozenset[str]) -> dict[str, Stack | None]:
+    """A damaged lock is reported by the command that needs its pins."""
+    if matrix.gpus or not (workspace.committed_lock_file.exists() or workspace.is_read_only or workspace.apart):
+        return {}
+    from tfmatrix._lock.lock_file import read_lock
+
+    with suppress(InputError):
+        return {tf: stack for tf, stack in read_lock(workspace.lock_file).kept_stacks.items() if tf not in upgraded}
+    return {}
+
+
 def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
     from tfmatrix._lock.own_wheels import read_own_wheel
 
@@ -114,6 +128,7 @@ def open_project(selection: Selection, note: Note, *, online: bool = False, only
         matrix = replace(matrix, repository=repository_name(selection.repository))
     elif matrix.repository == DEFAULT_REPOSITORY:
         matrix = replace(matrix, repository=workspace.own_repository)
+    matrix = replace(matrix, kept_stacks=_kept_stacks(matrix, workspace, selection.upgraded))
     newer = _newer_releases(matrix, workspace, note, online)
     wheels = {axes.wheel: _own_wheel(axes.wheel, workspace, note) for axes in matrix.entries if axes.wheel}
     whole = make_plan(matrix, wheels, newer)
@@ -121,3 +136,17 @@ def open_project(selection: Selection, note: Note, *, online: bool = False, only
         note(text)
     chosen = select(whole, selection.globs)
     return Project(workspace, matrix, whole, shard(chosen, *selection.shard) if selection.shard else chosen, as_read)
+
+
+def open_to_upgrade(selection: Selection, note: Note) -> Project:
+    """The project as `auto` would plan it with no lock, as far as the chosen cells go. Their ids may change."""
+    before = open_project(selection, note, online=True)
+    others = {cell.tensorflow for cell in before.whole.cells if cell not in before.chosen.cells}
+    upgraded = frozenset(cell.tensorflow for cell in before.chosen.cells if cell.tensorflow not in others)
+    after = open_project(replace(selection, globs=(), shard=None, upgraded=upgraded), lambda text: None, online=True)
+    chosen = {cell.id for cell in before.chosen.cells}
+    cells = tuple(cell for cell in after.whole.cells if cell.id in chosen or cell.tensorflow in upgraded)
+    for cell in cells:
+        if cell.id not in chosen:
+            note(f"TensorFlow {cell.tensorflow} moves to a stack that covers more GPUs: {cell.id}.")
+    return replace(after, chosen=replace(after.whole, cells=cells))

@@ -31,7 +31,7 @@ from tfmatrix._run.ready_images import ReadyImage
 if TYPE_CHECKING:
     from tfmatrix.probe._findings import Finding
 
-_HOME = "/home/tfmatrix"
+HOME = "/home/tfmatrix"
 _WRONG = ("wrong-result", "tag-mismatch", "cpu-fallback", "gpu-not-listed")
 
 
@@ -46,7 +46,7 @@ class Invocation:
     needs_gpu: bool = False
 
 
-def _home(workspace: Workspace) -> Path:
+def home_folder(workspace: Workspace) -> Path:
     from tfmatrix._core.project_identity import own_state  # a command on the host does not wait for this
 
     own_state(workspace)
@@ -54,21 +54,21 @@ def _home(workspace: Workspace) -> Path:
 
 
 def _mounts(image: ReadyImage, invocation: Invocation) -> list[Mount]:
-    here, home = mounted_folder(invocation.workspace.matrix_file), _home(invocation.workspace)
+    here, home = mounted_folder(invocation.workspace.matrix_file), home_folder(invocation.workspace)
     here = next(
         (one.source for one in invocation.mounts if one.target == MOUNTED and isinstance(one.source, Path)), here
     )
     git = [Mount(here / path, f"{MOUNTED}/{path}", read_only=True) for path in git_folders(here)]
     folder = [Mount(Path(image.folder), image.folder, read_only=True)] if image.folder else []
     folder += [Mount(Path(image.caches), image.caches)] if image.caches else []
-    mounts = (Mount(here, MOUNTED), Mount(home, _HOME), *git, *folder, *invocation.mounts)
+    mounts = (Mount(here, MOUNTED), Mount(home, HOME), *git, *folder, *invocation.mounts)
     return list({mount.target.rstrip("/"): mount for mount in mounts}.values())
 
 
 def _variables(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
     """The user's own PYTHONPATH comes before the project's code, and does not take its place."""
     variables = {
-        "HOME": _HOME,
+        "HOME": HOME,
         "USER": os.environ.get("USER", "user"),
         "PYTHONUNBUFFERED": "1",
         **image.variables,

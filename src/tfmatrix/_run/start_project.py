@@ -15,6 +15,7 @@ from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.packages import misfits, name_of, package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.toolchains import FIRST_DEVEL, nvcc_for
+from tfmatrix._compat.widest import with_no_gpu_named
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
@@ -153,7 +154,8 @@ def start_project(
     )
 
     usable = _usable(tensorflow.version, machine)
-    cell = choose(TABLES.tensorflows[tensorflow.version], usable, python.version)
+    release = TABLES.tensorflows[tensorflow.version]
+    cell = choose(release, usable, python.version) if machine.gpus else with_no_gpu_named(release, python.version)
     note(f"TensorFlow {tensorflow.version}: {tensorflow.reason}.\nPython {python.version}: {python.reason}.")
     note(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if usable else ''}.")
     note(f"Unpinned packages as of {day}: {why_that_day}.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
+from tfmatrix._compat.kept_keras import had_standalone_keras
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.workspace import Workspace
@@ -19,6 +20,8 @@ def bridge_notes(cell: Cell, workspace: Workspace) -> Iterator[str]:
     code, own = read_code(mounted_folder(workspace.matrix_file), Hints()), min(cell.tensorflow, cell.bridge)
     if "cuda" in code.compiled and cell.has_server:
         yield "warning: the bridge cannot carry the project's own CUDA kernels."
+    if had_standalone_keras(cell) and code.signs.counts["imports-keras"]:
+        yield "warning: the bridge cannot carry standalone Keras 2.3 on TensorFlow 2, so `import keras` will fail."
     for name, entry in sign_table().items():
         if "no_bridge" in entry and code.signs.counts[name] and own in SpecifierSet(entry["bridged"]):
             yield f"warning: the bridge cannot carry {entry['no_bridge']}."

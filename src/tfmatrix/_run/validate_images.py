@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._compat.gpus import find_gpu
+from tfmatrix._compat.retargeting import retargeted
+from tfmatrix._compat.tables import release_of
 from tfmatrix._core.bases import DEFAULT_BASE, installer_base
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError, StepError
@@ -22,7 +24,7 @@ from tfmatrix._engine.transfer import pull
 from tfmatrix._host.chosen_gpus import chosen_gpus
 from tfmatrix._publish.merge import keep_results, read_reports
 from tfmatrix._publish.standing import pushed_digests
-from tfmatrix._render.stages import CELL_LABEL
+from tfmatrix._render.stages import CELL_LABEL, RETARGETED_LABEL
 from tfmatrix._run.choose_bases import installers_base
 from tfmatrix._run.open_project import Project
 from tfmatrix._run.render_contexts import project_lock
@@ -137,6 +139,8 @@ def validate_image(
         image = builder.engine.named_image(reference)
         labelled = None if python else Cell.from_id(label(image, CELL_LABEL) or "")
         cell = labelled and (Cell.from_id(reference.partition("@")[0].rpartition(":")[2]) or labelled)
+        if cell and label(image, RETARGETED_LABEL):
+            cell = replace(cell, release=retargeted(release_of(cell)))
         target = _Target(reference, cell, of_matrix=False, maybe_derived="@" not in reference, python=python)
         return _validate([target], DEFAULT_BASE, builder, workspace, running, progress)
 

@@ -1,13 +1,15 @@
-"""Change a module as soon as it has been imported, before its importer sees it."""
+"""Act just before a module's code runs, or just after, before its importer sees it."""
 
 import re
 import sys
 from typing import Any, Callable
 
+Action = Callable[[Any], object]
+
 
 class _Watch:
-    def __init__(self, pattern: str, change: Callable[[Any], object]) -> None:
-        self._pattern, self._change = re.compile(pattern), change
+    def __init__(self, pattern: str, before: Action, after: Action) -> None:
+        self._pattern, self._before, self._after = re.compile(pattern), before, after
 
     def find_spec(self, name: str, *others: Any) -> Any:
         if not self._pattern.fullmatch(name):
@@ -17,10 +19,25 @@ class _Watch:
         spec = next(filter(None, (one.find_spec(name, *others) for one in later)), None)
         if spec and spec.loader:
             run = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (run(module), self._change(sys.modules[name]))
+
+            def exec_module(module: Any) -> None:
+                self._before(module)
+                run(module)
+                self._after(sys.modules[name])
+
+            spec.loader.exec_module = exec_module
         return spec
 
 
-def after_import(pattern: str, change: Callable[[Any], object]) -> None:
+def _nothing(module: Any) -> None:
+    pass
+
+
+def before_import(pattern: str, prepare: Action) -> None:
     """For each module whose whole name matches."""
-    sys.meta_path.insert(0, _Watch(pattern, change))
+    sys.meta_path.insert(0, _Watch(pattern, prepare, _nothing))
+
+
+def after_import(pattern: str, change: Action) -> None:
+    """For each module whose whole name matches."""
+    sys.meta_path.insert(0, _Watch(pattern, _nothing, change))

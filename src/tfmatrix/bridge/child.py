@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Dict, List
 
 from .own_user import with_guard
@@ -20,6 +21,11 @@ session, so a graph that was saved here runs anywhere."""
 
 def say(text: str) -> None:
     print("tfmatrix: " + text, file=sys.stderr, flush=True)
+
+
+@lru_cache(maxsize=None)
+def say_once(text: str) -> None:
+    say(text)
 
 
 def free_ports() -> List[int]:
@@ -40,6 +46,8 @@ def _pass_proxies_by() -> None:
 def _environment() -> Dict[str, str]:
     """The server would warn at the end of every epoch."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON") and name != "TF_CONFIG"}
+    if kept.pop("TF_DETERMINISTIC_OPS", "") in ("1", "true"):  # the new release would refuse every unseeded random op
+        say_once("TF_DETERMINISTIC_OPS has no effect on TensorFlow 1.14 and 1.15, and none through the bridge.")
     if os.environ.get("TFMATRIX_BYTECODE_OF") == sys.prefix:  # a container cannot write to the folder
         kept["PYTHONPYCACHEPREFIX"] = os.path.join(os.environ["TFMATRIX_BYTECODE"], "bridge")
     return {"TF_CPP_MIN_LOG_LEVEL": "2", **kept, "PYTHONNOUSERSITE": "1", "LD_PRELOAD": with_guard()}

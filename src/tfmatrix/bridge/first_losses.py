@@ -1,4 +1,4 @@
-"""For `run --compare`: take chance out of a program, note its first losses, and end it.
+"""For `run --compare`: seed a program, note its first losses, and end it.
 
 A loss is whatever the program asks for the gradient of. Each is a line in the file TFMATRIX_FIRST_LOSSES.
 """
@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, Callable, Dict, List, Tuple
 
 from .after_import import after_import
-from .fixed_chance import fix_gym, fix_numpy, fix_tensorflow, ignore_draws_by_keras
+from .seeds import seed_gym, seed_numpy, seed_tensorflow
 
-STEPS = 3
+STEPS = 10
 ENOUGH = 86
 """The exit status of a program that was ended after so many steps."""
 
@@ -142,21 +142,8 @@ def _watch_keras_functions(backend: Any) -> None:
         kind.__call__ = call_and_note
 
 
-def _watch_keras_3(callbacks: Any) -> None:
-    """On a GPU it compiles its step with XLA, which cannot call Python. So its own report is used."""
-    report = callbacks.CallbackList.on_train_batch_end
-
-    def report_and_end(self: Any, batch: int, logs: Any = None) -> None:
-        if not _noted() and "loss" in (logs or ()):
-            _note(logs["loss"])
-            os._exit(ENOUGH)
-        report(self, batch, logs)
-
-    callbacks.CallbackList.on_train_batch_end = report_and_end
-
-
 def _watch_tensorflow(module: Any) -> None:
-    fix_tensorflow()
+    seed_tensorflow()
     _watch_sessions()
     _watch_tapes()
     _watch_keras_functions(sys.modules.get("tensorflow.python.keras.backend"))
@@ -166,8 +153,6 @@ def start() -> None:
     _end_if_enough()  # a shell script may go on to its next program
     signal.alarm(int(os.environ["TFMATRIX_TRIAL_SECONDS"]))  # a program whose steps are not seen might run for days
     random.seed(0)
-    ignore_draws_by_keras(random)
-    after_import(r"numpy\.random", fix_numpy)
-    after_import(r"gym(nasium)?\.utils\.seeding", fix_gym)
+    after_import(r"numpy\.random", seed_numpy)
+    after_import(r"gym(nasium)?\.utils\.seeding", seed_gym)
     after_import("tensorflow", _watch_tensorflow)
-    after_import(r"keras\.src\.callbacks\.callback_list", _watch_keras_3)

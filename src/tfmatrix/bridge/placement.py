@@ -4,12 +4,15 @@ import importlib
 import re
 from typing import Any, Callable, Dict, Iterable, Set
 
-from .child import OLD_JOB, say
+from .child import OLD_JOB, say_once
+from .cudnn_rnn import REPLACED
 from .groups import Groups
 
 _OF_THE_PROGRAM = re.compile("PyFunc|Dataset|Iterator|Optional|Table|Queue|SessionHandle|SessionTensor")
 """These call the program's Python, or feed it its data. They keep their order of examples on the old release."""
 _STAYS = "stays on the old TensorFlow, on the CPU."
+_OF_AN_ORDINARY_SESSION = re.compile(r"/job:localhost(/replica:0)?(/task:0)?")
+"""How the full name of a device starts. Through the bridge, no GPU has such a name."""
 _STRING, _VARIANT = 7, 21
 
 
@@ -48,6 +51,15 @@ def is_alike(old: Any, new: Any, node: Callable[[], Any]) -> bool:
     return all(_values(node().attr[name]) <= allowed[name][1] for name in narrowed)
 
 
+def _refuse_loaded_rnns(operations: Iterable[Any]) -> None:
+    for operation in operations:
+        if operation.type in REPLACED:
+            raise NotImplementedError(
+                f"The bridge cannot carry {operation.name}, a {operation.type} in a graph that was loaded from a file."
+                " Build the model from its code, and restore its checkpoint."
+            )
+
+
 class _Placed:
     """What is known of one graph."""
 
@@ -63,7 +75,6 @@ class Placer:
         self._new_devices = {name: _devices(types) for name, types in about["kernels"].items()}
         self._old_devices: Dict[str, Set[str]] = {}
         self._alike: Set[str] = set()
-        self._said: Set[str] = set()
 
     def _is_carried(self, graph: Any, kind: str, node: Callable[[], Any]) -> bool:
         if kind in self._alike:
@@ -85,7 +96,7 @@ class Placer:
         if _OF_THE_PROGRAM.search(kind):
             return True
         if not self._is_carried(graph, kind, node):
-            self._say_once(f"{kind} {_STAYS} The new one lacks it, or defines it differently.")
+            say_once(f"{kind} {_STAYS} The new one lacks it, or defines it differently.")
             return True
         called = (node().attr[one.name] for one in self._new[kind].attr if "func" in one.type)
         return any(self._any_stays(graph, one.name) for value in called for one in (value.func, *value.list.func))
@@ -93,11 +104,6 @@ class Placer:
     def _any_stays(self, graph: Any, function: str) -> bool:
         nodes = graph._functions[function].definition.node_def if function in graph._functions else ()
         return any(self._stays(graph, node.op, lambda: node) for node in nodes)  # noqa: B023 - it is called at once
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            say(text)
 
     def _must_stay(self, graph: Any, operation: Any, staying: Set[Any]) -> bool:
         """Paths are strings, and files are the program's business: it may have changed its folder."""
@@ -115,6 +121,7 @@ class Placer:
         if known.version == graph.version:
             return
         new = list(filter(None, map(graph._nodes_by_id.get, range(known.version + 1, graph.version + 1))))
+        _refuse_loaded_rnns(new)
         known.version = graph.version
         known.groups.add(graph, new)
         for operation in new:
@@ -126,4 +133,6 @@ class Placer:
             if cause:
                 operation._set_device(f"/job:{OLD_JOB}/device:CPU:0")
                 if known.groups.is_in_a_loop(operation):
-                    self._say_once(f"a loop that uses {cause} {_STAYS} It cannot be cut in two.")
+                    say_once(f"a loop that uses {cause} {_STAYS} It cannot be cut in two.")
+            elif "GPU" in operation.device and _OF_AN_ORDINARY_SESSION.match(operation.device):
+                operation._set_device(_OF_AN_ORDINARY_SESSION.sub("", operation.device))

@@ -7,13 +7,19 @@ import ctypes
 import importlib
 import os
 import threading
-from typing import Any, Dict, List, Optional
+from contextlib import contextmanager
+from typing import Any, Dict, Iterator, List, Optional
 
-from .child import NEW_JOB, OLD_JOB, Child, free_ports, say
+from .after_import import after_import
+from .child import NEW_JOB, OLD_JOB, Child, free_ports, say, say_once
+from .cudnn_rnn import patch_cudnn_rnn
 from .own_user import guard_port
 from .placement import Placer
+from .session_options import for_the_bridge
 
 _M_ARENA_MAX = -8
+_MOST_BYTES = 2**31 - 2**20
+"""A tensor goes between the processes in one protobuf message."""
 _FOR_THE_PROCESS = ("gpu_options", "device_count", "intra_op_parallelism_threads", "inter_op_parallelism_threads")
 """As in TensorFlow 1, the first session settles these."""
 
@@ -24,6 +30,39 @@ def _module(name: str) -> Any:
 
 def _config(**fields: object) -> Any:
     return _module("core.protobuf.config_pb2").ConfigProto(**fields)
+
+
+@contextmanager
+def _hidden_gpus() -> Iterator[None]:
+    """Whatever device_count says, the old TensorFlow opens every GPU for XLA, and dies if one is taken."""
+    before = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    try:
+        yield
+    finally:
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+        if before is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = before
+
+
+def _refuse_if_too_large(name: str, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise ValueError(
+            f"The bridge cannot carry a tensor of over 2 GB, and {name} has {size / 1e9:.1f} GB. Feed or fetch it in"
+            " parts. To fill a large variable, feed slices of its rows to tf.scatter_update."
+        )
+
+
+def _refuse_large_tensors(fetches: List[Any], feeds: Dict[Any, Any]) -> None:
+    """The program would abort. One that stays on the old TensorFlow, as for a dataset, may have any size."""
+    for tensor, value in feeds.items():
+        if value.nbytes > _MOST_BYTES:
+            tensor = tensor.deref() if hasattr(tensor, "deref") else tensor
+            if any(OLD_JOB not in user.device for user in tensor.consumers()):
+                _refuse_if_too_large(tensor.name, value.nbytes)
+    for tensor in fetches:
+        if OLD_JOB not in tensor.device and tensor.dtype.is_numpy_compatible:
+            _refuse_if_too_large(tensor.name, (tensor.shape.num_elements() or 0) * tensor.dtype.size)
 
 
 class _Bridge:
@@ -62,7 +101,8 @@ class _Bridge:
                 own = _config(**{name: getattr(config, name) for name in _FOR_THE_PROCESS})
                 child.start_server(cluster, new, own.SerializeToString())
                 server = _module("python.training.server_lib").Server
-                self._server = server(cluster, job_name=OLD_JOB, config=_config(device_count={"GPU": 0}))
+                with _hidden_gpus():
+                    self._server = server(cluster, job_name=OLD_JOB, config=_config(device_count={"GPU": 0}))
                 self._visible = config.gpu_options.visible_device_list
                 where = " and ".join("the " + gpu["name"] for gpu in self.gpus(config)) or "the CPU"
                 say(f"the bridge computes with TensorFlow {child.about['version']}, on {where}.")
@@ -80,7 +120,7 @@ class _Bridge:
 
 def _patch_sessions(bridge: _Bridge) -> None:
     base = _module("python.client.session").BaseSession
-    start, extend = base.__init__, base._extend_graph
+    start, extend, run = base.__init__, base._extend_graph, base._do_run
 
     def start_session(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
         given = _module("python.eager.context").context().config if config is None and not target else config
@@ -88,11 +128,12 @@ def _patch_sessions(bridge: _Bridge) -> None:
         if self._is_bridged and given.device_count.get("GPU") == 0 and bridge.child.about["gpus"]:
             self._is_bridged = False  # it refuses the GPUs that the server has
         if self._is_bridged:
-            target, config = bridge.target(given), _config(isolate_session_state=True)  # its variables end with it
-            config.MergeFrom(given)
-            rewrites = config.graph_options.rewrite_options
-            rewrites.remapping = rewrites.layout_optimizer = rewrites.OFF  # they make private operations, which changed
-        start(self, target, graph, config)
+            target, config = bridge.target(given), for_the_bridge(given)
+        if self._is_bridged:
+            start(self, target, graph, config)
+        else:
+            with _hidden_gpus():
+                start(self, target, graph, config)
 
     def extend_graph(self: Any) -> None:
         with self._graph._session_run_lock():
@@ -100,7 +141,13 @@ def _patch_sessions(bridge: _Bridge) -> None:
                 bridge.place(self._graph)
             extend(self)
 
-    base.__init__, base._extend_graph = start_session, extend_graph
+    def do_run(self: Any, handle: Any, targets: Any, fetches: Any, feeds: Any, *others: Any) -> Any:
+        if self._is_bridged:
+            self._extend_graph()
+            _refuse_large_tensors(fetches, feeds)
+        return run(self, handle, targets, fetches, feeds, *others)
+
+    base.__init__, base._extend_graph, base._do_run = start_session, extend_graph, do_run
 
 
 def _patch_lists_of_devices(bridge: _Bridge) -> None:
@@ -122,10 +169,9 @@ def _patch_lists_of_devices(bridge: _Bridge) -> None:
             )
             for index, gpu in enumerate(bridge.gpus(session_config))
         )
-        return [
-            *own_devices(session_config=_config(device_count={"GPU": 0})),
-            *(gpu.SerializeToString() for gpu in gpus),
-        ]
+        with _hidden_gpus():
+            own = own_devices(session_config=_config(device_count={"GPU": 0}))
+        return [*own, *(gpu.SerializeToString() for gpu in gpus)]
 
     def list_physical_devices() -> List[bytes]:
         gpus = range(len(bridge.child.about["gpus"]))
@@ -134,16 +180,14 @@ def _patch_lists_of_devices(bridge: _Bridge) -> None:
     api.list_devices, api.TF_ListPhysicalDevices = list_devices, list_physical_devices
 
 
-def _patch_cudnn_rnn() -> None:
-    """cuDNN 9 refuses an RNN that has no sequence lengths."""
-    operations, arrays = _module("python.ops.gen_cudnn_rnn_ops"), _module("python.ops.array_ops")
+def _patch_memory_statistics(operations: Any) -> None:
+    """Only the old TensorFlow has these, and only for a GPU."""
 
-    def with_lengths(input: Any, input_h: Any, input_c: Any, params: Any, **options: Any) -> Any:
-        shape = arrays.shape(input)
-        return operations.cudnn_rnnv3(input, input_h, input_c, params, arrays.fill([shape[1]], shape[0]), **options)
+    def zero(name: Any = None) -> Any:
+        say_once("the bridge cannot carry tf.contrib.memory_stats, so the bytes in use are given as 0.")
+        return _module("python.framework.constant_op").constant(0, "int64", name=name or "BytesInUse")
 
-    operations.cudnn_rnn = lambda *inputs, **options: with_lengths(*inputs, **options)[:4]
-    operations.cudnn_rnnv2 = with_lengths
+    operations.bytes_in_use = operations.max_bytes_in_use = zero
 
 
 def _share_freed_memory() -> None:
@@ -158,4 +202,5 @@ def patch() -> None:
     bridge = _Bridge()
     _patch_sessions(bridge)
     _patch_lists_of_devices(bridge)
-    _patch_cudnn_rnn()
+    patch_cudnn_rnn()
+    after_import(r"tensorflow\w*\.contrib\.memory_stats\.ops\.gen_memory_stats_ops", _patch_memory_statistics)

@@ -34,3 +34,11 @@ def old_optimizers(context: Context) -> str:
     require_close([1 - weight.numpy()], [numpy().array([0.05])], ROUNDED, "the first step of Adam(lr=0.05)")
     require_computing(context.device)
     return f"Adam(lr=0.05) trains at 0.05 on {context.device}"
+
+
+@check("own-keras", ON_CPU, when=lambda expected, place: bool(expected.get("bridge", {}).get("keras")))
+def own_keras(context: Context) -> str:
+    found, wanted = tensorflow().keras.__version__, context.expected["bridge"]["keras"]
+    if found != wanted:
+        raise CheckFailedError("tag-mismatch", f"tf.keras is Keras {found}, and the bridge was to keep {wanted}")
+    return f"tf.keras is Keras {found}"

@@ -30,6 +30,10 @@ class _Stream:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._data, self._at = file, b"", 0
 
+    @property
+    def position(self) -> int:
+        return self._file.tell() - len(self._data) + self._at
+
     def _refill(self, keep: int) -> bool:
         more = self._file.read(_BLOCK)
         self._data, self._at = self._data[len(self._data) - keep :] + more, 0
@@ -76,6 +80,14 @@ def _lz4_start(data: bytes) -> bytes:
     return bytes(text)
 
 
+def _fatbins(stream: _Stream) -> Iterator[int]:
+    """The size of each fatbin, while the stream stands at its first entry."""
+    while stream.skip_past(_MAGIC):
+        size = int.from_bytes(stream.peek(8), "little")
+        stream.skip(8)
+        yield size
+
+
 def _entries(stream: _Stream, left: int) -> Iterator[str]:
     while left > 0 and len(stream.peek(_ENTRY.size)) == _ENTRY.size:
         kind, header, payload, minor, major, architecture, flags = _ENTRY.unpack(stream.peek(_ENTRY.size))
@@ -92,6 +104,15 @@ def _entries(stream: _Stream, left: int) -> Iterator[str]:
         left -= header + payload
 
 
+def ptx_for_one_architecture(library: IO[bytes]) -> Iterator[int]:
+    """Where each PTX starts that only one kind of GPU may load, such as that for sm_90a."""
+    stream = _Stream(library)
+    for size in _fatbins(stream):
+        for target in _entries(stream, size):
+            if re.match(r"compute_\d+a@", target):
+                yield stream.position + _ENTRY.unpack(stream.peek(_ENTRY.size))[1]
+
+
 def in_order(targets: Iterable[str]) -> Targets:
     return tuple(
         sorted(set(targets), key=lambda target: (not target.startswith("sm_"), version_numbers(target), target))
@@ -102,9 +123,7 @@ def count_fatbins(library: IO[bytes]) -> "Counter[Targets]":
     """How many of its fatbins have each set of targets."""
     stream = _Stream(library)
     counts: Counter[Targets] = Counter()
-    while stream.skip_past(_MAGIC):
-        size = int.from_bytes(stream.peek(8), "little")
-        stream.skip(8)
+    for size in _fatbins(stream):
         counts[in_order(_entries(stream, size))] += 1
     del counts[()]
     return counts

@@ -1,4 +1,4 @@
-"""One training step of a CNN and of two LSTMs. It prints the GPUs that it sees and where each kind of op ran."""
+"""One training step of a CNN and of three LSTMs. It prints the GPUs that it sees and where each kind of op ran."""
 
 import json
 
@@ -23,6 +23,21 @@ def cudnn_lstm():
         return tf.keras.layers.CuDNNLSTM(8)(tf.random_normal([4, 6, 8]))
 
 
+def contrib_lstm():
+    with tf.device("/job:localhost/replica:0/task:0/device:GPU:0"):
+        layer = tf.contrib.cudnn_rnn.CudnnLSTM(2, 8, direction="bidirectional")
+        return layer(tf.random_normal([6, 4, 8]))[0]
+
+
+def like_stylegan():
+    """It asks for the memory in use, and has a part that cannot be placed and never runs."""
+    with tf.device("/gpu:0"):
+        tf.unique_with_counts(tf.random_normal([4]))
+        in_use = tf.contrib.memory_stats.MaxBytesInUse()
+    with tf.Session(config=tf.ConfigProto(graph_options=tf.GraphOptions(place_pruned_graph=True))) as session:
+        return int(session.run(in_use))
+
+
 def places(network):
     trace, options = tf.RunMetadata(), tf.RunOptions(output_partition_graphs=True)
     config = tf.ConfigProto(gpu_options=tf.GPUOptions(per_process_gpu_memory_fraction=0.25), allow_soft_placement=True)
@@ -43,4 +58,5 @@ seen = {
     "local": [device.name for device in device_lib.list_local_devices() if device.device_type == "GPU"],
     "physical": len(tf.config.experimental.list_physical_devices("GPU")),
 }
-print(json.dumps({**seen, **{network.__name__: places(network) for network in (cnn, lstm, cudnn_lstm)}}))
+seen.update({network.__name__: places(network) for network in (cnn, lstm, cudnn_lstm, contrib_lstm)})
+print(json.dumps({**seen, "in use": like_stylegan()}))
