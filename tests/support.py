@@ -48,7 +48,7 @@ def commit_files(folder, files, day="2021-11-01"):
 
 
 def write_project(project, folder):
-    """A sample's git address stands for a repository that is made here, beside the folder."""
+    """A sample's git address stands for a repository that is made here, beside the folder. It gives that one's."""
     helper = folder.with_name(f"{folder.name}-helper")
     setup = "from setuptools import setup\nsetup(name='helper', py_modules=['helper'], install_requires=['toolz'])"
     commit = commit_files(helper, {"setup.py": setup, "helper.py": "import toolz"})
@@ -57,6 +57,7 @@ def write_project(project, folder):
         folder,
         {name: re.sub(r"git\+https://git\.example\S+", address, text) for name, text in project["files"].items()},
     )
+    return helper.as_uri()
 
 
 def install_recipe(recipe, folder, **options):

@@ -256,6 +256,7 @@ def test_without_the_cache_an_image_is_still_current_and_can_be_pushed(small, en
 
 def test_a_step_that_takes_too_long_is_stopped(small, engine):
     small.workspace.matrix_file.write_text(small.workspace.matrix_file.read_text().replace("3.10", "[3.9, 3.10]"))
+    assert small.run("lock", f"*-py3.9-{FIRST}").returncode == 0  # the limit holds for locking too
     before = containers(engine)
     (cell,) = small.cells("build", "--timeout", "1", f"*-py3.9-{FIRST}", exit_code=1)
     assert re.search(r"\w: not done in 1 s", cell["checks"][0]["detail"])

@@ -47,9 +47,9 @@ def samples(new_folder, from_wheel):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT)
-def test_a_sample_is_built_and_its_packages_import(samples, docker_run, name):
+def test_a_sample_is_built_and_its_packages_import(samples, docker_run, name, monkeypatch):
     (project,) = (project for project in PROJECTS if project["id"] == name)
-    write_project(project, samples.path / name)
+    monkeypatch.setenv("TFMATRIX_ALLOW", write_project(project, samples.path / name))
     assert samples.run("init", "--force", "--from", name, "--as-of", project["date"]).returncode == 0
     (cell,) = samples.cells("build", "--repository", samples.repository, exit_code=0)
     checks = {check["name"]: check for check in cell["checks"]}

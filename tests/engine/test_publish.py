@@ -27,7 +27,7 @@ from tfmatrix._validate.probe_report import read_result
 pytestmark = pytest.mark.engine
 
 SHIPPED = Path(__file__).parents[2]
-OLD, NEW = "tf2.15.1-py3.11-cuda12.2-cudnn8.9", "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
+OLD, NEW = "tf2.15.1-py3.11-cuda12.9-cudnn8.9", "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
 GPUS = {"Tesla T4": "7.5", "NVIDIA A100": "8.0"}
 
 

@@ -58,10 +58,10 @@ def test_a_second_project_checks_only_its_own_packages(user, first):
     assert (
         next(check["detail"] for check in made["checks"] if check["name"] == "packages") == "imported pyyaml, termcolor"
     )
-    libraries = [next(Path(one["path"]).rglob("_pywrap_tensorflow_internal.so")).stat() for one in (made, first[1])]
-    is_shared = libraries[0].st_ino == libraries[1].st_ino
+    library = next(Path(made["path"]).rglob("_pywrap_tensorflow_internal.so")).stat()
+    is_shared = library.st_nlink > 1
     assert is_shared == (os.geteuid() != 0)  # root could write to a shared file
-    assert not (is_shared and libraries[0].st_mode & 0o222)
+    assert not (is_shared and library.st_mode & 0o222)
 
     job = user.run(project, "tfmatrix", "export", "slurm", "--no-gpu").stdout
     assert user.run(

@@ -370,8 +370,8 @@ def locked(cli):
     "project",
     [pytest.param(one, id=one["id"], marks=() if one["id"] in QUICK else pytest.mark.slow) for one in PROJECTS],
 )
-def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project):
-    write_project(project, tmp_path / "project")
+def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project, monkeypatch):
+    monkeypatch.setenv("TFMATRIX_ALLOW", write_project(project, tmp_path / "project"))
     done = cli(
         "init",
         "--from",
