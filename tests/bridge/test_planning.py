@@ -9,7 +9,7 @@ from tests.support import graph_of, write_files
 from tfmatrix._cli import get_ready
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import named_gpu
-from tfmatrix._compat.tables import TABLES
+from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.versions import Version
@@ -184,3 +184,14 @@ def test_only_a_standalone_keras_is_refused(plan_of, own, more, is_standalone, g
 def test_it_says_where_a_seed_gives_other_numbers(plan_of, own, is_said):
     (cell,) = plan_of(matrix(own, "RTX 5090")).cells
     assert ("other random numbers" in cell.reasons[0].message) == is_said
+
+
+def test_with_no_gpu_named_a_release_that_needs_no_bridge_still_gets_the_rtx_50(plan_of):
+    (cell,) = plan_of("matrix: {tensorflow: 2.18}\nbridge: true").cells
+    assert (cell.tensorflow.minor, cell.bridge, cell.is_retargeted) == ("2.18", None, True)
+
+
+@pytest.mark.parametrize("server", ["2.21", "2.22"])
+def test_a_published_cell_is_judged_by_the_server_that_its_id_names(server):
+    cell = Cell.from_id(f"tf1.15.5-py3.7-cuda12.8-cudnn9.10-bridge{server.replace('.', 'x')}")
+    assert release_of(cell) == TABLES.tensorflows[f"{server}.0"]

@@ -46,7 +46,7 @@ def test_every_release_from_2_16_has_a_builder_and_an_older_one_is_told_why_not(
         ("--tensorflow=1.14 --gpu=GTX870M --os=windows", ["MSVC 2017", "TF_CUDA_COMPUTE_CAPABILITIES=3.0"]),
         ("--tensorflow=2.19 --gpu=GTX870M", ["TensorFlow 2.3 from source", "CUDA 10.1"]),
         ("--tensorflow=1.4 --cuda=9.0 --cudnn=7 --os=windows", ["CUDA 8.0", "tensorflow-gpu==1.5.*", "CMake 3.6.3"]),
-        ("--tensorflow=2.19 --gpu=RTX5090", ["flavour: builder"]),
+        ("--tensorflow=2.19 --gpu=RTX5090", ["matrix: {tensorflow: 2.19.1}\n  gpus: [12.0]", "flavour: builder"]),
     ],
 )
 def test_check_ends_in_steps(cli, question, words):

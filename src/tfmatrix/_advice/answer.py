@@ -17,6 +17,7 @@ from tfmatrix._compat.drivers import driver_version
 from tfmatrix._compat.gpus import HOW_TO_NAME_A_GPU, find_gpu
 from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.machine_rules import ARM, judge_machine_for_images, judge_processor
+from tfmatrix._compat.retargeting import release_for
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import AXES, NAMES, Cell, TensorFlow
 from tfmatrix._core.machines import Machine
@@ -97,6 +98,12 @@ def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine
         yield from [f"To keep CUDA {cell.cuda} instead, run {pip_command(taker)}."] if taker else []
         yield f"To keep both, which TensorFlow did not test: {source_build(tf, cell.cuda, cell.cudnn, machine)}"
     elif "gpu-too-new" in codes:
+        if release_for(tf, machine.gpus).retargeted:
+            gpus = ", ".join(gpu.capability for gpu in machine.gpus)
+            yield (
+                "tfmatrix can change its kernels as it installs it, though no real GPU has confirmed that. Use this:"
+                f"\n  matrix: {{tensorflow: {tf.version}}}\n  gpus: [{gpus}]"
+            )
         yield from builder_step(tf, machine)
 
 

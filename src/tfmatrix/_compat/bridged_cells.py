@@ -78,6 +78,12 @@ def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
     )
 
 
+def in_place_of_a_bridge(tf: TensorFlow, python: str) -> Cell | None:
+    """With no GPU named, the bridge is for the newest. A release that can be retargeted for that needs no more."""
+    cell = choose(tf, _NEWEST_GPU, python)
+    return cell if cell.is_retargeted else None
+
+
 def how_to_bridge(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> str:
     """A sentence for a release that cannot use these GPUs. It is empty if the bridge would not help."""
     if not gpus or tf.version not in TABLES.tensorflows or _can_use(tf, gpus) or not (other := far_end(tf, gpus)):

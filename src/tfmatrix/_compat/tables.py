@@ -204,7 +204,7 @@ Run tests/bridge before you change it.
 
 def release_of(cell: Cell) -> TensorFlow:
     """The one that uses the GPU."""
-    return cell.release or TABLES.tensorflow(cell.bridge if cell.bridge and cell.has_server else cell.tensorflow)
+    return cell.release or TABLES.tensorflow(f"{cell.bridge}.0" if cell.has_server else cell.tensorflow)
 
 
 def imported_release(cell: Cell) -> TensorFlow:

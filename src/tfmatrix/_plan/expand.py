@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from types import MappingProxyType
 
-from tfmatrix._compat.bridged_cells import bridged, far_end
+from tfmatrix._compat.bridged_cells import bridged, far_end, in_place_of_a_bridge
 from tfmatrix._compat.choose import AUTO, choose, neighbours
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.images import supported_capabilities
@@ -88,7 +88,8 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
 
 def _judged(tf: TensorFlow, matrix: Matrix, python: str, cuda: str, cudnn: str) -> Cell:
     if not matrix.gpus and cuda == cudnn == AUTO:
-        return with_no_gpu_named(tf, python, matrix.kept_stacks)
+        retargeted = in_place_of_a_bridge(tf, python) if matrix.bridge else None
+        return retargeted or with_no_gpu_named(tf, python, matrix.kept_stacks)
     cell = choose(tf, matrix.gpus, python, cuda, cudnn)
     may_stay = matrix.allow_cpu or (matrix.bridge and far_end(tf, matrix.gpus))
     if not (may_stay and matrix.gpus and cell.verdict is Verdict.FAILS):
