@@ -151,7 +151,7 @@ def _clues_for_tensorflow(
 
 
 def _for_the_gpu(
-    own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], int]
+    own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], float]
 ) -> Decision:
     """The nearest of the allowed releases that can use the most GPUs, and runs the code as the project's own would."""
 
@@ -165,6 +165,8 @@ def _for_the_gpu(
         and not (code.uses_old_optimizers and own.version < _NEW_OPTIMIZERS <= version)
         and (declared or not crosses(version, KERAS_3))
     ]
+    if gpus(own.version) % 1:  # retargeting is better than another Keras
+        alike = [version for version in alike if not crosses(version, KERAS_3)]
     if gpus(own.version) == (most := max(map(gpus, alike))):
         return own
     position = numbers(own.version)[1]
@@ -179,9 +181,12 @@ def choose_tensorflow(
     repository: Repository,
     libraries: Callable[[], Mapping[str, Sequence[str]]],
     day: date | None,
-    gpus: Callable[[Version], int],
+    gpus: Callable[[Version], float],
 ) -> Decision:
-    """`libraries` gives what each pinned package requires. `gpus` counts the machine's GPUs that a release can use."""
+    """`libraries` gives what each pinned package requires.
+
+    `gpus` counts the machine's GPUs that a release can use, less a half if its kernels must be retargeted for that.
+    """
     every_line, known, released = repository.needs.tensorflow, TABLES.known["tensorflow"], release_days()
     lines = [line for line in every_line if Requirement(line).specifier]
     allowed = [version for version in known if _allows(every_line, version)]

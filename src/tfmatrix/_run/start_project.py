@@ -13,6 +13,7 @@ from tfmatrix._compat.bridged_cells import bridged
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.packages import misfits, name_of, package_facts
+from tfmatrix._compat.retargeting import release_for
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.toolchains import FIRST_DEVEL, nvcc_for
 from tfmatrix._compat.widest import with_no_gpu_named
@@ -41,6 +42,12 @@ from tfmatrix._run.run_setup import add_computed
 
 WRITTEN_MATRIX = "written.json"
 """What was written for the project, and what its files asked for then."""
+
+
+def _gpus_served(tensorflow: Version, machine: Machine) -> float:
+    """Where the project allows a release whose official wheel works, that is preferred to one with changed kernels."""
+    usable = _usable(tensorflow, machine)
+    return len(usable) - 0.5 * release_for(TABLES.tensorflows[tensorflow], usable).retargeted
 
 
 def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
@@ -131,7 +138,7 @@ def start_project(
         ).libraries()
 
     tensorflow = choose_tensorflow(
-        repository, libraries, as_of or from_git, cache(lambda one: len(_usable(one, machine)))
+        repository, libraries, as_of or from_git, cache(lambda one: _gpus_served(one, machine))
     )
     day, why_that_day = _choose_day(as_of, from_git, tensorflow.version)
     python = choose_python(repository, tensorflow.version, day, cache(index.wheels_for))
