@@ -59,7 +59,8 @@ def judge_image_python(tf: TensorFlow, python: Version) -> tuple[Reason, ...]:
 def reasons_for_gpu(cell: Cell, gpu: Gpu) -> list[Reason]:
     """The reasons that this GPU adds to the cell's own."""
     on = partial(judge_image_stack, release_of(cell), cell.cuda, cell.cudnn)
-    return [reason for reason in on((gpu,)) if reason not in on(())]
+    own = on(())
+    return [reason for reason in on((gpu,)) if reason not in own]
 
 
 def _reasons_by_capability(cell: Cell) -> dict[Version, list[Reason]]:

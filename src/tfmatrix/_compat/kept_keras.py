@@ -38,9 +38,9 @@ def had_standalone_keras(cell: Cell) -> bool:
     """Whether `import keras` would give Keras 2.3 or earlier, with no bridge."""
     if not cell.bridge or cell.has_server or cell.bridge >= "2.5":
         return False
-    extras = cell.extras
-    asked = [Requirement(text).specifier for text in (*extras.pip, *extras.constraints) if name_of(text) == "keras"]
     if cell.bridge < "2.2":
         return True
+    extras = cell.extras
+    asked = [Requirement(text).specifier for text in (*extras.pip, *extras.constraints) if name_of(text) == "keras"]
     takes_2_3, takes_2_4 = (all(list(one.filter(some)) for one in asked) for some in (_STANDALONE, _AS_TF_KERAS))
     return takes_2_3 and (not takes_2_4 or "" < extras.as_of < _DAY_OF_KERAS_2_4)
