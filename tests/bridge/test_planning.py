@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 
 import pytest
 
@@ -18,7 +19,7 @@ from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._plan.select import select
 from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._run.open_project import Selection, open_project
-from tfmatrix._run.use_bridge import bridge_notes
+from tfmatrix._run.use_bridge import bridge_notes, possible_differences, unaccepted_differences
 
 
 def machine(name, driver=None):
@@ -117,6 +118,51 @@ def test_what_it_cannot_carry_is_named(plan_of, tmp_path, monkeypatch):
     write_files(tmp_path, {"train.py": code, "op.cu": ""})
     said = " ".join(bridge_notes(cell, workspace))
     assert [words for words in ("CUDA kernels", "its own ops", "Horovod", "eager code") if words not in said] == []
+
+
+SEED = "tf.random.set_seed(1)\n"
+
+
+@pytest.mark.parametrize(
+    ("release", "code", "cause"),
+    [
+        ("2.1", SEED + "layers.Dropout(0.5)", "dropout, noise and shuffling"),
+        ("2.0", SEED + "model.fit(x, y)", "dropout, noise and shuffling"),
+        ("2.1", SEED + "model.fit(x, y, shuffle=False)", None),
+        ("2.1", "layers.Dropout(0.5)", None),
+        ("2.1", "tf.keras.experimental.LinearModel()", "LinearModel"),
+        ("2.1", "import keras", "standalone Keras 2.3"),
+        ("2.3", "np.random.seed(1)\nlayers.GaussianNoise(0.1)", "for noise"),
+        ("2.2", SEED + "layers.LSTM(4, recurrent_dropout=0.1)", "inside an RNN"),
+        ("2.3", SEED + "layers.Dropout(0.5)\nmodel.fit(x, y)", None),
+        ("2.4", SEED + "layers.GaussianNoise(0.1)", None),
+        ("2.8", SEED + "import keras\nlayers.GaussianNoise(0.1)", None),
+        ("1.15", SEED + "import keras\nlayers.Dropout(0.5)", None),
+    ],
+)
+def test_code_whose_results_would_change_is_refused_until_accepted(
+    plan_of, tmp_path, monkeypatch, release, code, cause
+):
+    monkeypatch.chdir(tmp_path)
+    (cell,) = plan_of(matrix(release, "RTX 5090")).cells
+    write_files(tmp_path, {"train.py": code})
+    differences = partial(unaccepted_differences, possible_differences(cell), Workspace(tmp_path / "matrix.yaml"))
+    found = differences(accept=False)
+    if cause is None:
+        assert found == []
+        return
+    (sentence,) = found
+    assert cause in sentence
+    assert differences(accept=True) == []
+    assert differences(accept=False) == []
+
+
+@pytest.mark.parametrize(("keras", "is_told"), [("2.2.4", True), ("2.3.1", False), ("", False)])
+def test_the_open_order_of_keras_2_2_is_told(plan_of, tmp_path, monkeypatch, keras, is_told):
+    monkeypatch.chdir(tmp_path)
+    (cell,) = plan_of(matrix("1.15", "RTX 4090")).cells
+    said = " ".join(bridge_notes(cell, Workspace(tmp_path / "matrix.yaml"), keras))
+    assert ("another order" in said) == is_told
 
 
 @pytest.mark.parametrize(

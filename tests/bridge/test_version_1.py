@@ -44,6 +44,19 @@ def test_each_feature_gives_what_the_original_gives_even_behind_a_proxy(project,
     assert "abruptly" not in done.stderr
 
 
+@pytest.mark.parametrize(("keras", "mode"), [("2.2.4", "gated"), ("2.3.1", "")])
+def test_standalone_keras_gives_the_originals_losses(new_project, keras, mode):
+    """With several threads, the original does not give its own losses twice."""
+    matrix = f'matrix: {{tensorflow: "1.15"}}\npip: [keras=={keras}, "h5py<3", scipy]\n'
+    losses = {}
+    for way in ("false", "true"):
+        project = new_project(f"keras-{keras}-{way}", f"{matrix}bridge: {way}\n").make()
+        done = project.run(project.python, "seeded.py", "standalone", mode, TF_NUM_INTEROP_THREADS="1")
+        losses[way] = {name: loss for name, loss in json.loads(done.stdout).items() if isinstance(loss, float)}
+    assert len(losses["false"]) >= 22
+    assert losses["true"] == pytest.approx(losses["false"], rel=1e-3)
+
+
 def test_what_cannot_be_carried_is_adapted_or_refused_and_named(project):
     done = project.run(project.python, "limits.py", TF_DETERMINISTIC_OPS="1")
     found = json.loads(done.stdout)

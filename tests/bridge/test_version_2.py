@@ -99,6 +99,11 @@ def test_2_1_clips_as_it_did_and_standalone_keras_is_refused(new_project, gpu):
     project.run(
         project.python, "-c", "import pickle, tensorflow as tf; pickle.loads(pickle.dumps(tf.keras.losses.Huber()))"
     )
+    stopped = project.run(*RUN, "python", "-c", "print('started')", status=1)
+    assert stopped.stdout == ""
+    assert "other random numbers for dropout" in stopped.stderr
+    assert project.run(*RUN, "--accept-differences", "python", "-c", "print('started')").stdout == "started\n"
+    assert project.run(*RUN, "python", "-c", "print('started')").stdout == "started\n"
     refused = project.run(project.python, "-c", "import keras", status=1)
     assert "ImportError: The bridge cannot carry standalone Keras 2.3" in refused.stderr
 
@@ -113,3 +118,6 @@ def test_code_for_keras_2_4_keeps_its_imports_and_the_lock_stays(new_project):
     assert done.stdout == "2.15.1 {0.05} (1,)\n"
     assert "keras==2.4.3 is locked as keras==2.6.0" in done.stderr
     assert (project.root / "matrix.lock").read_bytes() == lock
+    names = [name for name in ORIGINALS["2.4"] if name not in ("generator", "mixed_precision", "text")]
+    found = json.loads(project.run(*RUN, "--bridge", "python", "seeded.py", "standalone", *names).stdout)
+    assert found == pytest.approx({name: ORIGINALS["2.4"][name] for name in names}, rel=1e-3)

@@ -12,7 +12,7 @@ import click
 
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
-from tfmatrix._core.errors import CancelledError, InputError
+from tfmatrix._core.errors import CancelledError, InputError, StepError
 from tfmatrix._core.folders import release_folders
 from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._core.results import Report, Result
@@ -106,6 +106,21 @@ def _may_start(image: ReadyImage, ignore_checks: bool) -> bool:
     return bool(result.image_id) and not grave
 
 
+def _refuse_bridge_differences(images: list[ReadyImage], workspace: Workspace, accept: bool) -> None:
+    """The code is read at every run, as an edit does not make the environment stale."""
+    names = sorted({name for image in images for name in image.bridge_differences})
+    if not names:
+        return
+    from tfmatrix._run.use_bridge import unaccepted_differences
+
+    if differences := unaccepted_differences(names, workspace, accept=accept):
+        listed = "".join(f"\n  {text}" for text in differences)
+        raise StepError(
+            f"The command is not run, because the bridge would not give the original's results:{listed}\n"
+            "To run it anyway, add --accept-differences once. tfmatrix remembers that for this project."
+        )
+
+
 def _compared(
     original: ReadyImage, bridged: ReadyImage, invocation: Invocation, seconds: int, ignore_checks: bool
 ) -> str:
@@ -178,6 +193,9 @@ def _run_in_each(images: list[ReadyImage], invocation: Invocation, ignore_checks
 @click.option("--image", is_flag=True, help="Build and use the cell's full image, in place of its folder.")
 @click.option("--bridge", is_flag=True, help="Run old TensorFlow code on a newer release's kernels, for today's GPUs.")
 @click.option("--compare", is_flag=True, help="First check that the bridge gives the original's first losses.")
+@click.option(
+    "--accept-differences", is_flag=True, help="Use the bridge even where it changes the project's random numbers."
+)
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
 @options.locked
 @options.gpu_use
@@ -198,6 +216,7 @@ def run(
     image: bool,
     bridge: bool,
     compare: bool,
+    accept_differences: bool,
     ignore_checks: bool,
     locked: bool,
     no_disk_check: bool,
@@ -226,6 +245,7 @@ def run(
     images = _ready(invocation, globs, every, way, how, bridge or None, check)
     if compare and not images[0].own_id:
         raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")
+    _refuse_bridge_differences(images, invocation.workspace, accept_differences)
     invocation = _completed(invocation, images[0], no_docker, allow_saved)
     if every:
         sys.exit(_run_in_each(images, invocation, ignore_checks).failed)

@@ -26,6 +26,7 @@ from tfmatrix._engine.kernel_cache import kernel_volume
 from tfmatrix._host.chosen_gpus import VARIABLE, Chosen, asked_names, chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.layers import python_packages
 from tfmatrix._project.dependency_files import PACKAGE_FILES
 from tfmatrix._project.source_files import package_files
 from tfmatrix._publish.standing import why_stale
@@ -48,7 +49,7 @@ from tfmatrix._run.ready_folders import (
 )
 from tfmatrix._run.ready_images import ReadyImage
 from tfmatrix._run.render_contexts import project_lock
-from tfmatrix._run.use_bridge import bridge_notes
+from tfmatrix._run.use_bridge import bridge_notes, possible_differences
 from tfmatrix._run.workers import RunOptions
 from tfmatrix._validate.places import OnHost
 
@@ -165,9 +166,16 @@ def _ready(project: Project, placed: _Placed, result: Result, gpus: object, no_g
     cell, why_none = placed.cell, placed.cell.cpu_only.message if placed.cell.cpu_only else no_gpu
     gpu_note = placed.gpu_note or ("" if gpus or placed.running.gpu == "off" else why_none)
     live = live_folders(cell, mounted_folder(project.workspace.matrix_file))
-    about_bridge = list(bridge_notes(cell, project.workspace))
+    keras = python_packages(cell, project_lock(project)).get("keras", "") if cell.has_server else ""
     return ReadyImage(
-        result.to_json(), cell.flavour, live, bool(gpus), gpu_note, own_id=cell.own_id, bridge_notes=about_bridge
+        result.to_json(),
+        cell.flavour,
+        live,
+        bool(gpus),
+        gpu_note,
+        own_id=cell.own_id,
+        bridge_notes=list(bridge_notes(cell, project.workspace, keras)),
+        bridge_differences=possible_differences(cell),
     )
 
 

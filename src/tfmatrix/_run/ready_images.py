@@ -56,6 +56,8 @@ class ReadyImage:
     """Of its cell with no bridge, if it has one."""
     bridge_notes: Sequence[str] = ()
     """What the bridge does here, and what it cannot carry."""
+    bridge_differences: Sequence[str] = ()
+    """The code signs for which the bridge would give other results than the original."""
     lacks: Sequence[str] = ()
     """The packages of daily tools that a command would have added."""
     saved: dict[str, list[str]] = field(default_factory=dict)

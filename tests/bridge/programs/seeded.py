@@ -1,8 +1,11 @@
 """Seeded Keras programs with real randomness. It prints the final loss of each as JSON, or its error.
 
-With the argument `steady`, only the first weights are random. Other arguments choose programs by name.
+With the argument `steady`, only the first weights are random. With `standalone`, it uses `import keras` in place of
+tf.keras. With `gated`, Keras 2.2 computes all gradients before it changes a weight. Other arguments choose programs
+by name.
 """
 
+import importlib
 import json
 import random
 import sys
@@ -14,8 +17,13 @@ import numpy as np
 import tensorflow as tf
 
 CHANCE = "steady" not in sys.argv
-keras, layers = tf.keras, tf.keras.layers
+keras = importlib.import_module("keras") if "standalone" in sys.argv else tf.keras
+layers = keras.layers
 FOLDER = tempfile.TemporaryDirectory()
+
+if "gated" in sys.argv:
+    get_gradients = keras.optimizers.Optimizer.get_gradients
+    keras.optimizers.Optimizer.get_gradients = lambda *arguments: tf.tuple(get_gradients(*arguments))
 
 
 def data(*shape):
@@ -27,7 +35,9 @@ def model_of(shape, hidden, optimizer="sgd"):
     inputs = features = keras.Input(shape)
     for layer in hidden:
         features = layer(features)
-    model = keras.Model(inputs, layers.Dense(1)(layers.Flatten()(features)))
+    if len(features.shape) > 2:
+        features = layers.Flatten()(features)
+    model = keras.Model(inputs, layers.Dense(1)(features))
     model.compile(optimizer, "mse")
     return model
 
@@ -167,7 +177,11 @@ def generator():
 
 
 OPTIMIZERS = ("SGD", "RMSprop", "Adam", "Adadelta", "Adagrad", "Adamax", "Nadam", "Ftrl")
-PROGRAMS = {name: partial(train, (6,), dense, getattr(keras.optimizers, name)) for name in OPTIMIZERS}
+PROGRAMS = {
+    name: partial(train, (6,), dense, getattr(keras.optimizers, name))
+    for name in OPTIMIZERS
+    if hasattr(keras.optimizers, name)
+}
 PROGRAMS.update(
     lr=partial(train, (6,), dense, partial(keras.optimizers.Adam, lr=0.05)),
     decay=partial(train, (6,), dense, partial(keras.optimizers.SGD, 0.05, momentum=0.9, decay=0.1)),
@@ -198,7 +212,7 @@ if CHANCE:
 results = {}
 for name in [name for name in sys.argv[1:] if name in PROGRAMS] or PROGRAMS:
     keras.backend.clear_session()
-    for seed in (random.seed, np.random.seed, tf.random.set_seed):
+    for seed in (random.seed, np.random.seed, tf.compat.v1.set_random_seed):
         seed(1)
     try:
         results[name] = float(PROGRAMS[name]())
