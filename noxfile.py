@@ -1,6 +1,7 @@
 """Thin sessions over the command line. Arguments after `--` are passed on."""
 
 import hashlib
+import shutil
 import sys
 from pathlib import Path
 
@@ -62,6 +63,14 @@ def update_data(session: nox.Session) -> None:
     session.run("python", "-m", "scripts.update_tables")
     session.run("python", "-m", "scripts.update_tables", "grid")  # a new process, which reads the new rows
     session.run("tfmatrix", "lock")
+
+
+@nox.session
+def example(session: nox.Session) -> None:
+    """Render examples/Dockerfile again, from the shipped matrix."""
+    install(session)
+    path = session.run("tfmatrix", "render", "--repository", "tensorflow", "tf2.19*", silent=True, stderr=None)
+    shutil.copyfile(str(path).strip(), "examples/Dockerfile")
 
 
 @nox.session(name="stand-in", python=False)

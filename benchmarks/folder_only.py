@@ -4,9 +4,9 @@ from unittest.mock import patch
 
 from tfmatrix._cli import main
 from tfmatrix._core.results import Result, Status
-from tfmatrix._validate.folder_checks import FolderChecks
+from tfmatrix._validate.prefix_checks import PrefixChecks
 
 NOT_VALIDATED = Result("", "", None, Status.FAILED, ())
 
-with patch.object(FolderChecks, "_probe", return_value=NOT_VALIDATED):
+with patch.object(PrefixChecks, "_probe", return_value=NOT_VALIDATED):
     main()

@@ -12,13 +12,14 @@ from statistics import median
 from rattler import Channel
 
 from benchmarks.measure import CHECKOUT, EARLIER, Figures, Run, earlier_release, run, timed
+from tfmatrix._common.open_project import open_project
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.selection import Selection
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install.uv_install import UV
 from tfmatrix._lock.lock_file import read_lock
-from tfmatrix._lock.recipes import FolderRecipes, folder_recipes
-from tfmatrix._run.open_project import Selection, open_project
+from tfmatrix._lock.recipes import PrefixRecipes, prefix_recipes
 
 REQUIREMENTS = "tensorflow==2.21.0\ntqdm\n"
 _WARM_ROUNDS = 15
@@ -37,7 +38,7 @@ def _in_project(folder: Path, requirements: str = REQUIREMENTS) -> Iterator[None
         yield
 
 
-def _micromamba_and_uv(folder: Path, recipes: FolderRecipes, wheels: Sequence[Pin]) -> None:
+def _micromamba_and_uv(folder: Path, recipes: PrefixRecipes, wheels: Sequence[Pin]) -> None:
     """micromamba is given the files' addresses, so it reads no index."""
     channel = str(Channel("conda-forge").base_url).rstrip("/")
     urls = (f"{channel}/{pin.file}" for pin in recipes.tensorflow.python.conda.pins)
@@ -56,7 +57,7 @@ def _cold_folders(folder: Path, figures: Figures) -> None:
         _tfmatrix(CHECKOUT, folder / "locking", "init", "--from", ".")
         _tfmatrix(CHECKOUT, folder / "locking", "lock")
         (cell,) = open_project(Selection(Path("matrix.yaml")), print).whole.cells
-        recipes = folder_recipes(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
+        recipes = prefix_recipes(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
         for kind, options in (("no CUDA", ()), ("with CUDA", ("--gpu", "A100"))):
             (work := folder / "work").mkdir()
             ours = _tfmatrix(CHECKOUT, work, "env", *options, module="benchmarks.folder_only", exit_code=1)

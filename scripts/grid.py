@@ -27,7 +27,7 @@ def _entry(tf: TensorFlow, capability: Version) -> str:
 
 def with_grid(page: str) -> str:
     columns = [TABLES.architectures[Version(capability)] for capability in _CAPABILITIES]
-    newest_patches = {tf.version.minor: tf for tf in TABLES.tensorflows.values()}
+    newest_patches = {tf.version.major_minor: tf for tf in TABLES.tensorflows.values()}
     rows = [
         ["TensorFlow", *(f"{one.generation} {one.capability}" for one in columns)],
         ["---"] * (len(columns) + 1),

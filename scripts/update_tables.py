@@ -11,16 +11,16 @@ from scripts.grid import with_grid
 from scripts.library_code import read_kernels
 from scripts.widest_stacks import widest_stacks
 from tfmatrix._compat import widest
-from tfmatrix._compat.index import connect, tensorflow_wheels, wheel_requirements
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, Row, rows
-from tfmatrix._compat.wheel_facts import read_release
 from tfmatrix._core.errors import TfmatrixError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import cuda_components, cudnn_component
-from tfmatrix._project.needs import applies
+from tfmatrix._lock.index import connect, tensorflow_wheels, wheel_requirements
+from tfmatrix._lock.wheel_facts import read_release
+from tfmatrix._project.requirements import applies
 
 _FIRST_READABLE, _WHEELS = "2.16", "tensorflow-wheels.tsv"
 
@@ -45,10 +45,10 @@ def _add_releases(host: HostSettings) -> None:
         for version, files in tensorflow_wheels(session, host).items():
             if version < _FIRST_READABLE or version in listed:
                 continue
-            if version.minor not in minors:
+            if version.major_minor not in minors:
                 facts = read_release(session, version, files)
-                _put_row("tensorflow.tsv", {"minor": version.minor, **facts, "read_from": version})
-                minors.add(version.minor)
+                _put_row("tensorflow.tsv", {"minor": version.major_minor, **facts, "read_from": version})
+                minors.add(version.major_minor)
                 if not TABLES.cudnn_build(Version(facts["cudnn"]), Version(facts["cuda"])):
                     print(f"Add CUDA {facts['cuda']} and cuDNN {facts['cudnn']} to their tables, for {version}.")
             _put_row(

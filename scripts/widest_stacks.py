@@ -11,6 +11,6 @@ tensorflow\tcuda\tcudnn
 
 
 def widest_stacks() -> str:
-    newest_patches = {tf.version.minor: tf for tf in TABLES.tensorflows.values()}
+    newest_patches = {tf.version.major_minor: tf for tf in TABLES.tensorflows.values()}
     found = {minor: find_wider_stack(tf) for minor, tf in newest_patches.items()}
     return _HEADER + "".join("\t".join([minor, *stack]) + "\n" for minor, stack in found.items() if stack)

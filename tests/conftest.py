@@ -14,6 +14,7 @@ import time
 import zipfile
 from pathlib import Path
 
+import pynvml
 import pytest
 from click.testing import CliRunner
 from platformdirs import user_cache_path
@@ -265,3 +266,11 @@ def pytest_generate_tests(metafunc):
         reports = json.loads((Path(__file__).parent / "data/field-reports.json").read_text())["reports"]
         wanted = [report for report in reports if "log" in report or "log" not in metafunc.function.__name__]
         metafunc.parametrize("field_report", wanted, ids=lambda report: report["id"])
+
+
+@pytest.fixture
+def no_driver(monkeypatch):
+    def fail_to_load():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", fail_to_load)

@@ -13,8 +13,8 @@ import pytest
 from tfmatrix._advice.diagnosis import CONTEXT_SIGNS, diagnose
 from tfmatrix._advice.scan import _BLOCK, _LITERAL
 from tfmatrix._compat.causes import cause_table
-from tfmatrix._compat.index import connect, package_files, remote_wheel
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.index import connect, package_files, remote_wheel
 from tfmatrix._render.probe_files import portable_probe
 from tfmatrix.probe._findings import CauseTable, Symptom
 
@@ -217,8 +217,7 @@ def test_a_gigabyte_is_read_in_constant_memory():
     assert [finding["code"] for finding in read(1000)] == ["libdevice-missing"]
 
 
-def test_a_host_with_neither_driver_nor_engine(cli, monkeypatch):
-    monkeypatch.setattr("tfmatrix._host.nvml._LIBRARIES", ("libabsent.so",))
+def test_a_host_with_neither_driver_nor_engine(cli, no_driver):
     result = cli("doctor", "--json")
     errors = [finding["code"] for finding in json.loads(result.stdout)["findings"] if finding["severity"] == "error"]
     assert (result.exit_code, errors) == (1, ["engine-missing", "driver-missing"])

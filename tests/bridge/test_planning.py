@@ -3,23 +3,27 @@
 import json
 import random
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import graph_of, write_files
-from tfmatrix._cli import get_ready
+from tfmatrix._common.open_project import open_project
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.machines import Machine
+from tfmatrix._core.run_options import RunOptions
+from tfmatrix._core.selection import Selection
 from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._environment.prepared import PrepareOptions
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._plan.select import select
+from tfmatrix._prepare.prepare_project import offer_the_bridge
+from tfmatrix._prepare.use_bridge import bridge_notes, possible_differences, unaccepted_differences
 from tfmatrix._render.bridge_files import hook_files
-from tfmatrix._run.open_project import Selection, open_project
-from tfmatrix._run.use_bridge import bridge_notes, possible_differences, unaccepted_differences
 
 
 def machine(name, driver=None):
@@ -64,7 +68,7 @@ def test_a_bridged_cell_can_use_its_gpu_keeps_its_keras_and_is_read_back_from_it
 
 def test_rules_and_globs_go_by_the_projects_own_release(plan_of):
     plan = plan_of(matrix("2.4", "RTX 5090", 'bridge: true\nrules: [{match: {tensorflow: "2.4"}, pip: [tqdm]}]'))
-    assert (plan.cells[0].extras.pip, plan.warnings) == (("tqdm",), ())
+    assert (plan.cells[0].customisation.pip, plan.warnings) == (("tqdm",), ())
     assert select(plan, ["tf2.4*"]).cells == select(plan, ["tf2.15*"]).cells == plan.cells
 
 
@@ -166,22 +170,15 @@ def test_the_open_order_of_keras_2_2_is_told(plan_of, tmp_path, monkeypatch, ker
 
 
 @pytest.mark.parametrize(
-    ("gpu", "terminal", "answer", "outcome"),
-    [
-        ("RTX 4090", True, True, [True]),
-        ("RTX 4090", True, False, [False]),
-        ("RTX 4090", False, True, []),
-        ("V100", True, True, []),
-    ],
+    ("gpu", "answer", "answers"), [("RTX 4090", True, [True]), ("RTX 4090", False, [False]), ("V100", True, [])]
 )
-def test_it_is_offered_only_at_a_terminal_and_where_it_helps(matrix_file, monkeypatch, gpu, terminal, answer, outcome):
+def test_it_is_offered_only_where_it_helps(matrix_file, gpu, answer, answers):
     asked = []
-    monkeypatch.setattr(get_ready, "this_machine", lambda running: machine(gpu, "550.54"))
-    monkeypatch.setattr("click.confirm", lambda *question, **options: asked.append(answer) or answer)
-    monkeypatch.setattr(get_ready.sys.stdin, "isatty", lambda: terminal)
-    monkeypatch.setattr(get_ready.sys.stderr, "isatty", lambda: terminal)
-    wanted = get_ready._wants_the_bridge(Selection(matrix_file('matrix: {tensorflow: "1.15"}')), False, None)
-    assert (asked, wanted) == (outcome, outcome == [True])
+    terminal = SimpleNamespace(confirm=lambda question: asked.append(answer) or answer, note=print)
+    selection = Selection(matrix_file('matrix: {tensorflow: "1.15"}'))
+    options = PrepareOptions(selection, RunOptions("auto", 1, 1, None))
+    assert offer_the_bridge(options, machine(gpu, "550.54"), terminal) == (answers == [True])
+    assert asked == answers
 
 
 @pytest.mark.network
@@ -234,7 +231,7 @@ def test_it_says_where_a_seed_gives_other_numbers(plan_of, own, is_said):
 
 def test_with_no_gpu_named_a_release_that_needs_no_bridge_still_gets_the_rtx_50(plan_of):
     (cell,) = plan_of("matrix: {tensorflow: 2.18}\nbridge: true").cells
-    assert (cell.tensorflow.minor, cell.bridge, cell.is_retargeted) == ("2.18", None, True)
+    assert (cell.tensorflow.major_minor, cell.bridge, cell.is_retargeted) == ("2.18", None, True)
 
 
 @pytest.mark.parametrize("server", ["2.21", "2.22"])

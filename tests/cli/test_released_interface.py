@@ -15,7 +15,7 @@ from tfmatrix._cli import main
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import LockKey, Owner
 from tfmatrix._lock.lock_file import format_lock, read_lock
-from tfmatrix._publish.merge import read_reports
+from tfmatrix._reports.merge import read_reports
 
 STORED = Path(__file__).parents[1] / "data/format-1"
 LATER = STORED.with_name("format-1-5332117")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support import write_files
+from tfmatrix._common.describe_machine import describe_machine
 from tfmatrix._compat.choose import choose
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._compat.tables import TABLES
@@ -16,7 +17,6 @@ from tfmatrix._core.versions import Version
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._publish.entries import make_entry
 from tfmatrix._publish.pick import pick
-from tfmatrix._run.describe_machine import describe_machine
 from tfmatrix._validate.validator import expectation
 
 RTX_5090 = (named_gpu("RTX 5090"),)

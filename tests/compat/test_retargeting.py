@@ -32,7 +32,7 @@ def cell_for(plan_of):
 @pytest.mark.parametrize("gpus", ["RTX 5090", "B200", "H100, RTX 5090", "H100", ""])
 def test_only_2_16_to_2_20_are_changed_and_only_for_blackwell(plan_of, gpus):
     cells = plan_of(f"matrix: {{tensorflow: '>=2.15'}}\ngpus: [{gpus}]").cells
-    changed = [cell.tensorflow.minor for cell in cells if cell.is_retargeted]
+    changed = [cell.tensorflow.major_minor for cell in cells if cell.is_retargeted]
     assert changed == ([] if gpus in ("H100", "") else ["2.16", "2.17", "2.18", "2.19", "2.20"])
 
 

@@ -30,7 +30,7 @@ def test_a_builder_makes_machine_code_for_a_gpu_that_the_official_wheel_lacks(pl
 
 def test_every_release_from_2_16_has_a_builder_and_an_older_one_is_told_why_not(plan_of):
     plan = plan_of("matrix: {tensorflow: '>=2.15', flavour: builder}")
-    assert [cell.tensorflow.minor for cell in plan.skipped] == ["2.15"]
+    assert [cell.tensorflow.major_minor for cell in plan.skipped] == ["2.15"]
     assert len(plan.cells) >= 7
     with pytest.raises(InputError, match="takes Clang up to 17"):
         plan_of("matrix: {tensorflow: 2.19, cuda: 12.4, flavour: builder}")

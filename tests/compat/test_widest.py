@@ -43,7 +43,7 @@ def test_the_newest_release_can_use_an_rtx_50(plan_of):
 
 def test_a_rule_for_auto_matches_the_wider_stack(plan_of):
     (cell,) = plan_of("matrix: {tensorflow: 2.15}\nrules: {match: {cuda: auto, cudnn: auto}, tests: 'true'}").cells
-    assert (cell.cuda, bool(cell.extras.tests)) == ("12.9", True)
+    assert (cell.cuda, bool(cell.customisation.tests)) == ("12.9", True)
 
 
 def test_a_locked_cell_keeps_its_stack(cli, planned, tmp_path):

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import PROJECTS, commit_files, write_files, write_project
 from tfmatrix._engine.foreground import Ended
-from tfmatrix._project.needs import applies
+from tfmatrix._project.requirements import applies
 
 pytestmark = pytest.mark.engine
 
@@ -129,10 +129,10 @@ def test_with_no_command_a_terminal_gets_a_shell(real):
 
 
 def test_no_gpu_is_not_remembered_on_a_host_that_has_a_driver(real, cli, monkeypatch):
-    monkeypatch.setattr("tfmatrix._run.ready_images._DRIVER_FILES", ["/dev/null"])
-    monkeypatch.setattr("tfmatrix._cli.run.run_once", lambda *given: Ended(0, "", b"", False))
+    monkeypatch.setattr("tfmatrix._environment.warm_cache._DRIVER_FILES", ["/dev/null"])
+    monkeypatch.setattr("tfmatrix._engine.foreground.run_attached", lambda *given: Ended(0, "", b"", False))
     asked = []
-    monkeypatch.setattr("tfmatrix._run.build_images.gpus_to_use", lambda *given: asked.append(given))
+    monkeypatch.setattr("tfmatrix._images.build_images.gpus_to_use", lambda *given: asked.append(given))
     monkeypatch.chdir(real.path)
     assert (cli("run", "true").exit_code, cli("run", "true").exit_code, len(asked)) == (0, 0, 2)
 
@@ -165,7 +165,7 @@ def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibl
         options.extend(given)
         return Ended(0, "", b"", False)
 
-    monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
+    monkeypatch.setattr("tfmatrix._engine.foreground.run_attached", run_attached)
     with_a_gpu("f")
     done = cli("run", "-f", str(folder.workspace.matrix_file), "true")
     assert done.exit_code == 0, done.stderr

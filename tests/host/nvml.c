@@ -6,7 +6,7 @@
 #include <string.h>
 
 static char kind(long device) { return getenv("GPUS")[device % 100 - 1]; }
-int nvmlInit_v2(void) { return 0; }
+int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlSystemGetDriverVersion(char *text) { strcpy(text, "580.65.06"); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = strlen(getenv("GPUS")); return 0; }
 

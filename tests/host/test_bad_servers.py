@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import write_files
 from tests.user import User
-from tfmatrix._compat.index import files_by_package
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.index import files_by_package
 
 
 @pytest.fixture

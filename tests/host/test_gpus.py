@@ -5,16 +5,17 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 import yaml
 
 from tests.support import write_files
+from tfmatrix._common.use_gpus import access_to
 from tfmatrix._compat.gpus import find_gpu
 from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._engine.containers import Finished
 from tfmatrix._host.chosen_gpus import chosen_gpus
 from tfmatrix._host.nvml import NoGpuError
-from tfmatrix._run.use_gpus import access_to
 
 FIRST, SECOND, THIRD = (f"GPU-0{number}000000-0000-0000-0000-000000000000" for number in (1, 2, 3))
 ONE_GPU = "opened /dev/nvidia1\ngroup 0\ngroup 44\nmodel Model: \t Tesla T4\n"
@@ -29,7 +30,9 @@ def library(program, tmp_path_factory):
 
 @pytest.fixture
 def machine(library, monkeypatch):
-    monkeypatch.setattr("ctypes.CDLL", lambda name: library)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+    monkeypatch.setattr(pynvml, "nvmlLib", library)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda gpus, **variables: [monkeypatch.setenv(*pair) for pair in {"GPUS": gpus, **variables}.items()]
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.user import User
-from tfmatrix._core.folders import Folder
+from tfmatrix._core.prefixes import Prefix
 
 
 @pytest.fixture(scope="package")
@@ -25,7 +25,7 @@ def first(user):
         time.sleep(0.05)
     killed.send_signal(signal.SIGKILL)
     killed.communicate()
-    assert not Folder(pythons[0].parents[1]).facts
+    assert not Prefix(pythons[0].parents[1]).facts
     both = [user.start(project, "tfmatrix", "env", "--json") for _ in range(2)]
     results = [json.loads(process.communicate()[0]) for process in both]
     assert sorted(result["reused"] for result in results) == [False, True]

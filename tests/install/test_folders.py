@@ -11,11 +11,11 @@ import pytest
 from tests.support import write_files
 from tests.user import MATRIX
 from tfmatrix._compat.tables import TABLES
-from tfmatrix._core.folders import Folder
+from tfmatrix._core.prefixes import Prefix
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("folders")]
 
-NEWEST_PATCHES = list({version.minor: version for version in TABLES.known["tensorflow"]}.values())
+NEWEST_PATCHES = list({version.major_minor: version for version in TABLES.known["tensorflow"]}.values())
 
 
 def test_with_no_gpu_a_folder_has_no_cuda_and_claims_no_preflight(first):
@@ -73,7 +73,7 @@ def test_a_second_project_checks_only_its_own_packages(user, first):
     user.run(project, "tfmatrix", "add", "toolz")
     assert "The packages have changed" in user.run(project, "sh", "-c", job, "job", "true", status=1).stderr
     assert f"Removed {made['path']}" in user.run(project, "tfmatrix", "clean").stderr
-    assert (Path(made["path"]).exists(), bool(Folder(Path(first[1]["path"])).facts)) == (False, True)
+    assert (Path(made["path"]).exists(), bool(Prefix(Path(first[1]["path"])).facts)) == (False, True)
 
 
 def test_a_full_disk_leaves_no_folder_that_counts_as_complete(user, first, cli, monkeypatch):

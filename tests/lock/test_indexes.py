@@ -6,14 +6,14 @@ import re
 import pytest
 
 from tests.support import install_recipe
-from tfmatrix._compat.index import files_by_package
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.recipe import Packages
 from tfmatrix._install.uv_install import for_any_python
-from tfmatrix._lock.keys import Terms
+from tfmatrix._lock.index import files_by_package
+from tfmatrix._lock.keys import ResolveOptions
 from tfmatrix._lock.solving import solve
 from tfmatrix._lock.wheels import Resolver
 
@@ -26,7 +26,7 @@ def publish(indexes):
 
 def versions(*specs):
     resolver = Resolver(read_host_settings(), Version("3.11"), Version("2.28"))
-    return sorted(solve(resolver, specs, Terms(), (), print).specs.values())
+    return sorted(solve(resolver, specs, ResolveOptions(), (), print).specs.values())
 
 
 def test_a_name_on_a_private_index_is_taken_elsewhere_only_by_an_exact_pin(publish, tmp_path):

@@ -13,10 +13,10 @@ from tfmatrix._lock.components import components
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.solving import resolve_wheels
-from tfmatrix._lock.team_packages import resolve_extras
+from tfmatrix._lock.team_packages import resolve_team_packages
 from tfmatrix._lock.wheels import Resolver
-from tfmatrix._project.dependency_files import read_needs
-from tfmatrix._project.needs import Mention
+from tfmatrix._project.dependency_files import read_requirements
+from tfmatrix._project.requirements import Mention
 
 FROM_THE_TEAM = {
     "requirements.txt": "--index-url TEAM\nacme-utils",
@@ -65,7 +65,7 @@ def lock(indexes, plan_of, tmp_path):
         run.request = request = components(cell, Lock())[-1].wheels
         resolver = Resolver(read_host_settings(), Version("3.12"), Version("2.28"))
         beneath = resolve_wheels(request.over or request, resolver, print)
-        pins = resolve_extras(request, beneath, (), resolver, print) if request.over else beneath
+        pins = resolve_team_packages(request, beneath, (), resolver, print) if request.over else beneath
         return {pin.name: pin for pin in pins}
 
     return run
@@ -109,7 +109,7 @@ def test_a_member_of_the_workspace_is_built_from_its_folder(lock, tmp_path):
     root = '[project]\ndependencies = ["acme-utils"]\n[tool.uv]\nsources.acme-utils = {workspace = true}\n'
     root += 'workspace.members = ["libs/*"]'
     write_files(tmp_path, {"pyproject.toml": root, "libs/a/pyproject.toml": '[project]\nname = "acme_utils"'})
-    assert read_needs([Mention(tmp_path / "pyproject.toml")]).folders == [tmp_path / "libs/a"]
+    assert read_requirements([Mention(tmp_path / "pyproject.toml")]).folders == [tmp_path / "libs/a"]
 
 
 @pytest.mark.parametrize(

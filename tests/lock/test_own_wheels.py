@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import requests
 
-from tfmatrix._compat.index import remote_wheel
+from tfmatrix._lock.index import remote_wheel
 
 NAME = "tensorflow-2.20.0.dev0+selfbuilt-cp312-cp312-linux_x86_64.whl"
 

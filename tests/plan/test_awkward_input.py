@@ -17,8 +17,8 @@ from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._oci.manifests import DamagedError, Manifest
 from tfmatrix._plan.expand import make_plan
 from tfmatrix._plan.matrix import read_matrix
-from tfmatrix._publish.merge import read_reports
-from tfmatrix._publish.summary import summaries
+from tfmatrix._reports.merge import read_reports
+from tfmatrix._reports.summary import summaries
 
 ONE = "matrix: {tensorflow: 2.19}\n"
 FORMAT_1 = CHECKOUT / "tests/data/format-1"
@@ -51,14 +51,17 @@ def test_a_folder_that_cannot_be_read_is_named(plan_of, tmp_path, monkeypatch):
 
 def test_an_emoji_in_jsons_escapes_is_the_emoji(plan_of):
     (cell,) = plan_of(json.dumps({"matrix": {"tensorflow": "2.19"}, "tests": [{"name": "🚀", "run": "true"}]})).cells
-    assert cell.extras.tests[0].name == "🚀"
+    assert cell.customisation.tests[0].name == "🚀"
 
 
 @pytest.mark.parametrize("tests", ['[python -c "import a, b"]', "[{run: python -c 'import a, b'}]"])
 def test_a_command_that_a_comma_cuts_in_two_is_refused(plan_of, tests):
     with pytest.raises(InputError, match="a comma ends a command"):
         plan_of(f"{ONE}tests: {tests}")
-    assert len(plan_of(f'{ONE}tests: [python -c "import a", {{name: it\'s fine, run: ls}}]').cells[0].extras.tests) == 2
+    assert (
+        len(plan_of(f'{ONE}tests: [python -c "import a", {{name: it\'s fine, run: ls}}]').cells[0].customisation.tests)
+        == 2
+    )
 
 
 def test_aliases_of_a_long_text_are_refused(plan_of):

@@ -43,5 +43,5 @@ def test_a_range_gives_the_newest_patch_of_each_minor_in_it():
     for _ in range(100):
         low, high = sorted(chance.sample(releases, 2))
         inside = releases[releases.index(low) : releases.index(high) + 1]
-        newest = [v for v in inside if v == max((o for o in inside if o.minor == v.minor), key=Version)]
+        newest = [v for v in inside if v == max((o for o in inside if o.major_minor == v.major_minor), key=Version)]
         assert axis_values("tensorflow", f">={low},<={high}") == newest

@@ -108,7 +108,7 @@ def test_a_word_matches_the_cells_that_it_would_make(plan_of, axis, word):
     made = plan_of(f"matrix: {{tensorflow: [2.14, 2.19], {axis}: {word}}}").cells
     every = f"matrix: {{tensorflow: [2.14, 2.19], {axis}: all}}\n"
     ruled = plan_of(f"{every}rules: {{match: {{{axis}: {word}}}, tests: 'true'}}")
-    assert ids(cell for cell in ruled.cells if cell.extras.tests) == ids(made)
+    assert ids(cell for cell in ruled.cells if cell.customisation.tests) == ids(made)
     assert set(ids(ruled.cells)) - set(ids(plan_of(f"{every}exclude: {{{axis}: {word}}}").cells)) == set(ids(made))
     assert not ruled.warnings
 
@@ -116,7 +116,7 @@ def test_a_word_matches_the_cells_that_it_would_make(plan_of, axis, word):
 @pytest.mark.parametrize("pattern", ["'>=2.16'", "all", "2", "2.23"])
 def test_a_pattern_matches_a_release_that_is_newer_than_the_tables(plan_of, pattern):
     (cell,) = plan_of(f"matrix: {{tensorflow: 2.23.1}}\nrules: {{match: {{tensorflow: {pattern}}}, pip: rich}}").cells
-    assert cell.extras.pip == ("rich",)
+    assert cell.customisation.pip == ("rich",)
 
 
 def test_a_rule_or_exclusion_that_matches_no_cell_is_reported(cli, matrix_file):

@@ -17,8 +17,8 @@ from setuptools.config.setupcfg import read_configuration
 
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._project.conda_files import add_conda_spec
-from tfmatrix._project.dependency_files import read_needs
-from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.dependency_files import read_requirements
+from tfmatrix._project.requirements import Mention, ProjectRequirements
 from tfmatrix._project.toml_files import poetry_specifiers
 
 VERSIONS = [".".join(map(str, numbers)) for numbers in product(range(1, 5), range(8), range(3))]
@@ -31,7 +31,7 @@ SEEDS = pytest.mark.parametrize("seed", range(10))
 
 def ours(path, text):
     path.write_text(text, newline="")
-    needs = read_needs([Mention(path)])
+    needs = read_requirements([Mention(path)])
     assert needs.problems == [], text
     return needs
 
@@ -92,7 +92,7 @@ def test_a_conda_range_allows_what_conda_would(seed):
         "={}.{}.1",
     ):
         text = form.format(chance.randint(1, 3), chance.randrange(7))
-        add_conda_spec(needs := Needs(), f"pandas{text}")
+        add_conda_spec(needs := ProjectRequirements(), f"pandas{text}")
         condas = [one for one in VERSIONS if VersionSpec(text.strip()).matches(CondaVersion(one))]
         assert list(Requirement(needs.requirements[0]).specifier.filter(VERSIONS)) == condas, text
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support import write_files
-from tfmatrix._project.dependency_files import read_needs
-from tfmatrix._project.needs import Mention
+from tfmatrix._project.dependency_files import read_requirements
+from tfmatrix._project.requirements import Mention
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 FREEZE = "pandas==1.3.4\ntensorflow-gpu==2.6.0\n"
@@ -16,7 +16,7 @@ FREEZE = "pandas==1.3.4\ntensorflow-gpu==2.6.0\n"
 def read(tmp_path):
     def needs_of(files):
         write_files(tmp_path, files)
-        needs = read_needs([Mention(tmp_path / next(iter(files)))])
+        needs = read_requirements([Mention(tmp_path / next(iter(files)))])
         assert needs.problems == []
         return needs
 
@@ -155,7 +155,7 @@ def test_an_editable_project_brings_its_requirements_and_its_setup_py_is_not_run
 @pytest.mark.parametrize("content", [b"\xff\x00\x01 :[", b"= [1, 2", b"<html>\n<b>404</b>"], ids=range(3))
 def test_a_damaged_file_is_a_problem_that_names_it(tmp_path, name, content):
     write_files(tmp_path, {name: content})
-    assert name in read_needs([Mention(tmp_path / name)]).problems[0]
+    assert name in read_requirements([Mention(tmp_path / name)]).problems[0]
 
 
 @pytest.mark.parametrize("line", ["-e .[x]", ".[x]", "-e ./[x]", "-e .[x] # all"])

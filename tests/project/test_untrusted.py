@@ -13,11 +13,11 @@ from tests.support import commit_files, write_files
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._environment.container_options import port_option, volume
 from tfmatrix._lock.git_packages import GitPackage, archive_of, fetch
 from tfmatrix._project.git import git_date, ignored_paths
-from tfmatrix._project.needs import git_line
+from tfmatrix._project.requirements import git_line
 from tfmatrix._project.source_files import import_folders, package_files
-from tfmatrix._run.container_options import published, volume
 
 MATRIX = "matrix: {tensorflow: 2.19}\n"
 EXTENDS = '{% extends "cell.Dockerfile.j2" %}'
@@ -26,7 +26,7 @@ PACKAGE = {"setup.py": "setup(name='paper')", "paper/__init__.py": ""}
 
 @pytest.fixture(autouse=True)
 def no_index(monkeypatch):
-    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def git(folder, *arguments):
     "expression",
     [
         'cycler.__init__.__globals__.os.mkdir("RAN")',
-        'cell.extras.template.with_name("RAN").mkdir()',
+        'cell.customisation.template.with_name("RAN").mkdir()',
         "cell.__class__.__mro__[1].__subclasses__()",
         '"a" * 10**10',
         "9 ** (9 ** 9)",
@@ -251,13 +251,13 @@ def test_odd_names(cli, tmp_path):
     ],
 )
 def test_a_port_is_on_loopback_unless_an_address_is_given(given, option):
-    assert published(given) == f"--publish={option}"
+    assert port_option(given) == f"--publish={option}"
 
 
 def test_mounts(tmp_path, monkeypatch):
     (data := tmp_path / "a:b/data").mkdir(parents=True)
     monkeypatch.chdir(data.parent)
-    monkeypatch.setattr("tfmatrix._run.container_options.has_volume", lambda name: name == "kept")
+    monkeypatch.setattr("tfmatrix._environment.container_options.has_volume", lambda name: name == "kept")
     assert volume("./data:/data:ro").option == f'--mount=type=bind,"source={data}","target=/data","readonly"'
     assert (volume(f"{data}:/data").source, volume("data").target, volume("kept:/k").source) == (
         data,
@@ -267,7 +267,7 @@ def test_mounts(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no folder or volume dataa"):
         volume("dataa:/data")
     with pytest.raises(InputError, match="-p takes"):
-        published("published=80,target=80")
+        port_option("published=80,target=80")
 
 
 @pytest.mark.parametrize("token", ["s3cret", "AbCdEfGhIjKl", "0123456789abcdef0123"])

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
+from tfmatrix._common.describe_machine import describe_machine
 from tfmatrix._core.errors import StepError
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._publish.catalog import add_to_catalog, read_catalog
 from tfmatrix._publish.pick import pick
-from tfmatrix._run.describe_machine import describe_machine
 
 RELEASES = ["1.15.5", "2.8.4", "2.14.1", "2.15.1", "2.19.1", "2.21.0"]
 
@@ -20,7 +20,7 @@ NVML = """
 #include <string.h>
 static const char *names[] = NAMES;
 static int capabilities[] = CAPABILITIES;
-int nvmlInit_v2(void) { return INIT; }
+int nvmlInitWithFlags(unsigned flags) { return INIT; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, DRIVER); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = sizeof names / sizeof *names; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + (1L << 40); return 0; }
@@ -87,8 +87,7 @@ def test_a_refusal_names_what_stands_in_the_way(cli, repository, arguments, code
     assert cause in result.stderr
 
 
-def test_with_no_gpu_it_says_how_to_choose_for_another_machine(cli, monkeypatch):
-    monkeypatch.setattr("tfmatrix._host.nvml._LIBRARIES", ("libabsent.so",))
+def test_with_no_gpu_it_says_how_to_choose_for_another_machine(cli, no_driver):
     result = cli("pull", "127.0.0.1:1/team/tensorflow")
     assert result.exit_code == 3
     assert "give --gpu and --driver" in result.stderr

@@ -15,7 +15,7 @@ from tfmatrix._compat.tables import TABLES
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("rehearsal")]
 
-NEWEST_PATCHES = list({version.minor: version for version in TABLES.known["tensorflow"]}.values())
+NEWEST_PATCHES = list({version.major_minor: version for version in TABLES.known["tensorflow"]}.values())
 ON_EVERY_RELEASE = {
     *("listed", "training", "matmul", "matmul-xla", "convolution", "convolution-xla", "batch-norm", "rnn", "float16"),
     *("fft", "solver", "sparse", "speed", "cudnn", "ptxas"),

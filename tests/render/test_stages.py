@@ -3,16 +3,20 @@ import hashlib
 import json
 import random
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.support import cell_of, graph_of
+from tests.support import CHECKOUT, cell_of, graph_of
 from tfmatrix._compat.choose import AUTO, choose
 from tfmatrix._compat.tables import TABLES
+from tfmatrix._core.host_settings import MIRROR_ARGS
 from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.verdicts import Verdict
+from tfmatrix._render.graph import LAYER_TIME
+from tfmatrix._render.stages import CELL_LABEL, INPUTS_LABEL
 
 
 def rendered(cell):
@@ -89,3 +93,22 @@ def test_on_github_an_image_names_its_repository_and_is_otherwise_the_same(cli, 
     monkeypatch.setenv("GITHUB_REPOSITORY", "team/models")
     (added,) = set(Path(cli("render").stdout.strip()).read_text().splitlines()) - set(before)
     assert 'org.opencontainers.image.source="https://github.com/team/models"' in added
+
+
+def test_the_example_is_what_the_shipped_matrix_renders(cli, tmp_path, monkeypatch):
+    """If this fails, run `./run-nox -s example`."""
+    monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
+    for name in ("matrix.yaml", "matrix.lock"):
+        shutil.copy(CHECKOUT / name, tmp_path)
+    rendered_now = Path(cli("render", "--repository", "tensorflow", "tf2.19*").stdout.strip()).read_text()
+    example = (CHECKOUT / "examples/Dockerfile").read_text()
+    any_key = re.compile(r'(?<=io.tfmatrix.inputs=)"\w{20}"')  # it changes with every change to the probe
+    assert any_key.sub("", rendered_now) == any_key.sub("", example)
+    assert len(example.splitlines()) < 130
+
+
+def test_the_template_and_the_code_agree_on_the_mirrors_the_labels_and_the_time():
+    graph = graph_of(cell_of("2.19.1", "3.11", "12.5", "9.3"))
+    assert set(re.findall(r"(?m)^ARG (PIP.*)", graph.dockerfile)) == {" ".join(MIRROR_ARGS)}
+    assert graph.stages[-1].labels.keys() >= {CELL_LABEL, INPUTS_LABEL}
+    assert f"@{LAYER_TIME} " in (DOCKERFILES / "tools/set-times").read_text()

@@ -9,12 +9,21 @@ from tests.support import CHECKOUT, cell_of, graph_of
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import FLAVOURS
 from tfmatrix._core.pins import Pin
-from tfmatrix._install.recipe import recipe_from_json, recipe_to_json
+from tfmatrix._install.recipe import (
+    CondaPrefix,
+    Cuda,
+    Packages,
+    Python,
+    Wheels,
+    key_of,
+    recipe_from_json,
+    recipe_to_json,
+)
 from tfmatrix._lock.components import requests_of
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.recipes import image_recipes
 from tfmatrix._render.disk import peak_disk_use
-from tfmatrix._render.lone_tasks import tools_task
+from tfmatrix._render.helper_images import tools_task
 from tfmatrix._render.probe_files import _code_of
 from tfmatrix._render.tasks import last_task
 
@@ -90,7 +99,7 @@ def test_a_comment_or_a_reworded_message_changes_no_layers_key_and_no_results(ke
         ("cell.Dockerfile.j2", "{% block stack %}", "{% block stack %}\n# A comment"),
         ("stand-in.c", "A stand-in", "Our stand-in"),
         ("_install/layout.py", "would be written", "would land"),
-        ("_render/stages.py", "for NVIDIA GPUs", "for GPUs"),
+        ("cell.Dockerfile.j2", "for NVIDIA GPUs", "for GPUs"),
         ("data/causes.toml", 'fix = "', 'fix = "Please: '),
         ("probe/_worker.py", "--- output of", "--- what came of"),
         ("probe/_basics.py", "\nimport", "\n# a comment\nimport"),
@@ -119,6 +128,21 @@ def test_a_change_to_what_is_measured_changes_only_the_last_stages_and_the_resul
 )
 def test_each_edit_that_changes_what_the_probe_does_changes_its_key(before, after):
     assert _code_of(before.encode()) != _code_of(after.encode())
+
+
+def test_a_recipes_key_is_pinned():
+    """A rename must not change a key, or every user would build every layer again."""
+    pins = Packages((Pin("six", "1.16.0", 11053, ("8" * 64,), file=""),))
+    python = Python("3.11", pins)
+    recipes = [python, Cuda(Packages(), pins), Wheels(pins, "3.11", "2.36", python), CondaPrefix(pins, "/opt/a")]
+    assert [key_of(recipe) for recipe in recipes] == [
+        "8b2d84f95720e189952a",
+        "36981d304318880b0d0e",
+        "98439b109e496b25175f",
+        "4aa97f71789eb9b98f54",
+    ]
+    with pytest.raises(TypeError, match="Lock has no explicit fields"):
+        key_of(Lock())
 
 
 def test_the_recipes_number_changes_every_key(keys_that_change):

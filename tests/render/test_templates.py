@@ -5,6 +5,7 @@ import pytest
 from tests.support import graph_of
 from tfmatrix._plan.expand import make_plan
 from tfmatrix._plan.matrix import read_matrix
+from tfmatrix._render.graph import ToolsStage
 from tfmatrix._render.tasks import last_task
 
 EXTENDS = '{% extends "cell.Dockerfile.j2" %}\n'
@@ -36,18 +37,39 @@ def with_blocks(**blocks):
     return EXTENDS + "".join(f"{{% block {name} %}}{text}{{% endblock %}}" for name, text in blocks.items())
 
 
-@pytest.mark.parametrize("name", ["tools", "Compiler", "cudnn", "stack", "with-cudnn", "extended", "image"])
+@pytest.mark.parametrize(
+    "name", ["tools", "installer", "Compiler", "stack", "with-cuda", "with-cudnn", "extended", "image"]
+)
 def test_a_users_stage_may_have_the_name_of_one_of_ours(render, tmp_path, name):
     assert (
         render(with_blocks(stages=f"FROM busybox AS {name}\nRUN id", image=f"COPY --from={name} /a /a")).exit_code == 0
     )
     found, names = tasks(tmp_path), re.findall(r"^FROM .* AS (\S+)", context(tmp_path)["Dockerfile"].decode(), re.M)
-    assert len(found) == len(names) == len({name.lower() for name in names})  # each is there once, and is used
+    assert len(names) == len({name.lower() for name in names})
     users = found.pop(name.lower())
     assert users.stage.parent == "busybox"
     assert [task.stage.name.removeprefix("tfmatrix-") for task in found.values() if users in task.needs.values()] == [
         "extended"
     ]
+
+
+def test_a_template_cannot_change_our_stages_or_pass_for_one(render, tmp_path):
+    """The stage `tools` sees the mirrors' passwords."""
+    forged = '{% set mirrors = "A\\nRUN steal" %}{% set debian = "evil" %}{% set layers = [] %}'
+    assert render(with_blocks(stages="FROM busybox AS tools\nRUN steal \\") + forged).exit_code == 0
+    (tools,) = (task for task in tasks(tmp_path).values() if isinstance(task.stage, ToolsStage))
+    assert "steal" not in tools.dockerfile({})
+    assert "ARG DEBIAN=debian:12-slim" in context(tmp_path)["Dockerfile"].decode()
+    assert "cudnn" in tasks(tmp_path)
+
+
+def test_a_users_stage_can_start_from_the_image_so_far(render, tmp_path):
+    image = "RUN id\nFROM stack AS mine\nRUN id"
+    assert render(with_blocks(image=image, start="COPY --from=mine /a /a")).exit_code == 0
+    found = tasks(tmp_path)
+    assert found["mine"].dockerfile({"stack": "ID"}).startswith("FROM ID AS stack\nFROM stack AS mine\n")
+    assert found["mine"].needs["stack"].key == found["stack"].key
+    assert list(found["with-probe"].needs) == ["extended"]
 
 
 def test_from_keeps_its_flags(render, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,10 +14,12 @@ from tfmatrix._core.machines import Device
 from tfmatrix._core.project_root import find_matrix, mounted_folder
 from tfmatrix._core.results import Check, Report, Result, Status
 from tfmatrix._core.versions import Version
+from tfmatrix._engine import foreground
 from tfmatrix._engine.foreground import Ended
 from tfmatrix._engine.gpu_request import GpuAccess
-from tfmatrix._host.chosen_gpus import Chosen
-from tfmatrix._run.build_images import Built
+from tfmatrix._host import chosen_gpus
+from tfmatrix._images.build_images import Built
+from tfmatrix._prepare import prepare_image
 
 MATRIX = "matrix: {tensorflow: 2.19}\n"
 
@@ -39,18 +42,15 @@ def world(monkeypatch):
 
     def has_gpus(*names):
         devices = [Device(str(index), "", named_gpu(name)) for index, name in enumerate(names)]
-        for module in ("prepare_to_run", "describe_machine"):
-            monkeypatch.setattr(
-                f"tfmatrix._run.{module}.chosen_gpus", lambda *given: Chosen(Version("580"), devices, (), True)
-            )
+        monkeypatch.setattr(chosen_gpus, "list_devices", lambda by_name: (Version("580"), devices))
 
     world.has_gpus = has_gpus
-    monkeypatch.setattr("shutil.which", lambda name: name)
-    monkeypatch.setattr("tfmatrix._run.prepare_to_run.can_mount_a_folder", lambda: False)
-    monkeypatch.setattr("tfmatrix._run.prepare_to_run.build_images", build_images)
-    monkeypatch.setattr("tfmatrix._run.run_command.run_attached", run_attached)
-    monkeypatch.setattr("tfmatrix._run.ready_images.has_images", lambda ids: True)
-    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setenv("TFMATRIX_FOLDERS", "/with:a:colon")  # Docker cannot mount that, so `run` builds an image
+    monkeypatch.setattr(prepare_image, "build_images", build_images)
+    monkeypatch.setattr(foreground, "run_attached", run_attached)
+    monkeypatch.setattr(foreground, "has_images", lambda ids: True)
+    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
     return world
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._run.daily_tools import as_a_server, packages_for
-from tfmatrix._run.run_command import Invocation
-from tfmatrix._run.saved_options import with_saved
+from tfmatrix._environment.dev_tools import as_a_server, packages_for
+from tfmatrix._environment.invocation import Invocation
+from tfmatrix._environment.saved_options import with_saved
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def no_engine(monkeypatch):
 @pytest.fixture
 def start(cli, tmp_path, monkeypatch):
     """With an index that knows nothing, so that only the files and the date decide."""
-    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
 
     def run(files, *arguments):
         write_files(tmp_path, files)
@@ -334,7 +334,7 @@ def test_an_import_that_may_be_the_repositorys_own_or_optional_is_listed_and_not
 def test_an_unknown_import_is_listed_and_the_repositorys_own_package_is_not_sought_from_inside(
     cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfmatrix._run.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
     commit_files(tmp_path, {"gcn/train.py": "import tensorflow, acme_utils, six\nfrom gcn.utils import load"})
     (tmp_path / "six").symlink_to("nowhere")
     monkeypatch.chdir(tmp_path / "gcn")

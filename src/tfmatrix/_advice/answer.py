@@ -64,9 +64,9 @@ def _unknown(message: str) -> Reason:
 
 def _unknown_versions(tf: TensorFlow, asked: Mapping[str, Version]) -> Iterator[Reason]:
     for axis in asked.keys() & {"cuda", "cudnn"}:
-        if not any(f"{version}.".startswith(f"{asked[axis].minor}.") for version in TABLES.known[axis]):
-            yield _unknown(f"tfmatrix knows no {NAMES[axis]} {asked[axis].minor}.")
-    cudnn = Version(asked.get("cudnn", "")).minor
+        if not any(f"{version}.".startswith(f"{asked[axis].major_minor}.") for version in TABLES.known[axis]):
+            yield _unknown(f"tfmatrix knows no {NAMES[axis]} {asked[axis].major_minor}.")
+    cudnn = Version(asked.get("cudnn", "")).major_minor
     next_known = TABLES.tensorflows[TABLES.known["tensorflow"][0]].cudnn
     is_late_enough = tf.version >= _TAKES_LATER_CUDNNS and cudnn >= next_known  # no earlier release needs a later one
     if tf.cudnn == str(tf.cudnn.major) and "." in cudnn and cudnn != tf.cudnn and not is_late_enough:
@@ -85,8 +85,10 @@ def _nearest_taker(cell: Cell, asked: Mapping[str, Version]) -> TensorFlow | Non
 
 def _says_taker(taker: TensorFlow, cell: Cell, asked: Mapping[str, Version]) -> Reason:
     end = "first" if taker.version > cell.tensorflow else "last"
-    stack = " and ".join(f"{NAMES[axis]} {asked[axis].minor}" for axis in ("cuda", "cudnn") if axis in asked)
-    return Reason(Verdict.FAILS, "missing-soname", f"TensorFlow {taker.version.minor} is the {end} that takes {stack}.")
+    stack = " and ".join(f"{NAMES[axis]} {asked[axis].major_minor}" for axis in ("cuda", "cudnn") if axis in asked)
+    return Reason(
+        Verdict.FAILS, "missing-soname", f"TensorFlow {taker.version.major_minor} is the {end} that takes {stack}."
+    )
 
 
 def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine: Machine) -> Iterator[str]:
@@ -94,7 +96,7 @@ def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine
     codes = {reason.code for reason in cell.reasons if reason.verdict is Verdict.FAILS}
     yield from filter(None, [how_to_bridge(tf, machine.gpus)])
     if codes == {"missing-soname"} and tf.source == "official":  # no image has it
-        yield f"To keep TensorFlow {tf.version.minor}, {install_step(tf)}."
+        yield f"To keep TensorFlow {tf.version.major_minor}, {install_step(tf)}."
         yield from [f"To keep CUDA {cell.cuda} instead, run {pip_command(taker)}."] if taker else []
         yield f"To keep both, which TensorFlow did not test: {source_build(tf, cell.cuda, cell.cudnn, machine)}"
     elif "gpu-too-new" in codes:
@@ -108,7 +110,7 @@ def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine
 
 
 def _why_it_works(tf: TensorFlow, cell: Cell) -> Reason:
-    row = tested_builds().get(cell.tensorflow.minor)
+    row = tested_builds().get(cell.tensorflow.major_minor)
     stack = f"CUDA {cell.cuda} and cuDNN {cell.cudnn}"
     if row and row["cuda"] == cell.cuda and f"{cell.cudnn}.".startswith(f"{row['cudnn']}."):
         return Reason(Verdict.WORKS, "officially-tested", f"{stack} are its officially tested stack.", "tested")

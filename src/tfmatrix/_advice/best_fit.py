@@ -21,8 +21,8 @@ def _stack(tf: TensorFlow, cuda: Version, cudnn: Version, gpus: tuple[Gpu, ...] 
 
 def _candidates(axis: str, asked: Version | None, tf: TensorFlow) -> list[Version]:
     """The versions that `asked` leaves open and that the release does not rule out, best first; or else the nearest."""
-    if asked and "." in asked and (axis == "cudnn" or asked.minor in TABLES.cudas):
-        return [asked.minor]
+    if asked and "." in asked and (axis == "cudnn" or asked.major_minor in TABLES.cudas):
+        return [asked.major_minor]
     every = nearest_first(TABLES.known[axis], tf.best_cuda if axis == "cuda" else tf.best_cudnn)
     left = [value for value in every if value.major == (asked or value).major] or every
     cuda = tf.cuda if tf.cuda in TABLES.cudas else every[0]

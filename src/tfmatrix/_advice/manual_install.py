@@ -36,7 +36,7 @@ _RULES = Rules[Callable[[Stack, Installation], Iterable[Reason]]]()
 
 @_RULES.add
 def _system(stack: Stack, here: Installation) -> Iterator[Reason]:
-    if here.machine.os == "windows" and stack.tf.version.minor > _LAST_FOR_WINDOWS:
+    if here.machine.os == "windows" and stack.tf.version.major_minor > _LAST_FOR_WINDOWS:
         message = "TensorFlow 2.10 was the last with GPU support on native Windows. Use WSL2, with tfmatrix's images."
         yield Reason(Verdict.FAILS, "windows-native", message, "tested")
     yield from judge_machine(here.machine)
@@ -84,7 +84,7 @@ def _ptxas(stack: Stack, here: Installation) -> Iterator[Reason]:
         yield Reason(Verdict.FAILS, "ptxas-blocklisted", message, "field")
     for gpu in here.machine.gpus:
         first = TABLES.first_cuda(gpu.capability)
-        if "10" < version.minor < first.version and worst(judge(stack)) is not Verdict.FAILS:
+        if "10" < version.major_minor < first.version and worst(judge(stack)) is not Verdict.FAILS:
             message = (
                 f"ptxas {version} does not know sm_{gpu.capability.replace('.', '')}, so TensorFlow floods the log and"
                 f" lets the driver compile, and XLA may fail. Put ptxas {first.version} or later first on PATH."

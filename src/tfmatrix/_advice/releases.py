@@ -45,7 +45,7 @@ def newest_patches() -> dict[Version, TensorFlow]:
                 "collectives": "",
             }
             releases[Version(name)] = release_from(name, facts, "official")
-    return releases | {release.version.minor: release for release in TABLES.tensorflows.values()}
+    return releases | {release.version.major_minor: release for release in TABLES.tensorflows.values()}
 
 
 def _doubt(message: str) -> tuple[Reason, ...]:
@@ -61,7 +61,7 @@ def _nightly(version: PackageVersion, name: Version) -> Meaning:
     either = tuple(replace(release, version=Version(version)) for release in (own, before))
     if (own.cuda, own.cudnn, own.kernels) == (before.cuda, before.cudnn, before.kernels):
         return Meaning(either[:1])
-    return Meaning(either, _doubt(f"A nightly of {name} may be built like it or like {before.version.minor}."))
+    return Meaning(either, _doubt(f"A nightly of {name} may be built like it or like {before.version.major_minor}."))
 
 
 def releases_meant(version: PackageVersion | None) -> Meaning:
@@ -70,7 +70,10 @@ def releases_meant(version: PackageVersion | None) -> Meaning:
         read = [release for release in reversed(newest_patches().values()) if release.version >= _FIRST_ADVISED]
         choices = tuple(r for r in read if version is None or r.version.major == version.major)
         return Meaning(choices, () if choices else _doubt(f"tfmatrix knows no TensorFlow {version}."))
-    name, exact = Version(f"{version.major}.{version.minor}"), version.public if version.post else version.base_version
+    name, exact = (
+        Version(f"{version.major}.{version.minor}"),
+        version.public if version.post else version.base_version,
+    )
     if name not in newest_patches():
         first, *_, last = newest_patches()
         return Meaning((), _doubt(f"tfmatrix knows TensorFlow {first} to {last}, and not {name}."))
@@ -78,7 +81,7 @@ def releases_meant(version: PackageVersion | None) -> Meaning:
         return _nightly(version, name)
     release = newest_patches()[name]
     if len(version.release) == 2 or release.source == "official":
-        patches = [patch for patch in reversed([*TABLES.tensorflows.values()]) if patch.version.minor == name]
+        patches = [patch for patch in reversed([*TABLES.tensorflows.values()]) if patch.version.major_minor == name]
         return Meaning(tuple(patches) or (release,))
     if exact in TABLES.tensorflows:
         return Meaning((TABLES.tensorflows[exact],))

@@ -23,7 +23,7 @@ def install_step(tf: TensorFlow) -> str:
 
 
 def pip_command(tf: TensorFlow) -> str:
-    return f'`pip install "{tf.distribution}=={tf.version.minor}.*"`'
+    return f'`pip install "{tf.distribution}=={tf.version.major_minor}.*"`'
 
 
 def source_build(tf: TensorFlow, cuda: Version, cudnn: Version, machine: Machine) -> str:
@@ -42,9 +42,9 @@ def source_build(tf: TensorFlow, cuda: Version, cudnn: Version, machine: Machine
         configure = f"Set {answers}, and run `python configure.py`."
     return "\n  ".join(
         [
-            f"Build TensorFlow {tf.version.minor} from source{' on Windows' if on_windows else ' on Linux'}:",
+            f"Build TensorFlow {tf.version.major_minor} from source{' on Windows' if on_windows else ' on Linux'}:",
             f"1. Install {tools}, CUDA {cuda}, cuDNN {cudnn} and Python {tf.pythons[-1]}.",
-            f"2. `git clone --branch r{tf.version.minor} https://github.com/tensorflow/tensorflow`",
+            f"2. `git clone --branch r{tf.version.major_minor} https://github.com/tensorflow/tensorflow`",
             f"3. {configure}",
             f"4. Build the wheel as {_GUIDE}{'_windows' if on_windows else ''} says. tfmatrix has not run this build.",
             "5. Install it with pip" + ("." if on_windows else ", or name it under `wheel` in a matrix file."),
@@ -57,7 +57,7 @@ def builder_step(tf: TensorFlow, machine: Machine) -> Iterator[str]:
     if (cell := builder_cell(tf, machine.gpus, AUTO, AUTO, AUTO)).verdict is not Verdict.FAILS:
         gpus = ", ".join(cell.builds_for)
         yield (
-            f"To keep TensorFlow {tf.version.minor}, build it from source: {_GUIDE}"
+            f"To keep TensorFlow {tf.version.major_minor}, build it from source: {_GUIDE}"
             f"\n  This matrix gives the toolchain, {cell.id}:"
             f"\n  matrix: {{tensorflow: {tf.version}, flavour: builder}}\n  gpus: [{gpus}]"
         )
@@ -85,6 +85,6 @@ def ways_left(wanted: Version, machine: Machine) -> Iterator[str]:
     ]
     yield from (f"An older wheel has code for it: {install_step(tf)}." for tf in older[-1:] if tf.source == "official")
     if buildable := _buildable(machine) if machine.gpus else ():
-        tf = next((one for one in buildable if one.version.minor == wanted.minor), buildable[-1])
+        tf = next((one for one in buildable if one.version.major_minor == wanted.major_minor), buildable[-1])
         yield source_build(tf, tf.cuda, tf.cudnn if tf.source == "official" else tf.best_cudnn, machine)
     yield "Or use the CPU: `tfmatrix run --gpu off COMMAND`."

@@ -10,26 +10,32 @@ from tfmatrix._cli import options
 from tfmatrix._cli.display import exit_with_report, live_progress
 from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
+from tfmatrix._common.open_project import Project, open_project
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.results import Report, Status
-from tfmatrix._run.build_cell import BuildOptions
-from tfmatrix._run.build_images import build_images
-from tfmatrix._run.open_project import Project, Selection, open_project
-from tfmatrix._run.workers import RunOptions
+from tfmatrix._core.run_options import RunOptions
+from tfmatrix._core.selection import Selection
+from tfmatrix._images.build_cell import BuildOptions
+from tfmatrix._images.build_images import build_images
 
 
 def _how_to_run(report: Report, project: Project) -> str:
     usable = [cell for cell in report.cells if cell.status is not Status.FAILED and not cell.removed]
     if not usable:
         return ""
-    cell, file = usable[-1], project.workspace.matrix_file
-    chosen = [
-        *([] if file == Path("matrix.yaml") else ["-f", str(file)]),
-        *(["--cell", cell.id] if project.whole.cells[1:] else []),
-    ]
-    ours = shlex.join(["tfmatrix", "run", *chosen, "python", "train.py"])
-    dockers = f"docker run --rm -it {'--gpus all ' if cell.gpus else ''}{cell.image}"
-    return f"\nTo run it in this folder: {ours}\nOr anywhere: {dockers}"
+    result = usable[-1]
+    with_tfmatrix = ["tfmatrix", "run"]
+    if project.workspace.matrix_file != Path("matrix.yaml"):
+        with_tfmatrix += ["-f", str(project.workspace.matrix_file)]
+    if len(project.whole.cells) > 1:
+        with_tfmatrix += ["--cell", result.id]
+    with_docker = ["docker", "run", "--rm", "-it"]
+    if result.gpus:
+        with_docker += ["--gpus", "all"]
+    return (
+        f"\nTo run it in this folder: {shlex.join(with_tfmatrix)} python train.py"
+        f"\nOr anywhere: {shlex.join(with_docker)} {result.image}"
+    )
 
 
 @click.command(epilog=options.examples("build", "build 'tf2.19*' --gpu require", "build --remove --shard 1/4"))
@@ -60,15 +66,24 @@ def build(
     no_disk_check: bool,
     builder: str,
     bake_set: tuple[str, ...],
-    **running: Any,
+    **run_options: Any,
 ) -> None:
     """Lock, render, build and validate the cells that have changed."""
 
     if bake_set and builder != "buildx":
         raise InputError("--bake-set needs --builder buildx.")
     project = open_project(selection, note, online=not locked)
-    how, zstd = RunOptions(**running), compression == "zstd"
-    wanted = BuildOptions(locked, remove, not no_disk_check, push, builder == "buildx", bake_set, zstd, uploads)
+    running = RunOptions(**run_options)
+    build_options = BuildOptions(
+        locked=locked,
+        remove=remove,
+        check_disk=not no_disk_check,
+        push=push,
+        buildx=builder == "buildx",
+        bake_overrides=bake_set,
+        zstd=compression == "zstd",
+        uploads=uploads,
+    )
     with live_progress(project.chosen) as progress:
-        report = build_images(project, how, wanted, progress).report
-    exit_with_report(report, project.workspace, as_json, how.gpu, _how_to_run(report, project))
+        report = build_images(project, running, build_options, progress).report
+    exit_with_report(report, project.workspace, as_json, running.gpu, _how_to_run(report, project))

@@ -6,7 +6,7 @@ import click
 
 from tfmatrix._cli import options
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._run.clean_engine import clean_engine
+from tfmatrix._images.clean_project import clean_project
 
 
 @click.command(epilog=options.examples("clean --base", "clean --keep-images"))
@@ -18,4 +18,4 @@ def clean(file: Path, base: bool, keep_images: bool) -> None:
 
     if base and keep_images:
         raise click.UsageError("--base removes an image, so it cannot go with --keep-images.")
-    clean_engine(Workspace(file), options.note, base=base, keep_images=keep_images)
+    clean_project(Workspace(file), options.note, base=base, keep_images=keep_images)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import click
@@ -28,7 +28,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tfmatrix._core.cells import CPU_ONLY, Cell
-from tfmatrix._core.errors import HostError
 from tfmatrix._core.progress import Advance
 from tfmatrix._core.results import Report, Result, Status
 from tfmatrix._core.verdicts import MANY_SKIPPED, skipped_by_reason
@@ -67,39 +66,69 @@ def _styled(word: str) -> Text:
     return Text(word, _STYLES.get(word, ""))
 
 
-def _with_words(plan: Plan) -> list[tuple[Cell, str]]:
-    listed = plan.skipped if len(plan.skipped) <= MANY_SKIPPED else ()
-    return [(cell, cell.verdict.value) for cell in plan.cells] + [(cell, "skipped") for cell in listed]
+def _cells_to_list(plan: Plan) -> list[tuple[Cell, str]]:
+    """Return each cell with its verdict. If many are skipped, `_skipped_summary` stands for those."""
+    cells = [(cell, cell.verdict.value) for cell in plan.cells]
+    if len(plan.skipped) <= MANY_SKIPPED:
+        cells += [(cell, "skipped") for cell in plan.skipped]
+    return cells
 
 
-def _many_skipped(plan: Plan) -> list[str]:
-    return skipped_by_reason([cell.to_json() for cell in plan.skipped]) if len(plan.skipped) > MANY_SKIPPED else []
+def _skipped_summary(plan: Plan) -> list[str]:
+    if len(plan.skipped) <= MANY_SKIPPED:
+        return []
+    return skipped_by_reason([cell.to_json() for cell in plan.skipped])
 
 
 def print_plan(plan: Plan) -> None:
     console = _console()
     width = max((len(cell.id) for cell in (*plan.cells, *plan.skipped)), default=0)
-    for cell, word in _with_words(plan):
+    for cell, word in _cells_to_list(plan):
         lines = Text(f"{cell.id:{width}}  ") + _styled(word)
         for reason in cell.reasons:
             lines.append(f"\n    {reason.code}: {reason.message}", "dim")
         console.print(lines, soft_wrap=True)
-    for line in _many_skipped(plan):
+    for line in _skipped_summary(plan):
         console.print(line, soft_wrap=True)
     console.print(
         f"\n{len(plan.cells)} to build, {len(plan.skipped)} skipped. Verdicts are predictions; `build` tests them."
     )
 
 
-def print_report(report: Report, workspace: Workspace | None, *, to_stderr: bool) -> None:
+def _size(result: Result) -> str:
+    if result.removed:
+        return "removed"
+    if result.size:
+        return f"{result.size / 1e9:.1f} GB"
+    return "-"
+
+
+def _gpu(result: Result) -> str:
+    if not result.device_name:
+        return "-"
+    return f"{result.device_name} ({result.compute_capability})"
+
+
+def _results_table(report: Report) -> Table:
+    headings = ["Cell", "Status", "cuDNN loaded", "GPU", "Size"]
+    if not any(result.device_name for result in report.cells):
+        headings.remove("GPU")
+    table = _table(*headings)
+    for result in report.cells:
+        row: dict[str, str | Text] = {
+            "Cell": result.id,
+            "Status": _styled(result.status),
+            "cuDNN loaded": result.cudnn_loaded or "-",
+            "GPU": _gpu(result),
+            "Size": _size(result),
+        }
+        table.add_row(*(row[heading] for heading in headings))
+    return table
+
+
+def print_report(report: Report, output_folder: Path | None, *, to_stderr: bool) -> None:
     console = _console(stderr=to_stderr)
-    on_gpu = any(cell.device_name for cell in report.cells)
-    table = _table("Cell", "Status", "cuDNN loaded", *(["GPU"] if on_gpu else []), "Size")
-    for cell in report.cells:
-        gpu = f"{cell.device_name} ({cell.compute_capability})" if cell.device_name else "-"
-        size = "removed" if cell.removed else f"{cell.size / 1e9:.1f} GB" if cell.size else "-"
-        table.add_row(cell.id, _styled(cell.status), cell.cudnn_loaded or "-", *([gpu] if on_gpu else []), size)
-    console.print(table)
+    console.print(_results_table(report))
     for cell in report.cells:
         for check in cell.checks:
             if check.outcome == "failed" or check.code:  # a GPU that was passed over has a code too
@@ -112,8 +141,8 @@ def print_report(report: Report, workspace: Workspace | None, *, to_stderr: bool
             "\npreflight-passed: no GPU was used. Run `tfmatrix validate` where there is one.",
             soft_wrap=True,
         )
-    if workspace:
-        console.print(f"Report: {workspace.report_file}. Logs: {workspace.folder / 'logs'}.", soft_wrap=True)
+    if output_folder:
+        console.print(f"Report: {output_folder / 'report.json'}. Logs: {output_folder / 'logs'}.", soft_wrap=True)
 
 
 def print_runs(report: Report, folder: Path) -> None:
@@ -128,19 +157,15 @@ def print_runs(report: Report, folder: Path) -> None:
 
 
 def exit_with_report(report: Report, workspace: Workspace, as_json: bool, gpu: str, last_words: str = "") -> None:
-    """`gpu` is the value of --gpu."""
-    print_report(report, workspace, to_stderr=as_json)
+    """Print the report, and exit with 1 if a cell failed. `gpu` is the value of --gpu."""
+    print_report(report, workspace.folder, to_stderr=as_json)
     if last_words:
         _console(stderr=as_json).print(last_words, soft_wrap=True)
     if as_json:
         click.echo(json.dumps(report.to_json(), indent=2))
-    require_gpus(report, gpu)
+    if gpu == "require":
+        report.require_gpus()
     sys.exit(report.failed)
-
-
-def require_gpus(report: Report, gpu: str) -> None:
-    if gpu == "require" and not report.failed and any(cell.missed_its_gpus for cell in report.cells):
-        raise HostError("A GPU is required, and each one was full, busy or lost. Try again, or choose another.")
 
 
 class _Progress:
@@ -157,9 +182,10 @@ class _Progress:
         self._console.print(text, soft_wrap=True)
 
     def say_if_quiet(self) -> None:
-        for cell_id, text in (
-            list(self._steps.items())[-1:] if time.monotonic() > self._last_said + 2 * _QUIET_SECONDS else ()
-        ):
+        is_quiet = time.monotonic() > self._last_said + 2 * _QUIET_SECONDS
+        steps = list(self._steps.items())
+        if is_quiet and steps:
+            cell_id, text = steps[-1]
             self._event(cell_id, Text(f"still {text}"))
 
     def _event(self, cell_id: str, text: Text) -> None:
@@ -218,6 +244,14 @@ def _heartbeat(progress: _Progress) -> Iterator[None]:
         done.set()
 
 
+def _say_reasons(plan: Plan, progress: _Progress) -> None:
+    for cell, verdict in _cells_to_list(plan):
+        for reason in cell.reasons:
+            progress.note(f"{cell.id} {verdict}: {reason.message} [{reason.code}]")
+    for line in _skipped_summary(plan):
+        progress.note(line)
+
+
 @contextmanager
 def live_progress(plan: Plan | None = None) -> Iterator[_Progress]:
     console = _console(stderr=True)
@@ -225,10 +259,11 @@ def live_progress(plan: Plan | None = None) -> Iterator[_Progress]:
     rows = Progress(*columns, console=console, disable=not console.is_interactive)
     bars = Progress(TextColumn("  {task.description}", markup=False), BarColumn(20), *_BYTE_COLUMNS, console=console)
     progress = _Progress(console, rows, bars)
-    with _heartbeat(progress) if rows.disable else Live(Group(rows, bars), console=console, transient=True):
-        for cell, word in _with_words(plan) if plan else ():
-            for reason in cell.reasons:
-                progress.note(f"{cell.id} {word}: {reason.message} [{reason.code}]")
-        for line in _many_skipped(plan) if plan else ():
-            progress.note(line)
+    with ExitStack() as stack:
+        if console.is_interactive:
+            stack.enter_context(Live(Group(rows, bars), console=console, transient=True))
+        else:
+            stack.enter_context(_heartbeat(progress))
+        if plan:
+            _say_reasons(plan, progress)
         yield progress

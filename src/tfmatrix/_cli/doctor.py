@@ -22,7 +22,7 @@ def doctor(log: BinaryIO | None, as_json: bool) -> None:
     if log:
         findings = diagnose(text_stream(log))
     else:
-        from tfmatrix._run.examine_host import examine_host  # reading a log needs no Docker SDK
+        from tfmatrix._images.examine_host import examine_host  # reading a log needs no Docker SDK
 
         options.note("Examining this machine. To explain a log instead, give its file name, or - for standard input.")
         findings = examine_host()

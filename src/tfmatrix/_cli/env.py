@@ -7,13 +7,16 @@ from pathlib import Path
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.get_ready import get_ready, report_of
 from tfmatrix._cli.options import note
+from tfmatrix._cli.terminal import UserTerminal
 from tfmatrix._compat.gpus import named_gpu
+from tfmatrix._core.results import Status
+from tfmatrix._core.run_options import RunOptions
+from tfmatrix._core.selection import Selection
+from tfmatrix._environment.environments import HostEnvironment, Kind
+from tfmatrix._environment.prepared import PrepareOptions
 from tfmatrix._host.scheduler import job_has_gpus
-from tfmatrix._run.open_project import Selection
-from tfmatrix._run.prepare_to_run import Way
-from tfmatrix._run.workers import RunOptions
+from tfmatrix._prepare.prepare_project import prepare_project
 
 
 @click.command(epilog=options.examples("env", "env 'tf2.19*' --gpu A100", "env --json"))
@@ -24,16 +27,22 @@ from tfmatrix._run.workers import RunOptions
 @options.timeout
 @options.as_json
 def env(cell: str | None, file: Path, gpu: tuple[str, ...], gpus: str | None, timeout: int, as_json: bool) -> None:
-    """Make the cell's environment as a plain folder, and print its path. It needs no Docker and no root.
+    """Install the cell's environment in a directory, and print its path. It needs no Docker and no root.
 
-    FOLDER/bin/python needs no activation, so an editor, a Jupyter kernel or a Slurm job can use it.
+    PATH/bin/python needs no activation, so an editor, a Jupyter kernel or a Slurm job can use it.
     """
-    way = Way(no_docker=True, cuda_for=tuple(dict.fromkeys(map(named_gpu, gpu))))
+    selection = Selection(file, (cell,) if cell else ())
     running = RunOptions("require" if job_has_gpus() else "auto", 1, timeout, None, gpus)
-    (ready,) = get_ready(Selection(file, (cell,) if cell else ()), False, running, way)
-    if ready.folder and ready.gpu_note and not gpu:
-        note(ready.gpu_note)
-    if ready.folder:
-        about = {"path": ready.folder, "python": f"{ready.folder}/bin/python", **ready.result}
-        click.echo(json.dumps(about, indent=2) if as_json else ready.folder)
-    sys.exit(report_of([ready]).failed)
+    cuda_for = tuple(dict.fromkeys(map(named_gpu, gpu)))
+    (prepared,) = prepare_project(PrepareOptions(selection, running, Kind.HOST, cuda_for=cuda_for), UserTerminal())
+
+    if isinstance(prepared.environment, HostEnvironment):
+        prefix = prepared.environment.prefix
+        if prepared.gpu_note and not gpu:
+            note(prepared.gpu_note)
+        if as_json:
+            facts = {"path": str(prefix.path), "python": str(prefix.python), **prepared.result.to_json()}
+            click.echo(json.dumps(facts, indent=2))
+        else:
+            click.echo(prefix.path)
+    sys.exit(prepared.result.status is Status.FAILED)

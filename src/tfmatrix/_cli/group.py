@@ -30,8 +30,12 @@ class Commands(click.Group):
                 return super().main(*arguments, **options)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] in _NEED_UNIX and not hasattr(signal, "SIGHUP"):
-            raise HostError(f"`tfmatrix {args[0]}` does not work on native Windows. Run it in WSL2.")
+        if args[0] in _NEED_UNIX:
+            if not hasattr(signal, "SIGHUP"):
+                raise HostError(f"`tfmatrix {args[0]}` does not work on native Windows. Run it in WSL2.")
+            from tfmatrix._core.prefixes import release_prefixes  # only these commands hold a prefix
+
+            ctx.call_on_close(release_prefixes)
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,10 +8,11 @@ from packaging.utils import canonicalize_name
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
+from tfmatrix._common.lock_packages import check_lock, lock_packages
+from tfmatrix._common.open_project import open_project, open_to_upgrade
 from tfmatrix._core.errors import InputError
+from tfmatrix._core.selection import Selection
 from tfmatrix._lock.changes import Upgrade
-from tfmatrix._run.lock_packages import check_lock, lock_packages
-from tfmatrix._run.open_project import Selection, open_project, open_to_upgrade
 
 
 @click.command(epilog=options.examples("lock", "lock --upgrade 'tf2.19*'", "lock --upgrade-package numpy"))

@@ -1,7 +1,6 @@
 """`tfmatrix plan`"""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -9,8 +8,9 @@ import click
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
+from tfmatrix._common.open_project import open_project
+from tfmatrix._core.selection import Selection
 from tfmatrix._plan.github import outputs, parse_runners
-from tfmatrix._run.open_project import Selection, open_project
 
 
 @click.command(epilog=options.examples("plan", "plan --json 'tf2.19*'"))
@@ -40,19 +40,10 @@ def plan(
     """List the cells to build, and those that are skipped and why."""
     project = open_project(selection, note, only_to_read=True)
     chosen = project.chosen
-    if unpublished:  # slow imports wait until they are needed, so that a plain `plan` starts at once
-        from tfmatrix._run.publish_images import already_published
+    if unpublished or passed:
+        from tfmatrix._images.narrow_plan import narrow_plan  # slow to import, and a plain `plan` must start at once
 
-        done = already_published(project, note, allow_preflight=allow_preflight)
-        note(f"{len(done)} of {len(chosen.cells)} cells are published already.")
-        chosen = replace(chosen, cells=tuple(cell for cell in chosen.cells if cell.id not in done))
-    if passed:
-        from tfmatrix._publish.merge import read_reports
-        from tfmatrix._publish.standing import pushed_digests
-        from tfmatrix._run.render_contexts import project_lock
-
-        digests = pushed_digests(read_reports(passed), chosen.cells, project_lock(project))
-        chosen = replace(chosen, cells=tuple(cell for cell in chosen.cells if cell.id in digests))
+        chosen = narrow_plan(project, passed, note, unpublished=unpublished, allow_preflight=allow_preflight)
 
     if as_json or form == "json":
         click.echo(json.dumps(chosen.to_json()))

@@ -10,8 +10,9 @@ from tfmatrix._cli import options
 from tfmatrix._cli.display import live_progress
 from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
-from tfmatrix._run.open_project import Selection, open_project
-from tfmatrix._run.publish_images import PublishOptions, publish_images
+from tfmatrix._common.open_project import open_project
+from tfmatrix._core.selection import Selection
+from tfmatrix._images.publish_images import PublishOptions, publish_images
 
 
 @click.command(epilog=options.examples("publish --repository ghcr.io/team/tensorflow"))

@@ -2,37 +2,28 @@
 
 import json
 import sys
-import tempfile
-from pathlib import Path
 
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import live_progress, print_report, require_gpus
+from tfmatrix._cli.display import live_progress, print_report
 from tfmatrix._cli.options import note
+from tfmatrix._common.describe_machine import describe_machine
 from tfmatrix._core.cells import FLAVOURS
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.results import Report
-from tfmatrix._core.workspace import Workspace
-from tfmatrix._engine.client import Engine
-from tfmatrix._engine.kernel_cache import remove_kernels
+from tfmatrix._core.run_options import RunOptions
+from tfmatrix._images.pull_image import choose_image, pull_image
+from tfmatrix._images.validate_images import validate_pulled_image
 from tfmatrix._plan.matrix_schema import repository_name
 from tfmatrix._publish.signatures import verify
-from tfmatrix._run.describe_machine import describe_machine
-from tfmatrix._run.pull_image import choose_image, pull_image
-from tfmatrix._run.validate_images import validate_image
-from tfmatrix._run.workers import RunOptions
 
 
 def _validate_here(reference: str, timeout: int, gpus: str | None) -> Report:
-    with tempfile.TemporaryDirectory(prefix="tfmatrix-") as folder, live_progress() as progress:
-        workspace = Workspace(Path(folder, "-"))
-        try:
-            report = validate_image(workspace, reference, None, RunOptions("require", 1, timeout, None, gpus), progress)
-        finally:
-            remove_kernels(Engine(workspace.id))
+    with live_progress() as progress:
+        report = validate_pulled_image(reference, RunOptions("require", 1, timeout, None, gpus), progress)
     print_report(report, None, to_stderr=True)
-    require_gpus(report, "require")
+    report.require_gpus()
     return report
 
 
@@ -54,7 +45,7 @@ def _validate_here(reference: str, timeout: int, gpus: str | None) -> Report:
 )
 @options.machine
 @options.gpus
-@click.option("--dry-run", is_flag=True, help="Only say which image it would pull. Needs no engine.")
+@click.option("--dry-run", is_flag=True, help="Only say which image it would pull. ProjectRequirements no engine.")
 @click.option("--validate", is_flag=True, help="Then validate the image on this machine's GPUs.")
 @click.option(
     "--require-signature", metavar="KEY", help="Pull only an image that cosign finds signed for this public key."

@@ -10,8 +10,8 @@ import click
 from tfmatrix._cli import options
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._publish.summary import summaries
-from tfmatrix._run.merge_reports import merge_reports
+from tfmatrix._images.merge_reports import merge_reports
+from tfmatrix._reports.summary import summaries
 
 _JOB_SUMMARY_BYTES = 1_000_000
 """GitHub drops a step's summary that is over 1 MiB."""

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from tfmatrix._cli import options
+from tfmatrix._common.open_project import open_project
 from tfmatrix._core.errors import TfmatrixError
+from tfmatrix._core.progress import silent
 from tfmatrix._core.project_root import find_matrix
-from tfmatrix._run.open_project import Selection, open_project
+from tfmatrix._core.selection import Selection
 
 
 def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -24,9 +26,7 @@ def _parse_shard(ctx: click.Context, parameter: click.Parameter, text: str | Non
 
 def _complete_id(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        plan = open_project(
-            Selection(ctx.params.get("file") or find_matrix()), lambda text: None, only_to_read=True
-        ).whole
+        plan = open_project(Selection(ctx.params.get("file") or find_matrix()), silent, only_to_read=True).whole
     except TfmatrixError:
         return []
     return [cell.id for cell in plan.cells if cell.id.startswith(start)]

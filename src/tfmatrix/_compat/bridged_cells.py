@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tfmatrix._compat.choose import choose
-from tfmatrix._compat.kept_keras import kept_keras
-from tfmatrix._compat.tables import BRIDGE_SERVER, TABLES, release_of
+from tfmatrix._compat.kept_keras import bridge_packages, kept_keras
+from tfmatrix._compat.tables import BRIDGE_SERVER, TABLES, needs_driver, release_of
 from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.verdicts import Reason, Verdict
@@ -13,10 +13,6 @@ from tfmatrix._core.versions import Version, numbers
 KERAS_3 = Version("2.16")
 _NEWEST_GPU = (Gpu(Version("12.0"), Version("12.0")),)
 """What is bridged for if no GPU is named."""
-_FIRST_WITHOUT_CUDA = Version("1.14.0")
-"""1.13 cannot be imported without CUDA 10."""
-_BEFORE_2_12 = ("numpy<1.24", "protobuf<3.21")
-"""Code from before TensorFlow 2.12 often has np.float, and its packages have messages that a later protobuf refuses."""
 
 
 def _can_use(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> bool:
@@ -29,8 +25,10 @@ def far_end(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow | None:
     if tf.version.major == 1:
         candidates = [TABLES.tensorflow(BRIDGE_SERVER)]
     else:
-        newest_patches = {one.version.minor: one for one in TABLES.tensorflows.values()}.values()
-        later = (one for one in newest_patches if one.version.minor > tf.version.minor and not _can_use(tf, gpus))
+        newest_patches = {one.version.major_minor: one for one in TABLES.tensorflows.values()}.values()
+        later = (
+            one for one in newest_patches if one.version.major_minor > tf.version.major_minor and not _can_use(tf, gpus)
+        )
         candidates = [one for one in later if one.version < KERAS_3]
         if any(gpu.capability >= "9.0" for gpu in gpus):  # nobody reports an earlier release at work on an H100
             candidates = candidates[-1:]
@@ -38,16 +36,18 @@ def far_end(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow | None:
 
 
 def _served(cell: Cell, stack: Cell) -> Cell:
-    own = max(cell.tensorflow, _FIRST_WITHOUT_CUDA)
+    own = next(one for one in TABLES.known["tensorflow"] if not needs_driver(one))
+    own = max(own, cell.tensorflow)
     message = f"The bridge: TensorFlow {own} builds the graphs, and TensorFlow {stack.tensorflow} computes them."
-    message += f" It takes the place of {cell.tensorflow}, which needs CUDA 10 to start." * (own != cell.tensorflow)
+    if own != cell.tensorflow:
+        message += f" It takes the place of {cell.tensorflow}, which needs CUDA 10 to start."
     reasons = (Reason(Verdict.WORKS, "bridge", message), *stack.reasons)
     cell = replace(cell, cuda=stack.cuda, cudnn=stack.cudnn, release=stack.release)
-    return replace(cell, tensorflow=own, reasons=reasons, bridge=stack.tensorflow.minor)
+    return replace(cell, tensorflow=own, reasons=reasons, bridge=stack.tensorflow.major_minor)
 
 
 def _about_keras(cell: Cell) -> str:
-    keras = (kept_keras(cell) or cell.tensorflow).minor
+    keras = (kept_keras(cell) or cell.tensorflow).major_minor
     if keras == cell.bridge:
         return f"The project keeps its own Keras {keras}."
     text = f"Its Keras is {keras}, as that of TensorFlow {cell.bridge} cannot be taken out of it."
@@ -59,10 +59,11 @@ def _about_keras(cell: Cell) -> str:
 def _moved(cell: Cell, stack: Cell) -> Cell:
     message = f"The bridge: TensorFlow {stack.tensorflow} takes the place of {cell.tensorflow}"
     message += f", and Python {stack.python} that of {cell.python}." if stack.python != cell.python else "."
-    extras = cell.extras
-    if cell.tensorflow < "2.12" <= stack.tensorflow and stack.python < "3.12":
-        extras = replace(extras, optional=tuple(sorted({*extras.optional, *_BEFORE_2_12})))
-    moved = replace(stack, extras=extras, flavour=cell.flavour, bridge=cell.tensorflow.minor)
+    customisation = cell.customisation
+    outdated = {*bridge_packages(cell.tensorflow, "code")} - {*bridge_packages(stack.tensorflow, "code")}
+    if outdated and stack.python < "3.12":
+        customisation = replace(customisation, optional=tuple(sorted({*customisation.optional, *outdated})))
+    moved = replace(stack, customisation=customisation, flavour=cell.flavour, bridge=cell.tensorflow.major_minor)
     return replace(moved, reasons=(Reason(Verdict.WORKS, "bridge", f"{message} {_about_keras(moved)}"), *stack.reasons))
 
 
@@ -88,4 +89,4 @@ def how_to_bridge(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> str:
     """A sentence for a release that cannot use these GPUs. It is empty if the bridge would not help."""
     if not gpus or tf.version not in TABLES.tensorflows or _can_use(tf, gpus) or not (other := far_end(tf, gpus)):
         return ""
-    return f"`tfmatrix run --bridge` runs its code there, on the kernels of TensorFlow {other.version.minor}."
+    return f"`tfmatrix run --bridge` runs its code there, on the kernels of TensorFlow {other.version.major_minor}."

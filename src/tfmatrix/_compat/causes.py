@@ -2,14 +2,28 @@
 
 import tomllib
 from functools import cache
+from typing import Any
 
 from tfmatrix._core.paths import DATA
 from tfmatrix.probe._findings import CauseTable
 
 
+def _read() -> dict[str, Any]:
+    return tomllib.loads((DATA / "causes.toml").read_text(encoding="utf-8"))
+
+
 @cache
 def cause_table() -> CauseTable:
-    causes = tomllib.loads((DATA / "causes.toml").read_text(encoding="utf-8"))
+    causes = _read()
     ambiguous = causes.pop("symptom")
-    plain = [{"signs": cause.pop("signs"), "causes": [code]} for code, cause in causes.items() if "signs" in cause]
+    plain = []
+    for code, cause in causes.items():
+        cause.pop("bound", None)
+        if "signs" in cause:
+            plain.append({"signs": cause.pop("signs"), "causes": [code]})
     return CauseTable(causes, plain + ambiguous)
+
+
+def bounds_by_cause() -> dict[str, str]:
+    """Return the requirement that mends each cause that has one, by the cause's code."""
+    return {code: cause["bound"] for code, cause in _read().items() if "bound" in cause}

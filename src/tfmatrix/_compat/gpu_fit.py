@@ -29,26 +29,47 @@ def can_bridge(cell: Cell, machine: Machine) -> bool:
     return bool((other := bridged(cell, machine.gpus)) and usable_gpus(other, machine))
 
 
-def why_on_cpu(cell: Cell, machine: Machine) -> str:
-    gpu, release = machine.gpus[0], f"TensorFlow {cell.tensorflow}"
-    alone = replace(machine, gpus=(gpu,))
-    for reason in judge_machine_for_images(alone):
-        return f"{release} cannot use {gpu}, so it runs on the CPU. {reason.message}"
-    newest_patches = {version.minor: version for version in TABLES.known["tensorflow"]}.values()
-    able = [one for one in newest_patches if usable_gpus(choose(TABLES.tensorflow(one), (gpu,)), alone)]
-    nearest = next((one for one in able if one >= cell.tensorflow.minor), able[-1] if able else None)
+def _ways_to_a_gpu(cell: Cell, machine: Machine) -> list[str]:
+    """Return what the user could change so that the project can use the machine's one GPU."""
+    (gpu,) = machine.gpus
+    ways = []
+    supported = supported_capabilities(cell)
     if _has_code_for(cell, gpu):
-        cause, ways = f"with driver {machine.driver}", [f"upgrade the driver to {driver_floor(cell).on(alone)}"]
-    else:
-        cause, supported = f"with CUDA {cell.cuda}", supported_capabilities(cell)
-        ways = [f"use one of compute capability {supported[0]} to {supported[-1]}"] if supported else []
-    if nearest and nearest.minor == cell.tensorflow.minor:
+        ways.append(f"upgrade the driver to {driver_floor(cell).on(machine)}")
+    elif supported:
+        ways.append(f"use one of compute capability {supported[0]} to {supported[-1]}")
+
+    own_release = cell.tensorflow.major_minor
+    newest_patches = {version.major_minor: version for version in TABLES.known["tensorflow"]}.values()
+    able = [one for one in newest_patches if usable_gpus(choose(TABLES.tensorflow(one), (gpu,)), machine)]
+    if not able:
+        return ways
+    nearest = next((one for one in able if one >= own_release), able[-1]).major_minor
+    if nearest == own_release:
         ways.append(f"put `gpus: [{gpu.capability}]` in the matrix file, and leave `cuda` and `cudnn` to tfmatrix")
-    elif nearest:
-        ways.append(f"port the project to TensorFlow {nearest.minor}")
-    line = f"{release} {cause} cannot use {gpu}, so it runs on the CPU. For a GPU, {', or '.join(ways)}."
-    return (
-        f"{line} Or {bridge}"
-        if can_bridge(cell, machine) and (bridge := how_to_bridge(release_of(cell), (gpu,)))
-        else line
-    )
+    else:
+        ways.append(f"port the project to TensorFlow {nearest}")
+    return ways
+
+
+def why_no_gpu(cell: Cell, machine: Machine, consequence: str = "") -> str:
+    """Say why the cell cannot use the first GPU, and what would help. `consequence` ends the first sentence."""
+    gpu = machine.gpus[0]
+    with_that_gpu = replace(machine, gpus=(gpu,))
+    for reason in judge_machine_for_images(with_that_gpu):
+        return f"TensorFlow {cell.tensorflow} cannot use {gpu}{consequence}. {reason.message}"
+
+    if _has_code_for(cell, gpu):
+        limit = f"driver {machine.driver}"
+    else:
+        limit = f"CUDA {cell.cuda}"
+    ways = ", or ".join(_ways_to_a_gpu(cell, with_that_gpu))
+    text = f"TensorFlow {cell.tensorflow} with {limit} cannot use {gpu}{consequence}. For a GPU, {ways}."
+    bridge = can_bridge(cell, machine) and how_to_bridge(release_of(cell), (gpu,))
+    if bridge:
+        text += f" Or {bridge}"
+    return text
+
+
+def why_on_cpu(cell: Cell, machine: Machine) -> str:
+    return why_no_gpu(cell, machine, ", so it runs on the CPU")

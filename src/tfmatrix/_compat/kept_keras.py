@@ -4,9 +4,12 @@ Keras is a package of its own from 2.6, so such a project keeps its own, and onl
 Before that it was a part of TensorFlow. Keras 2.6 is that part as it was moved out, so it is the nearest that there is.
 """
 
+from typing import Literal
+
 from packaging.requirements import Requirement
 
 from tfmatrix._compat.packages import name_of
+from tfmatrix._compat.tables import rows_for
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.versions import Version
 
@@ -28,10 +31,17 @@ def keras_pins(cell: Cell) -> tuple[str, ...]:
     return (f"keras=={keras}",) if (keras := kept_keras(cell)) else ()
 
 
+def bridge_packages(tensorflow: str, purpose: Literal["keras", "code"]) -> tuple[str, ...]:
+    """Return the requirements that data/bridge-packages.tsv adds for a project of this release."""
+    return tuple(row["requirement"] for row in rows_for("bridge-packages.tsv", tensorflow) if row["for"] == purpose)
+
+
 def needed_by_keras(cell: Cell) -> tuple[str, ...]:
-    """The TensorFlow of its day brought these, so its wheel does not ask for them."""
+    """Return what the project's own Keras needs and does not ask for."""
     keras = kept_keras(cell)
-    return ("keras-preprocessing", "protobuf<3.21") if keras and keras < "2.10" else ()
+    if not keras:
+        return ()
+    return bridge_packages(keras, "keras")
 
 
 def had_standalone_keras(cell: Cell) -> bool:
@@ -40,7 +50,11 @@ def had_standalone_keras(cell: Cell) -> bool:
         return False
     if cell.bridge < "2.2":
         return True
-    extras = cell.extras
-    asked = [Requirement(text).specifier for text in (*extras.pip, *extras.constraints) if name_of(text) == "keras"]
+    customisation = cell.customisation
+    asked = [
+        Requirement(text).specifier
+        for text in (*customisation.pip, *customisation.constraints)
+        if name_of(text) == "keras"
+    ]
     takes_2_3, takes_2_4 = (all(list(one.filter(some)) for one in asked) for some in (_STANDALONE, _AS_TF_KERAS))
-    return takes_2_3 and (not takes_2_4 or "" < extras.as_of < _DAY_OF_KERAS_2_4)
+    return takes_2_3 and (not takes_2_4 or "" < customisation.as_of < _DAY_OF_KERAS_2_4)

@@ -63,7 +63,7 @@ def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
 def is_possible(versions: SpecifierSet) -> bool:
     """If any version is in it, then so is one at or beside one of its bounds."""
     bounds = [found[0] for specifier in versions if (found := re.match(r"\d+(\.\d+)*", specifier.version))]
-    nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).minor}.99")]
+    nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).major_minor}.99")]
     return any(versions.contains(version, prereleases=True) for version in ("0", *nearby))
 
 
@@ -91,7 +91,7 @@ class Companion:
 
 @cache
 def companions(tensorflow: Version) -> dict[str, Companion]:
-    words = {"same": f"=={tensorflow.minor}.*", "none": ""}
+    words = {"same": f"=={tensorflow.major_minor}.*", "none": ""}
     found = rows_for("companions.tsv", tensorflow)
     return {row["package"]: Companion(words.get(row["versions"], row["versions"]), row["needs"]) for row in found}
 

@@ -91,6 +91,11 @@ def rows_for(name: str, tensorflow: str) -> list[Row]:
     return [row for row in rows(name) if _range(row["tensorflow"]).contains(tensorflow)]
 
 
+def needs_driver(tensorflow: str) -> bool:
+    """Return whether this release cannot even be imported without CUDA and an NVIDIA driver."""
+    return any(row["needs_driver"] for row in rows_for("tensorflow-choices.tsv", tensorflow))
+
+
 def _items(text: str) -> tuple[str, ...]:
     return tuple(text.split(",")) if text else ()
 
@@ -118,7 +123,7 @@ class Tables:
     def tensorflows(self) -> Mapping[str, TensorFlow]:
         """The releases that images can have, by patch."""
         minors = {row["minor"]: row for row in rows("tensorflow.tsv")}
-        wheels = ({**minors[Version(row["version"]).minor], **row} for row in rows("tensorflow-wheels.tsv"))
+        wheels = ({**minors[Version(row["version"]).major_minor], **row} for row in rows("tensorflow-wheels.tsv"))
         return MappingProxyType({row["version"]: release_from(row["version"], row, "tables") for row in wheels})
 
     def tensorflow(self, version: str) -> TensorFlow:

@@ -59,8 +59,9 @@ def _builder_faults(cell: Cell) -> list[Reason]:
     row = toolchain_of(cell.tensorflow)
     if not row["builder"]:
         message = (
-            f"TensorFlow {cell.tensorflow.minor} was built with Bazel {row['bazel']} and CUDA {release_of(cell).cuda},"
-            " and tfmatrix knows no packages of both that Bazel and that nvcc. Builders start at 2.16."
+            f"TensorFlow {cell.tensorflow.major_minor} was built with Bazel {row['bazel']} and CUDA"
+            f" {release_of(cell).cuda}, and tfmatrix knows no packages of both that Bazel and that nvcc."
+            " Builders start at 2.16."
         )
     elif cell.cuda not in _nvccs():
         message = f"tfmatrix knows no package of CUDA {cell.cuda}'s nvcc, only of {', '.join(_nvccs())}."

@@ -42,7 +42,7 @@ def find_wider_stack(tf: TensorFlow) -> Stack | None:
 def wider_stack(tf: TensorFlow) -> Stack | None:
     if tf.source != "tables":
         return None
-    row = next((row for row in rows(TABLE) if row["tensorflow"] == tf.version.minor), None)
+    row = next((row for row in rows(TABLE) if row["tensorflow"] == tf.version.major_minor), None)
     return (Version(row["cuda"]), Version(row["cudnn"])) if row else None
 
 

@@ -65,7 +65,7 @@ class UserTest:
 
 
 @dataclass(frozen=True)
-class Extras:
+class Customisation:
     """What a team adds to a cell."""
 
     pip: tuple[str, ...] = ()
@@ -80,6 +80,8 @@ class Extras:
     """Whom the image runs as: a name, or a number with or without a group's."""
     as_of: str = ""
     """The day, as 2021-11-01, at which unpinned packages are resolved."""
+    best_effort: bool | None = None
+    """The matrix file's `best-effort`, if it has that key. See `is_best_effort`."""
     constraints: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     git: tuple[str, ...] = ()
@@ -93,17 +95,30 @@ class Extras:
     """What its dependency files ask of TensorFlow."""
     origins: Origins = field(default_factory=Origins)
 
-    def __add__(self, other: "Extras") -> "Extras":
-        """Tests keep their order. The later template, user and date win."""
-        pairs = {one.name: (getattr(self, one.name), getattr(other, one.name)) for one in fields(self)}
-        merged: dict[str, Any] = {
-            name: tuple(sorted({*ours, *theirs})) if isinstance(ours, tuple) else theirs or ours
-            for name, (ours, theirs) in pairs.items()
-            if name not in ("tests", "origins")
-        }
-        return Extras(
-            tests=tuple(dict.fromkeys(self.tests + other.tests)), origins=self.origins + other.origins, **merged
-        )
+    @property
+    def is_best_effort(self) -> bool:
+        """Return whether tfmatrix may change what the project asks for, so that it runs. `as-of` turns this on."""
+        if self.best_effort is None:
+            return bool(self.as_of)
+        return self.best_effort
+
+    def __add__(self, later: "Customisation") -> "Customisation":
+        """Join the lists of both. Tests keep their order. For a single value, such as the template, the later wins."""
+        merged: dict[str, Any] = {}
+        for name in (one.name for one in fields(self)):
+            ours = getattr(self, name)
+            theirs = getattr(later, name)
+            if name == "tests":
+                merged[name] = tuple(dict.fromkeys(ours + theirs))
+            elif name == "origins":
+                merged[name] = ours + theirs
+            elif isinstance(ours, tuple):
+                merged[name] = tuple(sorted({*ours, *theirs}))
+            elif theirs in (None, ""):
+                merged[name] = ours
+            else:
+                merged[name] = theirs
+        return Customisation(**merged)
 
 
 @dataclass(frozen=True)
@@ -125,7 +140,7 @@ class Cell:
     """The minor release at the bridge's other end: the one that computes for TensorFlow 1, or else the project's."""
     own_id: str = ""
     """Of a bridged cell: the id that it would have with no bridge."""
-    extras: Extras = Extras()
+    customisation: Customisation = Customisation()
     builds_for: tuple[Version, ...] = ()
     """The compute capabilities that its nvcc is to compile for, if the matrix names GPUs."""
     is_widened: bool = False

@@ -4,11 +4,21 @@ import errno
 import re
 from pathlib import Path
 
-from tfmatrix._core.paths import cache_folder, folders_root
+from tfmatrix._core.paths import cache_folder, prefixes_root
 
 
 class TfmatrixError(Exception):
+    """The message is for the user. Code that must tell errors apart uses their class or `code`, never their words."""
+
     exit_code = 1
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+TIMED_OUT = "timed-out"
+"""The code of a step that took longer than --timeout."""
 
 
 class StepError(TfmatrixError):
@@ -55,7 +65,7 @@ def disk_full(error: BaseException) -> DiskFullError | None:
 
 
 def _full(folder: Path) -> DiskFullError:
-    if Path(folder).is_relative_to(folders_root()):
+    if Path(folder).is_relative_to(prefixes_root()):
         advice = "`tfmatrix clean` in a project frees that project's folders, and TFMATRIX_FOLDERS moves all folders."
     elif Path(folder).is_relative_to(cache_folder()):
         advice = "`tfmatrix clean --keep-images` frees tfmatrix's cache, and XDG_CACHE_HOME moves it."

@@ -16,7 +16,7 @@ def cache_folder() -> Path:
     return user_cache_path("tfmatrix")
 
 
-def folders_root() -> Path:
+def prefixes_root() -> Path:
     """The folders and the packages that they share are on one file system, so that hard links can join them."""
     return Path(os.environ.get("TFMATRIX_FOLDERS") or cache_folder() / "folders").resolve()
 
@@ -26,7 +26,7 @@ def runnable_temp_folder() -> Path:
     import tempfile
 
     usual = Path(tempfile.gettempdir())
-    for folder in (usual, folders_root() / ".tmp", cache_folder() / "tmp"):
+    for folder in (usual, prefixes_root() / ".tmp", cache_folder() / "tmp"):
         folder.mkdir(parents=True, exist_ok=True)
         if not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
             return folder

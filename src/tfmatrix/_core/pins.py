@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
@@ -17,7 +17,7 @@ class Pin:
     """One for conda and debs; for wheels, one per file that suits the image; for git, none."""
     build: str = ""
     """conda's build, or git's commit."""
-    file: str = field(default="", repr=False)
+    file: str = ""
     """A conda package's path in its channel, if that is known. It changes no key."""
 
     def __post_init__(self) -> None:
@@ -27,6 +27,9 @@ class Pin:
             raise ValueError(f"{self.name[:80]!r} needs a plain name and version, a size and a SHA-256")
         if self.file and not re.fullmatch(rf"(linux-64|noarch)/{re.escape(self.stem)}\.(conda|tar\.bz2)", self.file):
             raise ValueError(f"the file of {self.name} is not named for its version and build")
+
+    def key_fields(self) -> object:
+        return [self.name, self.version, self.size, self.sha256, self.build]
 
     @property
     def stem(self) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Protocol
 
-from tfmatrix._core.results import Result
+from tfmatrix._core.results import Report, Result
 
 Log = Callable[[str], None]
 """Takes one line for a log file."""
@@ -18,6 +19,10 @@ Advance = Callable[[int], None]
 
 Meter = Callable[[str, int], AbstractContextManager[Advance]]
 """Shows one long step, given what it does and its total bytes."""
+
+
+def silent(text: str) -> None:
+    """This is a `Note` or a `Log` that shows nothing."""
 
 
 def no_meter(text: str, total: int) -> AbstractContextManager[Advance]:
@@ -35,3 +40,15 @@ class Progress(Protocol):
     def step(self, cell_id: str, text: str) -> None: ...
     def meter(self, text: str, total: int) -> AbstractContextManager[Advance]: ...
     def finished(self, result: Result) -> None: ...
+
+
+class Terminal(Protocol):
+    """What a use case needs of the command line, if it talks to the user in more than one step."""
+
+    @property
+    def is_interactive(self) -> bool: ...
+    def note(self, text: str) -> None: ...
+    def confirm(self, question: str) -> bool: ...
+    def progress(self) -> AbstractContextManager[Progress]: ...
+    def show_report(self, report: Report, output_folder: Path) -> None: ...
+    def show_runs(self, report: Report, output_folder: Path) -> None: ...

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from tfmatrix import __version__
+from tfmatrix._core.errors import HostError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.stored import known_fields
 from tfmatrix._core.versions import Version
@@ -24,7 +25,7 @@ class Status(StrEnum):
     GPU_VALIDATED = "gpu-validated"
     PREFLIGHT_PASSED = "preflight-passed"
     CPU_PASSED = "cpu-passed"
-    """For a folder that has no CUDA."""
+    """The result of a mounted or a host environment that has no CUDA."""
     FAILED = "failed"
 
 
@@ -138,6 +139,11 @@ class Report:
     @property
     def failed(self) -> bool:
         return any(cell.status is Status.FAILED for cell in self.cells)
+
+    def require_gpus(self) -> None:
+        """For --gpu require. Raises HostError if a cell passed only because none of its GPUs could be tried."""
+        if not self.failed and any(cell.missed_its_gpus for cell in self.cells):
+            raise HostError("A GPU is required, and each one was full, busy or lost. Try again, or choose another.")
 
     def to_json(self) -> dict[str, object]:
         return {

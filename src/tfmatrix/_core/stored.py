@@ -52,9 +52,6 @@ def sha256_of(file: Path) -> str:
 class Runnable(bytes):
     """The content of a user's file that has the run bit."""
 
-    def __repr__(self) -> str:
-        return f"runnable {bytes(self)!r}"
-
 
 def read_with_run_bit(path: Path) -> bytes:
     return Runnable(path.read_bytes()) if path.stat().st_mode & 0o100 else path.read_bytes()

@@ -15,7 +15,7 @@ class Version(str):
         return numbers(self)[0]
 
     @property
-    def minor(self) -> "Version":
+    def major_minor(self) -> "Version":
         """The minor release: 2.19 for 2.19.1."""
         return Version(".".join(self.split(".")[:2]))
 

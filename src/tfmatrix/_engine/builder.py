@@ -187,7 +187,7 @@ class Builder:
             if diff_id := install.result():
                 return diff_id
         inputs = {name: self._once(need, watch) for name, need in task.needs.items()}
-        parent = inputs[stage.parent.name] if isinstance(stage.parent, Stage) else task.base
+        parent = inputs[stage.parent_name] if isinstance(stage.parent, Stage) else task.base
         settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
         if settings.lacks_bridge and (task.recipe or any(step.runs_users_command for step in stage.steps)):
             require_consent(self._workspace, [_HOST_NETWORK])

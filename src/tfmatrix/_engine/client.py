@@ -18,7 +18,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types.daemon import CancellableStream
 
-from tfmatrix._core.errors import CancelledError, HostError, InputError, NoEngineError, StepError, disk_full
+from tfmatrix._core.errors import TIMED_OUT, CancelledError, HostError, InputError, NoEngineError, StepError, disk_full
 from tfmatrix._core.progress import Advance, Log, Meter
 
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
@@ -32,8 +32,8 @@ def explain(error: BaseException) -> str:
     return str(error.explanation or error) if isinstance(error, APIError) else str(error)
 
 
-def _too_slow(timeout: float) -> str:
-    return f"not done in {timeout:g} s; --timeout allows more."
+def _too_slow(what: str, timeout: float) -> StepError:
+    return StepError(f"{what}: not done in {timeout:g} s; --timeout allows more.", TIMED_OUT)
 
 
 def label(image: dict[str, Any] | None, name: str) -> str | None:
@@ -47,7 +47,8 @@ def _connect() -> docker.APIClient:
     except (*ENGINE_ERRORS, ValueError) as error:
         if "Permission denied" in str(error):
             raise NoEngineError(
-                "No permission on the Docker socket: join the `docker` group and log in again, or use rootless Docker."
+                "No permission on the Docker socket: join the `docker` group and log in again, or use rootless Docker.",
+                "engine-permission",
             ) from error
         raise NoEngineError(
             "No Docker engine answers: start Docker, or point DOCKER_HOST or the Docker context at an engine."
@@ -132,14 +133,15 @@ class Engine:
             yield
         except (*ENGINE_ERRORS, StepError, TarError) as error:
             if not stopped.is_set():
-                raise disk_full(error) or StepError(f"{what}: {explain(error)}") from error
+                code = error.code if isinstance(error, StepError) else ""
+                raise disk_full(error) or StepError(f"{what}: {explain(error)}", code) from error
         finally:
             timer.cancel()
             self._stops.discard(interrupt)
         if self.cancelled.is_set():
             raise CancelledError("Interrupted.")
         if stopped.is_set():
-            raise StepError(f"{what}: {_too_slow(timeout)}")
+            raise _too_slow(what, timeout)
 
     def stream(
         self,
@@ -193,7 +195,7 @@ class Engine:
 
             def advance_or_stop(count: int) -> None:
                 if time.monotonic() > deadline:
-                    raise StepError(f"{text}: {_too_slow(timeout)}")
+                    raise _too_slow(text, timeout)
                 if self.cancelled.is_set():
                     raise CancelledError("Interrupted.")
                 advance(count)

@@ -18,8 +18,6 @@ SHARED_MEMORY = "8g"
 """A limit, not a reservation. Docker's own 64 MB is too little for NCCL and for data loaders."""
 
 MOUNTED = "/workspace"
-JUPYTER = ["jupyter", "lab", "--no-browser", "--allow-root"]
-JUPYTER_IN_A_CONTAINER = [*JUPYTER, "--ip=0.0.0.0"]
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _LAST_LINES = 2000
@@ -73,8 +71,8 @@ def has_volume(name: str) -> bool:
     return not _docker("volume", "inspect", name).returncode
 
 
-def python_path(live_folders: Sequence[str], mounted: str = MOUNTED) -> str:
-    return ":".join(f"{mounted}/{folder}".removesuffix("/.") for folder in live_folders)
+def python_path(editable_paths: Sequence[str], mounted: str = MOUNTED) -> str:
+    return ":".join(f"{mounted}/{folder}".removesuffix("/.") for folder in editable_paths)
 
 
 def run_prefix(workspace_id: str) -> str:

@@ -53,7 +53,7 @@ def gather_in_container(
     """It is run in the image `parent`. Volumes are faster to write to than the container's own layer."""
     stage = task.stage
     assert isinstance(stage, GatherStage)
-    job = script_job(["sh", "-c", stage.command], task.files, settings if stage.mirrors else None)
+    job = script_job(["sh", "-c", stage.command], task.files, settings if stage.uses_mirrors else None)
     job = replace(job, volumes=["/out", "/opt"] if stage.recipe else ["/out"], result_file="/out")
 
     def keep(archive: Iterable[bytes]) -> bytes:

@@ -45,7 +45,9 @@ def _no_access(engine: Engine, causes: Sequence[str]) -> StepError:
             "before 5.4, Podman ignores a program's request for GPUs; upgrade it [container-no-gpu-access]"
         )
     if any(sign in causes[0] for sign in ("could not select device driver", "no known GPU vendor")):
-        return StepError("the engine has no NVIDIA Container Toolkit [container-toolkit-missing]")
+        return StepError(
+            "the engine has no NVIDIA Container Toolkit [container-toolkit-missing]", "container-toolkit-missing"
+        )
     return StepError(f"{'; '.join(dict.fromkeys(causes))} [container-no-gpu-access]")
 
 

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+KERNEL_CACHE = "/var/cache/cuda"
+"""The driver keeps compiled kernels here. Compiling a wheel's kernels for a newer GPU can take half an hour."""
+KERNEL_SETTINGS = {"CUDA_CACHE_PATH": KERNEL_CACHE, "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+
 
 @dataclass(frozen=True)
 class GpuAccess:

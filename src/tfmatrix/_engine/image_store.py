@@ -15,7 +15,7 @@ from typing import Any
 
 import zstandard
 
-from tfmatrix._core.errors import StepError
+from tfmatrix._core.errors import TIMED_OUT, StepError
 from tfmatrix._core.progress import Meter, counted, no_meter
 from tfmatrix._core.streams import as_file, chunks_of, read_tar
 from tfmatrix._engine.client import Engine
@@ -121,7 +121,8 @@ class ImageStore:
         try:
             image_id = self._send(chunks, sum(blob.size for blob in sent), tag, what)
         except StepError as error:
-            if not layers or re.search(r"(?i)no space left|--timeout", str(error)):
+            engine_is_full = "no space left" in str(error).lower()
+            if not layers or engine_is_full or error.code == TIMED_OUT:
                 raise
             for layer in layers:  # it may be damaged
                 layer.file.unlink(missing_ok=True)

@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from tfmatrix._core.errors import StepError
 from tfmatrix._engine import containers
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
-
-KERNEL_CACHE = "/var/cache/cuda"
-"""Compiling a wheel's kernels for a newer GPU can take the driver half an hour."""
-KERNEL_SETTINGS = {"CUDA_CACHE_PATH": KERNEL_CACHE, "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+from tfmatrix._engine.gpu_request import KERNEL_CACHE
 
 
 def kernel_volume(engine: Engine, *, foreign: bool = False) -> str:
     """As NAME:PATH. What a stranger's image leaves there is kept apart from the project's own kernels."""
-    return f"tfmatrix-kernels-{engine.workspace_id}{'-foreign' * foreign}:{KERNEL_CACHE}"
+    name = f"tfmatrix-kernels-{engine.workspace_id}"
+    if foreign:
+        name += "-foreign"
+    return f"{name}:{KERNEL_CACHE}"
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Device, Machine
 from tfmatrix._core.versions import Version
-from tfmatrix._host.nvml import ByName, NoGpuError, list_devices, this_os
+from tfmatrix._host.nvml import GpuByName, NoGpuError, list_devices, this_os
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -84,7 +84,7 @@ def _by_option(names: Sequence[str], devices: Sequence[Device]) -> list[Device]:
     return [device for name in names for device in _named(name, devices)]
 
 
-def chosen_gpus(option: str | None, by_name: ByName) -> Chosen:
+def chosen_gpus(option: str | None, by_name: GpuByName) -> Chosen:
     """Raises NoGpuError if none of them can be used."""
     (driver, devices), names = list_devices(by_name), asked_names(option)
     if names is None:

@@ -14,18 +14,7 @@ from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._install import layout, nvcc_layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.layout import HEADERS, SITE_PACKAGES, files_in, move
-from tfmatrix._install.recipe import (
-    Cuda,
-    Nvcc,
-    Packages,
-    Python,
-    PyTorch,
-    Recipe,
-    RetargetedWheels,
-    Server,
-    Toolchain,
-    Wheels,
-)
+from tfmatrix._install.recipe import CondaPrefix, Cuda, Nvcc, Packages, Python, Recipe, Server, Wheels
 from tfmatrix._install.retarget import retarget
 from tfmatrix._install.source_packages import PYTHON, build_in_stage, run_tool, use_compilers
 from tfmatrix._install.uv_install import MustBuildError, Uv, for_any_python
@@ -120,7 +109,7 @@ class ImageInstaller:
                 replace(self, root=Path("/"))._nvcc(recipe.nvcc, with_runtime=True)
                 use_compilers(recipe.nvcc.gcc)
             build_in_stage(to_build, self.uv, self.conda, built)
-        if isinstance(recipe, RetargetedWheels):
+        if recipe.retarget:
             retarget(built if recipe.wheels.specs else unpacked)
         for prefix in (unpacked, built):
             _delete(prefix, r"\.a$")
@@ -151,18 +140,25 @@ class ImageInstaller:
         text = _PKG_CONFIG.format(libdir=site / "tensorflow", version=version, api=api)
         write_whole(self.root / "usr/local/lib/pkgconfig/tensorflow.pc", text.encode())
 
-    def _toolchain(self, recipe: Toolchain) -> None:
-        """With launchers for the programs that people call. Its other programs stay off PATH."""
-        self._install_conda(recipe.conda, self.root / "opt/toolchain", "/opt/toolchain", DEBIAN_GLIBC)
-        _delete(self.root / "opt/toolchain", _MANUALS)
-        write_whole(self.root / "usr/local/bin/bazel", Path(__file__).with_name("bazel").read_bytes())
+    def _conda_prefix(self, recipe: CondaPrefix) -> None:
+        prefix = self.root / recipe.home.lstrip("/")
+        self._install_conda(recipe.conda, prefix, recipe.home, DEBIAN_GLIBC)
+        if recipe.for_python:
+            _delete(prefix, _NOT_FOR_RUNNING)
+            layout.add_pytorch_to_path(self.root / PYTHON[1:], recipe.for_python)
+        else:
+            _delete(prefix, _MANUALS)
+            self._add_launchers(recipe.home)
+
+    def _add_launchers(self, toolchain: str) -> None:
+        """Put Bazel and Clang on PATH. The toolchain's other programs stay off it."""
+        programs = self.root / "usr/local/bin"
+        write_whole(programs / "bazel", Path(__file__).with_name("bazel").read_bytes())
         for name in ("clang", "clang++"):  # through a link, Clang would not find its headers
-            write_whole(
-                self.root / "usr/local/bin" / name, f'#!/bin/sh\nexec /opt/toolchain/bin/{name} "$@"\n'.encode()
-            )
+            write_whole(programs / name, f'#!/bin/sh\nexec {toolchain}/bin/{name} "$@"\n'.encode())
 
     def install(self, recipe: Recipe) -> None:
-        """The modes of its files do not depend on the umask."""
+        """Put the recipe's files under the root. Their modes do not depend on the umask."""
         match recipe:
             case Python():
                 self._install_conda(recipe.conda, self.root / PYTHON[1:], PYTHON, DEBIAN_GLIBC)
@@ -171,17 +167,14 @@ class ImageInstaller:
                 self._cuda(recipe)
             case Nvcc():
                 self._nvcc(recipe)
+            case Wheels(only_headers=True):
+                self._headers(recipe)
             case Wheels():
-                (self._headers if recipe.only_headers else self._wheels)(recipe)
-            case PyTorch():
-                home = f"{PYTHON}/{layout.PYTORCH}"
-                self._install_conda(recipe.conda, self.root / home[1:], home, DEBIAN_GLIBC)
-                _delete(self.root / home[1:], _NOT_FOR_RUNNING)
-                layout.add_pytorch_to_path(self.root / PYTHON[1:], recipe.version)
+                self._wheels(recipe)
+            case CondaPrefix():
+                self._conda_prefix(recipe)
             case Server():
                 self._server(recipe)
-            case Toolchain():
-                self._toolchain(recipe)
         for parent, folders, files in os.walk(self.root):
             for path in (f"{parent}/{name}" for name in (*folders, *files)):
                 if not os.path.islink(path):

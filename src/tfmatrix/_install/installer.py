@@ -18,7 +18,7 @@ from tfmatrix._core.progress import Meter
 from tfmatrix._install import layout
 from tfmatrix._install.conda_install import Conda
 from tfmatrix._install.conda_search import find_conda
-from tfmatrix._install.recipe import Cuda, Packages, PyTorch, RetargetedWheels, Server, Wheels
+from tfmatrix._install.recipe import CondaPrefix, Cuda, Packages, Server, Wheels
 from tfmatrix._install.retarget import retarget
 from tfmatrix._install.store import stored_part
 from tfmatrix._install.uv_install import Uv, for_any_python
@@ -88,7 +88,7 @@ class Installer:
 
         def unpack(prefix: Path) -> Sequence[Pin]:
             with_no_wheel = self.uv.unpack_those_with_wheels(recipe, prefix)
-            if isinstance(recipe, RetargetedWheels):
+            if recipe.retarget:
                 retarget(prefix)
             return with_no_wheel
 
@@ -102,10 +102,10 @@ class Installer:
             sources = self._through_scratch(recipe, self.uv.unpack_those_with_wheels)
         self.add_built(replace(recipe, wheels=Packages(sources), beneath=(*recipe.beneath, *recipe.wheels.pins)))
 
-    def add_pytorch(self, recipe: PyTorch) -> None:
+    def add_pytorch(self, recipe: CondaPrefix) -> None:
         with self._shown("PyTorch", recipe.conda.pins):
             self._conda.install(recipe.conda, self.folder / layout.PYTORCH)
-        layout.add_pytorch_to_path(self.folder, recipe.version)
+        layout.add_pytorch_to_path(self.folder, recipe.for_python)
 
     def add_server(self, recipe: Server) -> None:
         shutil.rmtree(self.folder / layout.SERVER, ignore_errors=True)

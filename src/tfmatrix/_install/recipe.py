@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.stored import file_mode
 
 NUMBER = 2
 """Raise it when the same pins would give other files, by a change here or in dockerfiles/base/."""
@@ -14,8 +15,21 @@ NEEDS_A_CONTAINER = 4
 """The installer's exit status for a recipe that it may not install on the host."""
 
 
+def _as_json(value: object) -> object:
+    if isinstance(value, bytes):
+        return [file_mode(value), hashlib.sha256(value).hexdigest()]
+    if isinstance(value, Pin | Packages | Recipe):
+        return value.key_fields()
+    raise TypeError(f"{type(value).__name__} has no explicit fields for a cache key")
+
+
 def key_of(*parts: object) -> str:
-    return hashlib.sha256(ascii([NUMBER, *parts]).encode()).hexdigest()[:20]
+    """Return a cache key. The parts are JSON values, file contents, pins or recipes.
+
+    No name of a class or of a field goes into it, so a rename rebuilds nothing.
+    """
+    text = json.dumps([NUMBER, *parts], default=_as_json, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,9 @@ class Packages:
     specs: tuple[str, ...] = ()
     """Only where there is no lock. The newest that match are then taken."""
 
+    def key_fields(self) -> object:
+        return [self.pins, self.specs]
+
 
 @dataclass(frozen=True)
 class Python:
@@ -31,6 +48,9 @@ class Python:
 
     version: str
     conda: Packages
+
+    def key_fields(self) -> object:
+        return ["python", self.version, self.conda]
 
     @property
     def exact_version(self) -> str:
@@ -48,6 +68,9 @@ class Cuda:
     unused: tuple[str, ...] = ()
     """How the names start of the libraries that nothing needs."""
 
+    def key_fields(self) -> object:
+        return ["cuda", self.conda, self.wheels, self.without, self.unused]
+
 
 @dataclass(frozen=True)
 class Nvcc:
@@ -59,6 +82,9 @@ class Nvcc:
     deb: str
     deb_sha256: str
 
+    def key_fields(self) -> object:
+        return ["nvcc", self.conda, self.wheels, self.gcc, self.deb, self.deb_sha256]
+
 
 @dataclass(frozen=True)
 class Wheels:
@@ -67,10 +93,10 @@ class Wheels:
     wheels: Packages
     version: str
     glibc: str
-    python: Python = field(repr=False)
-    own_file: str = field(default="", repr=False)
+    python: Python
+    own_file: str = ""
     """The user's own TensorFlow. This and `sources` are paths from the recipe's own folder."""
-    beneath: tuple[Pin, ...] = field(default=(), repr=False)
+    beneath: tuple[Pin, ...] = ()
     """What is installed before them, for a setup.py that imports it. A later pin replaces an earlier one."""
     sources: tuple[str, ...] = ()
     """Folders to build packages from."""
@@ -79,44 +105,47 @@ class Wheels:
     only_headers: bool = False
     numpy: str = ""
     """The minor release of NumPy 1 that they run with. What is compiled against a later 1.x may not load there."""
-    as_of: str = field(default="", repr=False)
+    as_of: str = ""
     """The day of the tools that packages are built with."""
-    build_debs: tuple[str, ...] = field(default=(), repr=False)
+    build_debs: tuple[str, ...] = ()
     """The Debian packages that some of them need to be built."""
-    may_lack: tuple[str, ...] = field(default=(), repr=False)
+    may_lack: tuple[str, ...] = ()
     """The names of those that are left out if they cannot be built."""
+    retarget: bool = False
+    """True if TensorFlow is among them, and its kernels are to be retargeted for Blackwell."""
+
+    def key_fields(self) -> object:
+        """The other fields say only how a package is built or found, and the pins' hashes already fix what it is."""
+        built = [self.sources, self.nvcc, self.numpy]
+        return ["wheels", self.wheels, self.version, self.glibc, built, self.only_headers, self.retarget]
 
 
 @dataclass(frozen=True)
-class RetargetedWheels(Wheels):
-    """Wheels among which is a TensorFlow whose kernels are to be retargeted."""
+class CondaPrefix:
+    """Packages from conda-forge that keep their own libraries, in a directory of their own."""
 
-
-@dataclass(frozen=True)
-class PyTorch:
-    """conda-forge's build for the CPU. It keeps its own libraries, in a folder of its own."""
-
-    version: str
-    """Python's."""
     conda: Packages
+    home: str
+    """Where the directory is in an image."""
+    for_python: str = ""
+    """The Python release that is to import its packages. It is empty for a prefix of build tools."""
+
+    def key_fields(self) -> object:
+        return ["conda-prefix", self.conda, self.home, self.for_python]
 
 
 @dataclass(frozen=True)
 class Server:
-    """The TensorFlow that computes for the bridge, with its own Python, in a folder of its own."""
+    """The TensorFlow that computes for the bridge, with its own Python, in a directory of its own."""
 
     python: Python
     wheels: Wheels
 
-
-@dataclass(frozen=True)
-class Toolchain:
-    """Bazel and Clang, from conda-forge."""
-
-    conda: Packages
+    def key_fields(self) -> object:
+        return ["server", self.python, self.wheels]
 
 
-Recipe = Python | Cuda | Nvcc | Wheels | RetargetedWheels | PyTorch | Server | Toolchain
+Recipe = Python | Cuda | Nvcc | Wheels | CondaPrefix | Server
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*get_args(Recipe), Packages, Pin)}
 

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tfmatrix._core.file_lists import FileList
-from tfmatrix._core.folder_changes import remove_unless_used
-from tfmatrix._core.folders import Folder, store_folder
 from tfmatrix._core.locks import has_flock, locked
-from tfmatrix._core.paths import folders_root, runnable_temp_folder
+from tfmatrix._core.paths import prefixes_root, runnable_temp_folder
 from tfmatrix._core.pins import Pin
+from tfmatrix._core.prefix_changes import remove_unless_used
+from tfmatrix._core.prefixes import Prefix, store_folder
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._install.recipe import Cuda, Wheels, key_of
 from tfmatrix._install.uv_install import empty_cache
@@ -70,21 +70,21 @@ def _is_gone(marker: Mapping[str, Any]) -> bool:
 
 
 def _markers() -> list[Path]:
-    return list(folders_root().glob("[!.]*/*.json"))
+    return list(prefixes_root().glob("[!.]*/*.json"))
 
 
-def remove_abandoned_folders() -> None:
+def remove_abandoned_prefixes() -> None:
     """Remove the folders of projects that were deleted or moved, unless a process still uses them."""
     for marker in _markers():
         if _is_gone(read_cache(marker)):
-            remove_unless_used(Folder(marker.with_suffix("")))
+            remove_unless_used(Prefix(marker.with_suffix("")))
             if not any(marker.parent.iterdir()):
                 marker.parent.rmdir()
 
 
 def free_store() -> None:
     """Delete the parts and downloads that no folder has. With no folder left, that is all of them."""
-    if not any(folders_root().glob("[!.]*/*")):
+    if not any(prefixes_root().glob("[!.]*/*")):
         return shutil.rmtree(store_folder(), ignore_errors=True)
     used = {key for marker in _markers() for key in read_cache(marker).get("parts", ())}
     for noted in store_folder().glob("parts/*.json"):

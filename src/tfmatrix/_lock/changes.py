@@ -38,7 +38,7 @@ def predecessor(request: Request, before: Lock) -> LockKey | None:
 def pins_to_keep(request: Request, before: Lock, upgrade: Upgrade) -> list[Pin]:
     """Another `as-of` keeps none. What lies beneath a team's packages is kept by its own list."""
     key = predecessor(request, before)
-    if not key or key.as_of != request.terms.as_of:
+    if not key or key.as_of != request.resolve_options.as_of:
         return []
     beneath = before.packages.get(request.over.key, ()) if request.over else ()
     pins = before.packages[key]

@@ -10,8 +10,10 @@ from tfmatrix._compat.tables import TABLES, Cudnn, imported_release, release_of,
 from tfmatrix._compat.toolchains import Nvcc, nvcc_for, toolchain_of
 from tfmatrix._core.cells import Cell, TensorFlow
 from tfmatrix._core.origins import Origins
+from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
-from tfmatrix._lock.keys import LockKey, Owner, Request, Terms
+from tfmatrix._lock.component_kinds import Kind
+from tfmatrix._lock.keys import LockKey, Owner, Request, ResolveOptions
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.pytorch import pytorch_specs
 from tfmatrix._project.decide import asked_of_tensorflow, release_days
@@ -34,13 +36,21 @@ _LLVM_HEADERS = "llvmdev 19.1.*"
 
 @dataclass(frozen=True)
 class Component:
-    name: str
+    kind: Kind
     title: str
     conda: Request | None = None
     wheels: Request | None = None
     debs: Request | None = None
-    without: tuple[str, ...] = ()
     git: Request | None = None
+    without: tuple[str, ...] = ()
+    """The files that are left out of its packages."""
+    own_name: str = ""
+    """It tells apart several components of one kind."""
+
+    @property
+    def name(self) -> str:
+        """The name of its stage in the Dockerfile."""
+        return self.own_name or self.kind.value
 
     @property
     def requests(self) -> list[Request]:
@@ -52,72 +62,91 @@ def _nvidia_wheels(cuda: Version, layer: str) -> Request:
     return Request("wheels", tuple(f"nvidia-{lib.package}-cu{cuda.major}=={lib.versions[cuda]}" for lib in libraries))
 
 
-def cuda_components(cuda: Version, ptxas: bool = True) -> list[Component]:
-    without = () if ptxas else ("ptxas",)
-    blas, solvers = _nvidia_wheels(cuda, "cuda-blas"), _nvidia_wheels(cuda, "cuda-solvers")
-    compiler = _nvidia_wheels(ptxas_release(cuda), "compiler")
-    if blas.specs:  # two layers, so that neither is too much for one upload
+def _cuda_libraries(cuda: Version) -> list[Component]:
+    """NVIDIA's wheels make two layers, so that neither is too large for one upload. An older CUDA comes from conda."""
+    blas = _nvidia_wheels(cuda, "cuda-blas")
+    solvers = _nvidia_wheels(cuda, "cuda-solvers")
+    if blas.specs:
         return [
-            Component("cuda-blas", f"CUDA {cuda}: the runtime, cuBLAS and their companions", wheels=blas),
-            Component("cuda-solvers", f"CUDA {cuda}: the other maths libraries", wheels=solvers),
-            Component("compiler", "What XLA compiles with", wheels=compiler, without=without),
+            Component(Kind.CUDA, f"CUDA {cuda}'s runtime and cuBLAS", wheels=blas, own_name="cuda-blas"),
+            Component(Kind.CUDA, f"CUDA {cuda}'s other libraries", wheels=solvers, own_name="cuda-solvers"),
         ]
-    toolkit = (f"cudatoolkit =={TABLES.cudas[cuda].release}", "libgomp", "_openmp_mutex * *_gnu")
-    return [
-        Component("cuda", f"CUDA {cuda} with its libdevice, and OpenMP for cuSOLVER", conda=Request("conda", toolkit)),
-        Component("compiler", "ptxas, for XLA", wheels=compiler, without=("libdevice.10.bc", *without)),
-    ]
+    toolkit = Request("conda", (f"cudatoolkit =={TABLES.cudas[cuda].release}", "libgomp", "_openmp_mutex * *_gnu"))
+    return [Component(Kind.CUDA, f"CUDA {cuda} with its libdevice, and OpenMP for cuSOLVER", conda=toolkit)]
+
+
+def cuda_components(cuda: Version, ptxas: bool = True) -> list[Component]:
+    libraries = _cuda_libraries(cuda)
+    without = []
+    if libraries[0].conda:  # conda's toolkit has a libdevice of its own
+        without.append("libdevice.10.bc")
+    if not ptxas:
+        without.append("ptxas")
+    wheels = _nvidia_wheels(ptxas_release(cuda), "compiler")
+    compiler = Component(Kind.CUDA, "The compiler for XLA", wheels=wheels, without=tuple(without), own_name="compiler")
+    return [*libraries, compiler]
 
 
 def cudnn_component(build: Cudnn) -> Component:
-    title = f"cuDNN {build.release}"
+    component = Component(Kind.CUDA, "cuDNN", own_name="cudnn")
     if build.conda_build:
-        return Component("cudnn", title, conda=Request("conda", (f"cudnn =={build.release} {build.conda_build}",)))
-    return Component("cudnn", title, wheels=Request("wheels", (f"nvidia-cudnn-cu{build.cuda}=={build.release}",)))
+        return replace(component, conda=Request("conda", (f"cudnn =={build.release} {build.conda_build}",)))
+    return replace(component, wheels=Request("wheels", (f"nvidia-cudnn-cu{build.cuda}=={build.release}",)))
+
+
+def _cudnn(cell: Cell) -> Component:
+    build = TABLES.cudnn_build(cell.cudnn, cell.cuda)
+    assert build, "the plan skips such cells"
+    return cudnn_component(build)
 
 
 def image_nvcc(cell: Cell, lock: Lock) -> Nvcc | None:
-    """A base's ptxas came with its own nvcc."""
-    return None if lock.survey and lock.survey.ptxas and lock.survey.cuda else nvcc_for(cell)
+    """Return the nvcc that the image gets. A base that has ptxas has its own nvcc, and so gets none."""
+    if lock.survey and lock.survey.ptxas and lock.survey.cuda:
+        return None
+    return nvcc_for(cell)
 
 
 def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
-    """With the headers. nvcc's own come first; the others are from the packages of the image's libraries."""
-    release, cudnn = TABLES.cudas[nvcc.cuda], TABLES.cudnn_build(cell.cudnn, cell.cuda)
-    assert cudnn
-    runtime, *_ = _nvidia_wheels(nvcc.cuda, "cuda-blas").specs
-    own = (
-        runtime,
-        *_nvidia_wheels(nvcc.cuda, "compiler").specs,
-        f"nvidia-cuda-cccl-cu{nvcc.cuda.major}=={release.version}.*",
-    )
-    libraries = [*cuda_components(ptxas_release(cell.cuda))[:2], cudnn_component(cudnn)]
-    wheels = [spec for part in libraries if part.wheels for spec in part.wheels.specs if "runtime" not in spec]
+    """nvcc's own wheels come first. The others are the packages of the image's libraries, for their headers."""
+    runtime = _nvidia_wheels(nvcc.cuda, "cuda-blas").specs[0]
+    compiler = _nvidia_wheels(nvcc.cuda, "compiler").specs
+    wheels = [runtime, *compiler, f"nvidia-cuda-cccl-cu{nvcc.cuda.major}=={nvcc.cuda}.*"]
     conda = [f"{name} {nvcc.cuda}.*" for name in nvcc.packages]
-    conda += [spec for part in libraries if part.conda for spec in part.conda.specs]
-    conda += [_LLVM_HEADERS] if cell.flavour == "devel" and cell.tensorflow >= "2.16" else []
+    for library in (*cuda_components(ptxas_release(cell.cuda))[:2], _cudnn(cell)):
+        if library.wheels:
+            wheels += [spec for spec in library.wheels.specs if "runtime" not in spec]
+        if library.conda:
+            conda += library.conda.specs
+    wheels += release_of(cell).collectives
+    if cell.flavour == "devel" and cell.tensorflow >= "2.16":
+        conda.append(_LLVM_HEADERS)
     return Component(
-        "nvcc",
+        Kind.NVCC,
         f"nvcc {nvcc.cuda}, with the headers of CUDA and cuDNN",
-        Request("conda", tuple(conda)) if conda else None,
-        Request("wheels", (*own, *wheels, *release_of(cell).collectives)),
+        conda=Request("conda", tuple(conda)) if conda else None,
+        wheels=Request("wheels", tuple(wheels)),
     )
 
 
 def _python(owner: Owner) -> Component:
-    """Ordinary CPython: not PyPy, and not the free-threaded build."""
-    build = f"*_cp{owner.python.replace('.', '')}" if owner.python >= "3.13" else "*_cpython"
-    return Component("python", f"Python {owner.python}", Request("conda", (f"python {owner.python}.* {build}",), owner))
+    """The build string asks for ordinary CPython: not PyPy, and not the free-threaded build."""
+    build = "*_cpython"
+    if owner.python >= "3.13":
+        build = f"*_cp{owner.python.replace('.', '')}"
+    conda = Request("conda", (f"python {owner.python}.* {build}",), owner)
+    return Component(Kind.PYTHON, "Python", conda=conda)
 
 
 def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
-    """In TensorFlow's place, Python with what TensorFlow's build imports."""
-    owner, row = Owner(cell.tensorflow, cell.python, "builder"), toolchain_of(cell.tensorflow)
-    tools = Request("conda", (*row["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, part="toolchain"))
+    """The builder flavour has the tools that build TensorFlow, in TensorFlow's place."""
+    owner = Owner(cell.tensorflow, cell.python, "builder")
+    toolchain = toolchain_of(cell.tensorflow)
+    tools = Request("conda", (*toolchain["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, part="toolchain"))
     wheels = Request("wheels", _BUILDERS_PIP, owner)
     yield _python(owner)
-    yield Component("dependencies", "What TensorFlow's build imports", wheels=wheels)
-    yield Component("toolchain", f"Bazel and {row['compiler']}", tools)
+    yield Component(Kind.DEPENDENCIES, "The packages that TensorFlow's build imports", wheels=wheels)
+    yield Component(Kind.TOOLCHAIN, f"Bazel and {toolchain['compiler']}", conda=tools)
     yield from _above_tensorflow(cell, lock, wheels)
 
 
@@ -126,83 +155,144 @@ def _bounds(release: TensorFlow) -> tuple[str, ...]:
 
 
 def _server(cell: Cell) -> Component:
-    """It has a Python of its own, and nothing of the project's."""
+    """The bridge's TensorFlow has a Python of its own, and nothing of the project's."""
     release = release_of(cell)
     owner = Owner(release.version, _SERVERS_PYTHON, "server")
     wheels = Request("wheels", (f"{release.distribution}=={release.version}",), owner, bounds=_bounds(release))
-    return Component("server", f"TensorFlow {release.version}, for the bridge", _python(owner).conda, wheels)
+    title = f"TensorFlow {release.version}, for the bridge"
+    return Component(Kind.SERVER, title, conda=_python(owner).conda, wheels=wheels)
 
 
-def _day_of_tensorflow(cell: Cell) -> str:
-    """One that the bridge put in the project's place needs the dependencies of its own day."""
-    is_moved = cell.bridge and not cell.has_server and cell.extras.as_of
-    return max(cell.extras.as_of, str(release_days()[cell.tensorflow])) if is_moved else cell.extras.as_of
+def _is_replaced_by_the_bridge(cell: Cell) -> bool:
+    return bool(cell.bridge) and not cell.has_server
+
+
+def _tensorflow_as_of(cell: Cell) -> str:
+    """A TensorFlow that the bridge brought is newer than the project, and needs the dependencies of its own date."""
+    as_of = cell.customisation.as_of
+    if as_of and _is_replaced_by_the_bridge(cell):
+        return max(as_of, str(release_days()[cell.tensorflow]))
+    return as_of
+
+
+def _tensorflow_request(cell: Cell) -> Request:
+    release = imported_release(cell)
+    owner = Owner(cell.tensorflow, cell.python)
+    if cell.wheel:
+        owner = replace(owner, wheel=cell.wheel.sha256[:16])
+        itself = cell.wheel.file.name
+        origins = Origins()
+    else:
+        itself = f"{release.distribution}=={release.version}"
+        hashes = cell.customisation.origins.hashes
+        origins = Origins(hashes=tuple(entry for entry in hashes if entry[0] == release.distribution))
+    return Request(
+        "wheels",
+        (itself, "pip", *keras_pins(cell), *needed_by_keras(cell)),
+        owner,
+        cell.wheel,
+        resolve_options=ResolveOptions(as_of=_tensorflow_as_of(cell), overrides=keras_pins(cell)),
+        origins=origins,
+        bounds=_bounds(release),
+    )
 
 
 def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
     """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
-    release, wheel = imported_release(cell), cell.wheel
-    owner = Owner(cell.tensorflow, cell.python, wheel=wheel.sha256[:16] if wheel else "")
-    specs: tuple[str, ...] = (wheel.file.name if wheel else f"{release.distribution}=={release.version}", "pip")
-    specs += (*keras_pins(cell), *needed_by_keras(cell))
-    own = Origins(
-        hashes=tuple(one for one in cell.extras.origins.hashes if one[0] == release.distribution and not wheel)
-    )
-    terms = Terms(_day_of_tensorflow(cell), overrides=keras_pins(cell))
-    wheels = Request("wheels", specs, owner, wheel, terms=terms, origins=own, bounds=_bounds(release))
-    yield _python(owner)
-    yield Component("tensorflow", f"TensorFlow {cell.tensorflow}", wheels=wheels)
-    yield Component("dependencies", "What TensorFlow needs", wheels=wheels)
+    wheels = _tensorflow_request(cell)
+    assert wheels.owner
+    yield _python(wheels.owner)
+    yield Component(Kind.TENSORFLOW, "TensorFlow itself", wheels=wheels)
+    yield Component(Kind.DEPENDENCIES, "TensorFlow's dependencies", wheels=wheels)
     if cell.flavour == "devel":
-        yield Component("headers", "TensorFlow's headers", wheels=wheels)
+        yield Component(Kind.HEADERS, "TensorFlow's headers", wheels=wheels)
     yield from _above_tensorflow(cell, lock, wheels)
 
 
-def _above_tensorflow(cell: Cell, lock: Lock, wheels: Request) -> Iterator[Component]:
-    assert wheels.owner
-    extras, owner = cell.extras, replace(wheels.owner, part="extras")
-    git = Request("git", extras.git, logins=extras.git_logins) if extras.git else None
-    not_from_index = {*extras.skip, *filter(None, (name_and_version(folder)[0] for folder in extras.folders))}
-    optional = tuple(spec for spec in extras.optional if spec not in extras.pip)
-    moved = cell.tensorflow not in asked_of_tensorflow(extras.tensorflow, cell.python)
-    moved |= bool(cell.bridge) and not cell.has_server
-    terms = Terms(extras.as_of, extras.constraints, tuple(sorted(not_from_index)), extras.incidental, optional, moved)
-    pip = tuple(sorted({*extras.pip, *optional, *_FLAVOUR_PIP.get(cell.flavour, ())}))
-    terms = replace(terms, overrides=keras_pins(cell))
-    more = Request("wheels", (*pip, *terms.overrides), owner, wheels.wheel, wheels, terms, git, extras.origins)
+def _team_request(cell: Cell, tensorflow: Request) -> Request:
+    """Return the request for the team's Python packages, which are resolved together with TensorFlow's."""
+    assert tensorflow.owner
+    custom = cell.customisation
+    own_packages = filter(None, (name_and_version(folder)[0] for folder in custom.folders))
+    optional = tuple(spec for spec in custom.optional if spec not in custom.pip)
+    is_as_asked = cell.tensorflow in asked_of_tensorflow(custom.tensorflow, cell.python)
+    options = ResolveOptions(
+        as_of=custom.as_of,
+        best_effort=custom.is_best_effort,
+        constraints=custom.constraints,
+        excluded=tuple(sorted({*custom.skip, *own_packages})),
+        incidental=custom.incidental,
+        optional=optional,
+        moved=not is_as_asked or _is_replaced_by_the_bridge(cell),
+        overrides=keras_pins(cell),
+    )
+    specs = sorted({*custom.pip, *optional, *_FLAVOUR_PIP.get(cell.flavour, ())})
+    return Request(
+        "wheels",
+        (*specs, *options.overrides),
+        replace(tensorflow.owner, part="extras"),
+        tensorflow.wheel,
+        over=tensorflow,
+        resolve_options=options,
+        git=Request("git", custom.git, logins=custom.git_logins) if custom.git else None,
+        origins=custom.origins,
+    )
 
-    locked = (pin.name for pin in lock.packages.get(more.key, ())) if adds_system_packages(cell, lock) else ()
-    implied = {deb for debs in system_packages(locked).values() for deb in debs}
+
+def _has_team_packages(team: Request) -> bool:
+    options = team.resolve_options
+    from_elsewhere = {name for name, _ in team.origins.elsewhere}.difference(options.excluded)
+    return bool(team.specs != options.overrides or team.git or options.constraints or from_elsewhere)
+
+
+def _debs(cell: Cell, lock: Lock, team_pins: Iterable[Pin], nvcc: Nvcc | None) -> tuple[str, ...]:
+    debs = {*cell.customisation.apt, *_FLAVOUR_APT.get(cell.flavour, ())}
+    if adds_system_packages(cell, lock):
+        for needed in system_packages(pin.name for pin in team_pins).values():
+            debs.update(needed)
+    if nvcc and not lock.survey:
+        debs.add(f"g++-{nvcc.gcc}")
+    return tuple(sorted(debs))
+
+
+def _above_tensorflow(cell: Cell, lock: Lock, tensorflow: Request) -> Iterator[Component]:
+    team = _team_request(cell, tensorflow)
+    team_pins = lock.packages.get(team.key, ())
     nvcc = image_nvcc(cell, lock)
-    yield from [_nvcc(cell, nvcc)] if nvcc else []
-    implied |= {f"g++-{nvcc.gcc}"} if nvcc and not lock.survey else set()
-    if apt := sorted({*extras.apt, *_FLAVOUR_APT.get(cell.flavour, ()), *implied}):
-        yield Component("apt", "More of the base's own packages", debs=Request("debs", tuple(apt)))
-    if torch := pytorch_specs(more, lock.packages.get(more.key, ())):
-        yield Component("pytorch", "PyTorch, for the CPU", Request("conda", torch, owner))
-    if pip or git or extras.constraints or {name for name, _ in extras.origins.elsewhere} - not_from_index:
-        yield Component("pip", "More Python packages", wheels=more)
-    if git or extras.folders:
-        yield Component("sources", "Python packages that are built from git or from folders", git=git)
+    debs = _debs(cell, lock, team_pins, nvcc)
+    pytorch = pytorch_specs(team, team_pins)
+    if nvcc:
+        yield _nvcc(cell, nvcc)
+    if debs:
+        yield Component(Kind.APT, "More of the base's own packages", debs=Request("debs", debs))
+    if pytorch:
+        conda = Request("conda", pytorch, team.owner, is_pytorch=True)
+        yield Component(Kind.PYTORCH, "PyTorch, for the CPU", conda=conda)
+    if _has_team_packages(team):
+        yield Component(Kind.PIP, "More Python packages", wheels=team)
+    if team.git or cell.customisation.folders:
+        yield Component(Kind.SOURCES, "Python packages that are built from git or from folders", git=team.git)
 
 
 def adds_system_packages(cell: Cell, lock: Lock) -> bool:
-    """Whether the Debian packages that its wheels need are added unasked. Otherwise `lock` names them."""
-    return bool(cell.extras.as_of) and not lock.survey
+    """Return whether the Debian packages that the cell's wheels need are added. Otherwise `lock` only names them."""
+    return cell.customisation.is_best_effort and not lock.survey
 
 
 def components(cell: Cell, lock: Lock) -> list[Component]:
-    """In the order of their layers."""
-    wanted, cudnn = release_of(cell).collectives, TABLES.cudnn_build(cell.cudnn, cell.cuda)
-    assert cudnn, "the plan skips such cells"
-    collectives = [Component("collectives", "For training on several GPUs", wheels=Request("wheels", wanted))]
-    return [
-        *cuda_components(cell.cuda, cell.ptxas),
-        cudnn_component(cudnn),
-        *(collectives if wanted else []),
-        *([_server(cell)] if cell.has_server else []),
-        *(_builder if cell.flavour == "builder" else _tensorflow)(cell, lock),
-    ]
+    """Return the cell's components, in the order of their layers."""
+    found = [*cuda_components(cell.cuda, cell.ptxas), _cudnn(cell)]
+    collectives = release_of(cell).collectives
+    if collectives:
+        wheels = Request("wheels", collectives)
+        found.append(Component(Kind.CUDA, "For training on several GPUs", wheels=wheels, own_name="collectives"))
+    if cell.has_server:
+        found.append(_server(cell))
+    if cell.flavour == "builder":
+        found += _builder(cell, lock)
+    else:
+        found += _tensorflow(cell, lock)
+    return found
 
 
 def requests_of(cells: Iterable[Cell], lock: Lock) -> dict[LockKey, Request]:

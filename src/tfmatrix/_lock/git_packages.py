@@ -20,8 +20,8 @@ from tfmatrix._core.stored import sha256_of, write_whole
 from tfmatrix._lock.git_access import public_address, run_git
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.lock_file import Lock
-from tfmatrix._project.dependency_files import is_package, name_and_version, read_needs
-from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.dependency_files import is_package, name_and_version, read_requirements
+from tfmatrix._project.requirements import Mention, ProjectRequirements
 
 _LINE = re.compile(r"(?:([\w.-]+)(?:\[(.*)])? @ )?git\+(\w+://[^/]*/[^@#]*)(?:@([^#]*))?(?:#subdirectory=(.*))?")
 
@@ -90,7 +90,9 @@ def _packages_of(request: Request) -> list[GitPackage]:
 def fetch_archives(cells: Sequence[Cell], lock: Lock) -> None:
     """Of their git packages, which must be locked."""
     for request in {
-        Request("git", cell.extras.git, logins=cell.extras.git_logins) for cell in cells if cell.extras.git
+        Request("git", cell.customisation.git, logins=cell.customisation.git_logins)
+        for cell in cells
+        if cell.customisation.git
     }:
         for package, pin in zip(_packages_of(request), lock.packages[request.key], strict=True):
             fetch(package, pin.build)
@@ -109,7 +111,9 @@ def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:
         if not is_package(folder):
             raise StepError(f"{package.url} has no setup.py or pyproject.toml to install it with.")
         name, version = name_and_version(folder)
-        needs = read_needs([Mention(folder, tuple(filter(None, package.extras.split(","))))], Needs(Path(unpacked)))
+        needs = read_requirements(
+            [Mention(folder, tuple(filter(None, package.extras.split(","))))], ProjectRequirements(Path(unpacked))
+        )
     if stray := next(iter(needs.origins.elsewhere), None):
         raise StepError(
             f"{package.url} needs {stray[0]} from {stray[1]}, which cannot be locked. Name it under `skip`."

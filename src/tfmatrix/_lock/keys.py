@@ -44,10 +44,12 @@ class LockKey:
 
 
 @dataclass(frozen=True)
-class Terms:
+class ResolveOptions:
     """How a team's wheels are resolved, beyond which ones are asked for."""
 
     as_of: str = ""
+    best_effort: bool = False
+    """True if pins that do not fit may be loosened, and packages that are not needed may be left out."""
     constraints: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     """Names that are never taken from the index."""
@@ -58,6 +60,16 @@ class Terms:
     """True if the project asks for another TensorFlow."""
     overrides: tuple[str, ...] = ()
     """Pins that hold whatever any package asks for."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A short hash for the lock's key. It is empty if there are no constraints and the mode is the usual one."""
+        text = repr(self.constraints) if self.constraints else ""
+        if self.best_effort != bool(self.as_of):
+            text += f" best-effort={self.best_effort}"
+        if not text:
+            return ""
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -71,18 +83,23 @@ class Request:
     """The user's, if one of the specs is its file's name."""
     over: "Request | None" = None
     """What is installed beneath. The pins cover its packages too, and keep their versions where they can."""
-    terms: Terms = Terms()
+    resolve_options: ResolveOptions = ResolveOptions()
     git: "Request | None" = None
     """Packages from git, whose own requirements are resolved with these."""
     origins: Origins = field(default_factory=Origins)
     """No part of the key: pins that are there already are checked against them."""
     bounds: tuple[str, ...] = ()
     """From data/bounds.tsv. No part of the key, so a new bound leaves the locks that people have as they are."""
+    is_pytorch: bool = False
+    """True for conda-forge's PyTorch, which is chosen after the wheels that it replaces. No part of the key."""
     logins: tuple[str, ...] = ()
     """The git addresses that may be fetched with the user's login. No part of the key."""
 
     @property
     def key(self) -> LockKey:
-        specs, terms = (*self.specs, *(self.git.specs if self.git else ())), self.terms
-        constraints = hashlib.sha256(repr(terms.constraints).encode()).hexdigest()[:12] if terms.constraints else ""
-        return LockKey(self.source, self.owner, specs, terms.as_of, constraints, terms.excluded)
+        specs = self.specs
+        if self.git:
+            specs += self.git.specs
+        options = self.resolve_options
+        fingerprint = options.fingerprint if self.over else ""
+        return LockKey(self.source, self.owner, specs, options.as_of, fingerprint, options.excluded)

@@ -9,6 +9,7 @@ from tfmatrix._compat.tables import TABLES, imported_release, release_of
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
+from tfmatrix._lock.component_kinds import Kind
 from tfmatrix._lock.components import Component, components, requests_of
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._lock.pytorch import replaced_wheels
@@ -76,24 +77,36 @@ def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath:
     return Layer(part, pins | {"wheels": new}, replaces=tuple(there[pin.name] for pin in new if pin.name in there))
 
 
+def _layer_of(part: Component, cell: Cell, lock: Lock, in_base: set[str]) -> Layer | None:
+    pins: dict[str, tuple[Pin, ...]] = {
+        request.source: lock.packages[request.key] for request in part.requests if request.key in lock.packages
+    }
+    if part.kind is Kind.CUDA:
+        return _over_base(part, pins, in_base)
+    if "wheels" not in pins:
+        if part.kind is Kind.TENSORFLOW:  # with no lock, it is installed with its dependencies
+            return None
+        return Layer(part, pins)
+
+    tensorflow = imported_release(cell).distribution
+    match part.kind:
+        case Kind.TENSORFLOW | Kind.HEADERS:
+            return Layer(part, {"wheels": tuple(pin for pin in pins["wheels"] if pin.name == tensorflow)})
+        case Kind.DEPENDENCIES:
+            return Layer(part, {"wheels": tuple(pin for pin in pins["wheels"] if pin.name != tensorflow)})
+        case Kind.PIP:
+            assert part.wheels
+            assert part.wheels.over
+            return _over_tensorflow(part, pins, lock.packages.get(part.wheels.over.key, ()))
+    return Layer(part, pins)
+
+
 def layers(cell: Cell, lock: Lock) -> Iterator[Layer]:
-    """In order, and without those that would add nothing."""
-    held = set(map(family, usable_base_files(cell, lock.survey)))
-    itself = imported_release(cell).distribution
+    """Yield the cell's layers in order, except for those that would add nothing."""
+    in_base = set(map(family, usable_base_files(cell, lock.survey)))
     for part in components(cell, lock):
-        pins: dict[str, tuple[Pin, ...]] = {
-            r.source: lock.packages[r.key] for r in part.requests if r.key in lock.packages
-        }
-        if "wheels" in pins and part.wheels and part.wheels.over:
-            layer = _over_tensorflow(part, pins, lock.packages.get(part.wheels.over.key, ()))
-        elif "wheels" in pins and part.name in ("tensorflow", "dependencies", "headers"):
-            wanted = (pin for pin in pins["wheels"] if (pin.name == itself) != (part.name == "dependencies"))
-            layer = Layer(part, {"wheels": tuple(wanted)})
-        elif part.name == "tensorflow":  # with no lock, it is installed with its dependencies
-            continue
-        else:
-            layer = Layer(part, pins) if part.name in ("nvcc", "server") else _over_base(part, pins, held)
-        if all(layer.pins.values()):
+        layer = _layer_of(part, cell, lock, in_base)
+        if layer and all(layer.pins.values()):
             yield layer
 
 

@@ -1,4 +1,4 @@
-"""Optional packages give way where they do not fit and, with `as-of`, so do a project's pins. Each change is told."""
+"""Drop optional packages that do not fit and, in best-effort mode, loosen a project's pins. Each change is reported."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -27,7 +27,7 @@ def _one_step_wider(spec: str) -> str:
 
 
 @dataclass
-class Wishes:
+class RelaxableRequirements:
     """A project's requirements and constraints, as they are loosened one by one."""
 
     specs: list[str]
@@ -85,11 +85,11 @@ class Wishes:
                 return True
         return False
 
-    def give_up_on(self, name: str, why: str) -> None:
+    def give_up_on(self, name: str, why: str, *, is_for_other_systems: bool = False) -> None:
         """For a package that the index cannot give as it is asked for."""
         if self.loosen(name, why, _one_step_wider):
             return
-        if name not in self.incidental and "other systems" not in why:
+        if name not in self.incidental and not is_for_other_systems:
             raise StepError(f"{why} Correct it, choose another `python`, or name it under `skip` in the matrix file.")
         self.changes[name] = (name, why)
         self.specs = [spec for spec in self.specs if name_of(spec) != name]

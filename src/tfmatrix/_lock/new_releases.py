@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tfmatrix._compat.index import connect, tensorflow_wheels
-from tfmatrix._compat.wheel_facts import read_release
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Note
 from tfmatrix._core.versions import Version
+from tfmatrix._lock.index import connect, tensorflow_wheels
+from tfmatrix._lock.wheel_facts import read_release
 
 
 def read_new_releases(versions: Sequence[str], host: HostSettings, note: Note) -> dict[str, dict[str, str]]:

@@ -47,7 +47,7 @@ def _as_the_host_has_it(url: str, host: HostSettings) -> str:
 
 
 def refuse_unknown_places(request: Request, host: HostSettings) -> None:
-    origins, left_out = request.origins, request.terms.excluded
+    origins, left_out = request.origins, request.resolve_options.excluded
     for name, place in (one for one in origins.elsewhere if one[0] not in left_out):
         raise StepError(
             f"The project takes {name} from {place}, which cannot be locked. Put it on an index, in git or in a folder"
@@ -59,11 +59,11 @@ def refuse_unknown_places(request: Request, host: HostSettings) -> None:
 
 def _may_move(request: Request) -> bool:
     """With another TensorFlow than the project's, some of its pins cannot stay."""
-    return bool(request.terms.moved and request.terms.as_of)
+    return request.resolve_options.moved and request.resolve_options.best_effort
 
 
 def _hashes_on(index: str, name: str, host: HostSettings) -> set[str]:
-    from tfmatrix._compat.index import connect, package_files  # a plan does not wait for this
+    from tfmatrix._lock.index import connect, package_files  # a plan does not wait for this
 
     alone = replace(host, build_args={**host.build_args, "PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": ""})
     with connect(host) as session:

@@ -11,9 +11,7 @@ import requests
 from packaging.utils import parse_wheel_filename
 
 from tfmatrix._compat.gpu_code import kernels_of, machine_code_in
-from tfmatrix._compat.index import connect, fetch
 from tfmatrix._compat.tables import release_from
-from tfmatrix._compat.wheel_facts import wheel_facts
 from tfmatrix._core.cells import Wheel
 from tfmatrix._core.errors import HostError, InputError
 from tfmatrix._core.progress import Note
@@ -21,6 +19,8 @@ from tfmatrix._core.stored import read_cache, sha256_of, write_json
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.index import connect, fetch
+from tfmatrix._lock.wheel_facts import wheel_facts
 from tfmatrix._plan.matrix import WheelSource
 
 
@@ -60,7 +60,7 @@ def _from_content(file: Path, cache: Path) -> dict[str, str]:
 
 def _with_stated(facts: dict[str, str], source: WheelSource) -> dict[str, str]:
     capabilities = sorted({gpu.capability for gpu in source.gpus})
-    stated = {"cuda": source.cuda.minor, "cudnn": source.cudnn.minor, "gpus": ",".join(capabilities)}
+    stated = {"cuda": source.cuda.major_minor, "cudnn": source.cudnn.major_minor, "gpus": ",".join(capabilities)}
     facts = facts | {"gpus": ",".join(machine_code_in(facts["kernels"]))}
     if missing := [f"`{key}`" for key in stated if not (facts[key] or stated[key])]:
         raise ValueError(

@@ -18,7 +18,7 @@ _NAMES = {"torch": "pytorch", "torchvision": "torchvision", "torchaudio": "torch
 def replaced_wheels(request: Request, pins: Sequence[Pin]) -> list[Pin]:
     """A version such as 2.1.0+cpu is from PyTorch's own index, and needs no CUDA."""
     needs_cuda = any(pin.name == "torch" and Version(pin.version) >= "1.13" and "+" not in pin.version for pin in pins)
-    return [pin for pin in pins if pin.name in _NAMES] if needs_cuda and request.terms.as_of else []
+    return [pin for pin in pins if pin.name in _NAMES] if needs_cuda and request.resolve_options.best_effort else []
 
 
 def pytorch_specs(request: Request, pins: Sequence[Pin]) -> tuple[str, ...]:
@@ -26,7 +26,8 @@ def pytorch_specs(request: Request, pins: Sequence[Pin]) -> tuple[str, ...]:
     assert request.owner
     wheels = sorted(replaced_wheels(request, pins), key=lambda pin: list(_NAMES).index(pin.name))
     specs = (
-        f"{_NAMES[pin.name]} {f'{Version(pin.version).minor}.*' if pin.name == 'torch' else '*'} cpu*" for pin in wheels
+        f"{_NAMES[pin.name]} {f'{Version(pin.version).major_minor}.*' if pin.name == 'torch' else '*'} cpu*"
+        for pin in wheels
     )
     return (f"python {request.owner.python}.*", *specs) if wheels else ()
 

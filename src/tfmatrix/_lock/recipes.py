@@ -1,5 +1,6 @@
 """The recipes of a cell: one for each layer of its image, and those of its folder. Pure."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tfmatrix._compat.packages import name_of, package_facts, system_packages
@@ -8,18 +9,9 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import DEBIAN_GLIBC, USUAL_GLIBC, Version
-from tfmatrix._install.recipe import (
-    Cuda,
-    Nvcc,
-    Packages,
-    Python,
-    PyTorch,
-    Recipe,
-    RetargetedWheels,
-    Server,
-    Toolchain,
-    Wheels,
-)
+from tfmatrix._install.layout import PYTORCH
+from tfmatrix._install.recipe import CondaPrefix, Cuda, Nvcc, Packages, Python, Recipe, Server, Wheels
+from tfmatrix._lock.component_kinds import Kind
 from tfmatrix._lock.components import NVCCS_OWN_WHEELS, image_nvcc
 from tfmatrix._lock.git_packages import GitPackage
 from tfmatrix._lock.keys import Request
@@ -30,108 +22,185 @@ UNUSED_LIBRARIES = tuple(name for library in TABLES.libraries if not library.lay
 
 
 def _packages(layer: Layer, request: Request | None) -> Packages:
-    if not request or request.source in layer.pins:
-        return Packages(layer.pins[request.source] if request else ())
+    """Return the request's pins or, if it is not locked, its requirements."""
+    if not request:
+        return Packages()
+    if request.source in layer.pins:
+        return Packages(layer.pins[request.source])
     requests = filter(None, [request.over, request])
     return Packages(specs=tuple(spec for one in requests for spec in (*one.specs, *one.bounds)))
 
 
 def _source_folders(cell: Cell, layer: Layer) -> tuple[str, ...]:
-    if cell.extras.git and "git" not in layer.pins:
+    if cell.customisation.git and "git" not in layer.pins:
         raise InputError("Packages from git must be locked before they can be built. Run `tfmatrix lock`.")
-    commits = zip(cell.extras.git, layer.pins.get("git", ()), strict=True)
-    from_git = (f"{pin.build}/{GitPackage.from_line(line).subdirectory}" for line, pin in commits)
-    return *from_git, *(f"folder-{number}" for number in range(len(cell.extras.folders)))
+    commits = zip(cell.customisation.git, layer.pins.get("git", ()), strict=True)
+    from_git = [f"{pin.build}/{GitPackage.from_line(line).subdirectory}" for line, pin in commits]
+    from_folders = [f"folder-{number}" for number in range(len(cell.customisation.folders))]
+    return *from_git, *from_folders
 
 
 def _numpy_1(pins: tuple[Pin, ...]) -> str:
+    """Return the minor release of NumPy among the pins, if that is a NumPy 1."""
     version = {pin.name: pin.version for pin in pins}.get("numpy", "")
-    return str(Version(version).minor) if version.startswith("1.") else ""
+    if not version.startswith("1."):
+        return ""
+    return str(Version(version).major_minor)
+
+
+class _Recipes:
+    """Makes the recipes of a cell's layers, from the lowest up. Some depend on the layers beneath."""
+
+    def __init__(self, cell: Cell, lock: Lock) -> None:
+        self._cell = cell
+        self._lock = lock
+        self._python = Python(cell.python, Packages())
+        self._wheels_beneath: tuple[Pin, ...] = ()
+        self._compiler: Nvcc | None = None
+
+    def _wheels(self, kind: Kind, wheels: Packages) -> Wheels:
+        cell = self._cell
+        has_tensorflow = kind in (Kind.TENSORFLOW, Kind.HEADERS) or bool(wheels.specs)
+        own_file = ""
+        if has_tensorflow and cell.wheel:
+            own_file = f"{cell.wheel.sha256[:16]}/{cell.wheel.file.name}"
+        numpy = ""
+        if kind in (Kind.PIP, Kind.SOURCES):
+            numpy = _numpy_1((*self._wheels_beneath, *wheels.pins))
+        build_debs = {deb for pin in wheels.pins for deb in package_facts()["headers"].get(pin.name, ())}
+        return Wheels(
+            wheels,
+            cell.python,
+            DEBIAN_GLIBC,
+            self._python,
+            own_file=own_file,
+            beneath=self._wheels_beneath,
+            numpy=numpy,
+            as_of=cell.customisation.as_of,
+            build_debs=tuple(sorted(build_debs)),
+            retarget=cell.is_retargeted and has_tensorflow and kind is not Kind.HEADERS,
+        )
+
+    def _nvcc(self, request: Request, conda: Packages, wheels: Packages) -> Nvcc:
+        release = image_nvcc(self._cell, self._lock)
+        assert release
+        nvcc = Nvcc(conda, wheels, release.gcc, release.deb, release.sha256)
+        own_specs = request.specs[:NVCCS_OWN_WHEELS]  # the others are large, and only there for their headers
+        own_pins = tuple(pin for pin in wheels.pins if pin.name in map(name_of, own_specs))
+        self._compiler = replace(nvcc, wheels=Packages(own_pins) if own_pins else Packages(specs=own_specs))
+        return nvcc
+
+    def next_recipe(self, layer: Layer) -> Recipe | None:
+        part = layer.component
+        conda = _packages(layer, part.conda)
+        wheels = _packages(layer, part.wheels)
+        match part.kind:
+            case Kind.CUDA:
+                return Cuda(conda, wheels, layer.without, UNUSED_LIBRARIES)
+            case Kind.PYTHON:
+                self._python = Python(self._cell.python, conda)
+                return self._python
+            case Kind.TENSORFLOW | Kind.DEPENDENCIES | Kind.PIP:
+                recipe = self._wheels(part.kind, wheels)
+                if not recipe.own_file:
+                    self._wheels_beneath += wheels.pins
+                return recipe
+            case Kind.SOURCES:
+                sources = _source_folders(self._cell, layer)
+                return replace(self._wheels(part.kind, wheels), sources=sources, nvcc=self._compiler)
+            case Kind.HEADERS:
+                only_tensorflow = replace(wheels, specs=wheels.specs[:1])
+                return replace(self._wheels(part.kind, only_tensorflow), only_headers=True)
+            case Kind.PYTORCH:
+                return CondaPrefix(conda, f"/opt/python/{PYTORCH}", for_python=self._cell.python)
+            case Kind.TOOLCHAIN:
+                return CondaPrefix(conda, "/opt/toolchain")
+            case Kind.SERVER:
+                assert part.wheels
+                assert part.wheels.owner
+                python = Python(part.wheels.owner.python, conda)
+                return Server(python, Wheels(wheels, python.version, DEBIAN_GLIBC, python))
+            case Kind.NVCC:
+                assert part.wheels
+                return self._nvcc(part.wheels, conda, wheels)
+            case Kind.APT:  # the base's own apt installs these
+                return None
 
 
 def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
-    """By the name of the component. Debian's packages have none, as the base's own apt installs them."""
-    found, own_file = dict[str, Recipe](), f"{cell.wheel.sha256[:16]}/{cell.wheel.file.name}" if cell.wheel else ""
-    for_python, compiler = Wheels(Packages(), cell.python, DEBIAN_GLIBC, Python(cell.python, Packages())), None
-    for layer in layers(cell, lock):
-        part, name = layer.component, layer.component.name
-        conda, wheels = _packages(layer, part.conda), _packages(layer, part.wheels)
-        has_tensorflow = name in ("tensorflow", "headers") or wheels.specs
-        these = replace(for_python, wheels=wheels, own_file=own_file if has_tensorflow else "")
-        headers = (deb for pin in wheels.pins for deb in package_facts()["headers"].get(pin.name, ()))
-        these = replace(these, as_of=cell.extras.as_of, build_debs=tuple(sorted({*headers})))
-        if name in ("pip", "sources"):
-            these = replace(these, numpy=_numpy_1((*these.beneath, *wheels.pins)))
-        if name == "python":
-            found[name] = python = Python(cell.python, conda)
-            for_python = replace(for_python, python=python)
-        elif name in ("tensorflow", "dependencies", "pip"):
-            is_changed = cell.is_retargeted and has_tensorflow
-            found[name] = RetargetedWheels(**vars(these)) if is_changed else these
-            beneath = () if these.own_file else wheels.pins
-            for_python = replace(for_python, beneath=for_python.beneath + beneath)
-        elif name == "sources":
-            found[name] = replace(these, sources=_source_folders(cell, layer), nvcc=compiler)
-        elif name == "headers":
-            found[name] = replace(these, wheels=replace(wheels, specs=wheels.specs[:1]), only_headers=True)
-        elif name == "pytorch":
-            found[name] = PyTorch(cell.python, conda)
-        elif name == "server" and part.wheels and (owner := part.wheels.owner):
-            python = Python(owner.python, conda)
-            found[name] = Server(python, Wheels(wheels, owner.python, DEBIAN_GLIBC, python))
-        elif name == "toolchain":
-            found[name] = Toolchain(conda)
-        elif name == "nvcc" and part.wheels and (release := image_nvcc(cell, lock)):
-            found[name] = nvcc = Nvcc(conda, wheels, release.gcc, release.deb, release.sha256)
-            own = part.wheels.specs[:NVCCS_OWN_WHEELS]  # the others are large, and only there for their headers
-            pins = tuple(pin for pin in wheels.pins if pin.name in map(name_of, own))
-            compiler = replace(nvcc, wheels=Packages(pins, () if pins else own))
-        elif not part.debs:
-            found[name] = Cuda(conda, wheels, layer.without, UNUSED_LIBRARIES)
-    return found
+    """Return the recipe of each layer that has one, by the name of its component."""
+    maker = _Recipes(cell, lock)
+    recipes = {layer.component.name: maker.next_recipe(layer) for layer in layers(cell, lock)}
+    return {name: recipe for name, recipe in recipes.items() if recipe}
 
 
 @dataclass(frozen=True)
-class FolderRecipes:
+class PrefixRecipes:
+    """What is installed in the prefix of a mounted or a host environment."""
+
     tensorflow: Wheels
-    """With its dependencies, in the versions that the project's packages leave them. Many projects share this."""
+    """TensorFlow and its dependencies, in the versions that the project's packages leave them. Projects share this."""
     cuda: tuple[Cuda, ...]
     packages: Wheels
-    """The rest of the project's."""
+    """The rest of the project's packages."""
     sources: Wheels | None
-    pytorch: PyTorch | None
+    pytorch: CondaPrefix | None
     server: Server | None
     debs: tuple[str, ...]
-    """The Debian packages that it names, or that its wheels need."""
+    """The Debian packages that the project names, or that its wheels need."""
     libraries: tuple[str, ...]
-    """What conda-forge has in their place, for a folder that runs on the host."""
+    """What conda-forge has in place of those, for a host environment."""
 
 
-def folder_recipes(cell: Cell, lock: Lock, glibc: str) -> FolderRecipes:
-    """A folder has nothing of the base's. An old system's C++ library is too old for the wheels."""
+def _pins_by_name(*recipes: Wheels | None) -> dict[str, Pin]:
+    return {pin.name: pin for recipe in recipes if recipe for pin in recipe.wheels.pins}
+
+
+def _conda_libraries(debs: Iterable[str], glibc: str) -> tuple[str, ...]:
+    in_place_of = package_facts()["conda_libraries"]
+    libraries = {in_place_of[deb] for deb in debs if deb in in_place_of}
+    if Version(glibc) < USUAL_GLIBC:  # such a system's C++ library is too old for the wheels
+        libraries.add("libstdcxx")
+    return tuple(sorted(libraries))
+
+
+def prefix_recipes(cell: Cell, lock: Lock, glibc: str) -> PrefixRecipes:
+    """Regroup the image's recipes for a prefix, which has no layers and gets nothing from the base."""
+    custom = cell.customisation
     recipes = image_recipes(cell, replace(lock, survey=None))
-    wheels = {name: recipe for name, recipe in recipes.items() if isinstance(recipe, Wheels)}
-    own, wanted = (
-        {pin.name: pin for name in names if name in wheels for pin in wheels[name].wheels.pins}
-        for names in (("tensorflow", "dependencies"), ("pip",))
+    wheels = {Kind(name): recipe for name, recipe in recipes.items() if isinstance(recipe, Wheels)}
+    dependencies = wheels[Kind.DEPENDENCIES]
+    tensorflow_pins = _pins_by_name(wheels.get(Kind.TENSORFLOW), dependencies)
+    team_pins = _pins_by_name(wheels.get(Kind.PIP))
+
+    tensorflow = replace(
+        dependencies,
+        wheels=Packages(tuple(team_pins.get(name, pin) for name, pin in tensorflow_pins.items())),
+        glibc=glibc,
+        own_file=str(cell.wheel.file.resolve()) if cell.wheel else "",
+        retarget=cell.is_retargeted,
     )
-    stack = Packages(tuple(wanted.get(name, pin) for name, pin in own.items()))
-    others = Packages(tuple(pin for name, pin in wanted.items() if name not in own))
-    required = {*map(name_of, cell.extras.pip)} - {*cell.extras.incidental}
-    may_lack = tuple(pin.name for pin in others.pins if cell.extras.as_of and pin.name not in required)
-    implied = (deb for debs in system_packages(wanted).values() for deb in debs)
-    debs = sorted({*(deb.partition("=")[0] for deb in cell.extras.apt), *implied})
-    libraries = {*map(package_facts()["conda_libraries"].get, debs), "libstdcxx" * (Version(glibc) < USUAL_GLIBC)}
-    server = recipes.get("server")
-    own_file = str(cell.wheel.file.resolve()) if cell.wheel else ""
-    tensorflow = replace(wheels["dependencies"], wheels=stack, glibc=glibc, own_file=own_file)
-    return FolderRecipes(
-        RetargetedWheels(**vars(tensorflow)) if cell.is_retargeted else tensorflow,
-        tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
-        replace(wheels.get("pip", wheels["dependencies"]), wheels=others, glibc=glibc, may_lack=may_lack),
-        wheels.get("sources"),
-        next((recipe for recipe in recipes.values() if isinstance(recipe, PyTorch)), None),
-        replace(server, wheels=replace(server.wheels, glibc=glibc)) if isinstance(server, Server) else None,
-        tuple(debs),
-        tuple(sorted(filter(None, libraries))),
+
+    other_pins = tuple(pin for name, pin in team_pins.items() if name not in tensorflow_pins)
+    packages = replace(wheels.get(Kind.PIP, dependencies), wheels=Packages(other_pins), glibc=glibc)
+    if custom.is_best_effort:
+        required = {*map(name_of, custom.pip)} - {*custom.incidental}
+        packages = replace(packages, may_lack=tuple(pin.name for pin in other_pins if pin.name not in required))
+
+    debs = {deb.partition("=")[0] for deb in custom.apt}
+    for needed in system_packages(team_pins).values():
+        debs.update(needed)
+
+    server = next((recipe for recipe in recipes.values() if isinstance(recipe, Server)), None)
+    if server:
+        server = replace(server, wheels=replace(server.wheels, glibc=glibc))
+    return PrefixRecipes(
+        tensorflow=tensorflow,
+        cuda=tuple(recipe for recipe in recipes.values() if isinstance(recipe, Cuda)),
+        packages=packages,
+        sources=wheels.get(Kind.SOURCES),
+        pytorch=next((recipe for recipe in recipes.values() if isinstance(recipe, CondaPrefix)), None),
+        server=server,
+        debs=tuple(sorted(debs)),
+        libraries=_conda_libraries(debs, glibc),
     )

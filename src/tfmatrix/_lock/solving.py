@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 
 from packaging.version import Version as PackageVersion
 
-from tfmatrix._compat.index import IndexFile
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
 from tfmatrix._core.versions import Version
 from tfmatrix._install import uv_messages
-from tfmatrix._lock.keys import Request, Terms
+from tfmatrix._lock.index import IndexFile
+from tfmatrix._lock.keys import Request, ResolveOptions
 from tfmatrix._lock.origin_checks import held_to_origins
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
@@ -48,36 +48,40 @@ def _refuse_strangers(resolver: Resolver, solution: Solution, pinned: set[str]) 
             )
 
 
-def _solve(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: Iterable[str]) -> Solution:
+def _solve(
+    resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, preferred: Iterable[str]
+) -> Solution:
     """It takes a yanked release if a package can use no other. uv does so only for one that it is told to keep."""
     preferred = list(preferred)
     while True:
         try:
-            solution = _ask_uv(resolver, specs, terms, preferred)
+            solution = _ask_uv(resolver, specs, resolve_options, preferred)
             break
         except StepError as error:
             if not (pins := uv_messages.yanked_pins(str(error)) - {*preferred}):
                 raise
             preferred += sorted(pins)
-    _refuse_strangers(resolver, solution, _pinned([*specs, *terms.constraints]))
+    _refuse_strangers(resolver, solution, _pinned([*specs, *resolve_options.constraints]))
     return solution
 
 
-def _ask_uv(resolver: Resolver, specs: Sequence[str], terms: Terms, preferred: Iterable[str]) -> Solution:
+def _ask_uv(
+    resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, preferred: Iterable[str]
+) -> Solution:
     """uv keeps the versions that are in its output file, where it can."""
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
         options = ["--annotation-style", "line", "--no-header"]
         for option, lines in (
             ("output-file", preferred),
-            ("constraints", terms.constraints),
-            ("excludes", terms.excluded),
-            ("overrides", terms.overrides),
+            ("constraints", resolve_options.constraints),
+            ("excludes", resolve_options.excluded),
+            ("overrides", resolve_options.overrides),
         ):
             Path(folder, f"{option}.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             options += [f"--{option}", f"{folder}/{option}.txt"]
-        if terms.as_of:
-            pinned = _pinned([*specs, *terms.constraints])
-            options += [f"--exclude-newer={terms.as_of}T23:59:59Z"]
+        if resolve_options.as_of:
+            pinned = _pinned([*specs, *resolve_options.constraints])
+            options += [f"--exclude-newer={resolve_options.as_of}T23:59:59Z"]
             options += [f"--exclude-newer-package={name}=false" for name in sorted({*pinned, "pip"})]
         resolver.run(specs, *options)
         found = [
@@ -100,23 +104,30 @@ def _as_it_stood(files: Sequence[IndexFile], day: str, python: Version) -> Packa
     return min((file.version for file in own if file.version >= newest and file.is_wheel_for(python)), default=newest)
 
 
-def solve(resolver: Resolver, specs: Sequence[str], terms: Terms, kept: Sequence[Pin], note: Note) -> Solution:
+def solve(
+    resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, kept: Sequence[Pin], note: Note
+) -> Solution:
     """If the day is too early for what the pins need, only those packages come from later."""
     preferred = {pin.name: f"{pin.name}=={pin.version}" for pin in kept}
     try:
-        return _solve(resolver, specs, terms, preferred.values())
+        return _solve(resolver, specs, resolve_options, preferred.values())
     except StepError:
-        if not terms.as_of:
+        if not resolve_options.as_of:
             raise
-    later = replace(terms, as_of="")
+    later = replace(resolve_options, as_of="")
     solution = _solve(resolver, specs, later, preferred.values())
     for days in _DAYS_LATER:
         with suppress(StepError):
-            sooner = replace(terms, as_of=str(min(date.fromisoformat(terms.as_of), date.today()) + timedelta(days)))
+            sooner = replace(
+                resolve_options,
+                as_of=str(min(date.fromisoformat(resolve_options.as_of), date.today()) + timedelta(days)),
+            )
             solution, later = _solve(resolver, specs, sooner, preferred.values()), sooner
             break
     files = resolver.files(solution.specs.keys() - {"pip"})
-    newest = {name: _as_it_stood(some, terms.as_of, resolver.python.minor) for name, some in files.items()}
+    newest = {
+        name: _as_it_stood(some, resolve_options.as_of, resolver.python.major_minor) for name, some in files.items()
+    }
     if not any(newest.values()):
         note("warning: the package index gives no upload times, so `as-of` was not applied.")
         return solution
@@ -129,7 +140,7 @@ def resolve_wheels(request: Request, resolver: Resolver, note: Note, kept: Seque
     specs = specs_on_host(request)
     if request.owner:
         try:
-            specs = list(solve(resolver, specs, request.terms, kept, note).specs.values())
+            specs = list(solve(resolver, specs, request.resolve_options, kept, note).specs.values())
         except StepError as error:
-            raise StepError(" ".join(resolver.unavailable(specs).values()) or str(error)) from error
+            raise resolver.explained(error, specs) from error
     return held_to_origins(request, resolver.pins(request, specs), (), {}, resolver.host)

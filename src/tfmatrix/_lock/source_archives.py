@@ -4,20 +4,20 @@ import io
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
-from email.parser import BytesHeaderParser
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from packaging.requirements import Requirement
 from packaging.version import Version as PackageVersion
 
-from tfmatrix._compat.index import connect, fetch, package_files
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.stored import write_whole
-from tfmatrix._project.dependency_files import read_needs
-from tfmatrix._project.needs import Mention, Needs, parse_requirement
+from tfmatrix._lock.index import connect, fetch, package_files
+from tfmatrix._project.dependency_files import read_requirements
+from tfmatrix._project.requirements import Mention, ProjectRequirements, parse_requirement
 
 _WANTED = re.compile(
     r"[^/]+/((?:\w+/)?[^/]+\.egg-info/requires\.txt|\w[\w.-]*\.(?:txt|cfg|toml)|setup\.py|PKG-INFO|METADATA)"
@@ -34,35 +34,37 @@ def _describing_files(content: bytes) -> dict[str, bytes]:
         return {found[1]: (archive.extractfile(one) or io.BytesIO()).read() for found, one in members if found}
 
 
-def _from_egg_info(text: str) -> Iterator[str]:
-    """Its sections are named [extra], [:marker] or [extra:marker]."""
-    conditions: list[str] = []
-    for line in filter(None, map(str.strip, text.splitlines())):
-        if line.startswith("["):
-            extra, _, marker = line.strip("[]").partition(":")
-            conditions = [*([f"({marker})"] if marker else []), *([f'extra == "{extra}"'] if extra else [])]
-        else:
-            yield f"{line}; {' and '.join(conditions)}" if conditions else line
+def _metadata_requirements(folder: Path) -> list[str] | None:
+    """Return what PKG-INFO, METADATA or an egg's requires.txt lists. None means that the archive has no such list."""
+    for place in (folder, *folder.rglob("*.egg-info")):
+        if not any((place / name).is_file() for name in ("METADATA", "PKG-INFO")):
+            (place / "PKG-INFO").write_text("Metadata-Version: 1.0\n", encoding="utf-8")
+        requires = PathDistribution(place).requires
+        if requires is not None:
+            return requires
+    return None
+
+
+def _as_requirement(line: str) -> Requirement | None:
+    """pip once took bounds such as pandas's "pytz>=2011k". Such a bound is dropped."""
+    for form in (line, _BOUNDS.sub("", line, count=1)):
+        with suppress(ValueError):
+            return parse_requirement(form)
+    return None
 
 
 def requirements_in(content: bytes) -> list[str]:
-    files = _describing_files(content)
-    listed = (
-        BytesHeaderParser().parsebytes(files.get("PKG-INFO") or files.get("METADATA", b"")).get_all("Requires-Dist", [])
-    )
-    eggs = [text.decode(errors="replace") for name, text in files.items() if name.endswith(".egg-info/requires.txt")]
-    if not (listed or eggs):
-        with TemporaryDirectory(prefix="tfmatrix-") as folder:
-            for name, text in files.items():
-                write_whole(Path(folder, name), text)
-            return read_needs([Mention(Path(folder))], Needs(Path(folder))).requirements
-    found = []
-    for line in listed or _from_egg_info(eggs[0]):
-        for form in (line, _BOUNDS.sub("", line, count=1)):  # pip once took bounds such as pandas's "pytz>=2011k"
-            with suppress(ValueError):
-                found += [] if (requirement := parse_requirement(form)).url else [str(requirement)]
-                break
-    return found
+    with TemporaryDirectory(prefix="tfmatrix-") as name:
+        folder = Path(name)
+        for path, text in _describing_files(content).items():
+            if path.endswith(("PKG-INFO", "METADATA", "requires.txt")):
+                text = text.decode(errors="replace").encode()
+            write_whole(folder / path, text)
+        lines = _metadata_requirements(folder)
+        if lines is None:
+            return read_requirements([Mention(folder)], ProjectRequirements(folder)).requirements
+    requirements = filter(None, map(_as_requirement, lines))
+    return [str(requirement) for requirement in requirements if not requirement.url]
 
 
 def source_requirements(host: HostSettings, name: str, version: str, *, of_a_wheel: bool = False) -> list[str]:

@@ -68,10 +68,10 @@ def read_survey(base: str, user: str, output: str) -> Survey:
             user,
             "".join(said["packages"]),
             tuple(files),
-            cuda=_version(files, said["wheel"], "libcudart", "cuda_runtime").minor,
-            cudnn=_version(files, said["wheel"], "libcudnn", "cudnn").minor,
+            cuda=_version(files, said["wheel"], "libcudart", "cuda_runtime").major_minor,
+            cudnn=_version(files, said["wheel"], "libcudnn", "cudnn").major_minor,
             nccl=_version(files, said["wheel"], "libnccl", "nccl"),
-            ptxas=Version(said["ptxas"][0]).minor if len(said["ptxas"]) == 1 else "",
+            ptxas=Version(said["ptxas"][0]).major_minor if len(said["ptxas"]) == 1 else "",
         )
     except ValueError as error:
         raise InputError(f"The base {base} cannot be used: {error}.") from error

@@ -12,17 +12,18 @@ from tfmatrix._core.errors import ConflictError, StepError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
 from tfmatrix._lock.git_packages import git_requirements
-from tfmatrix._lock.keys import Request
-from tfmatrix._lock.loosening import Wishes
+from tfmatrix._lock.keys import Owner, Request
+from tfmatrix._lock.loosening import RelaxableRequirements
 from tfmatrix._lock.origin_checks import away_from_hashes, held_to_origins, refuse_unknown_places
 from tfmatrix._lock.solving import Solution, solve
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
 _CUDA = re.compile(rf"nvidia-({'|'.join(lib.package for lib in TABLES.libraries if lib.layer)})(-cu\d+)?")
 _BESIDE_CUDA = (
-    "For PyTorch, choose one: `as-of`, which brings one from conda-forge for the CPU; its CPU build, by locking with"
-    " PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu; `pip: [torch<1.13]`, which holds its own CUDA and needs"
-    " Python 3.10 or older; or `skip: [torch, torchvision]`. Give any other such package an image of its own"
+    "For PyTorch, choose one: `best-effort: true`, which brings one from conda-forge for the CPU; its CPU build, by"
+    " locking with PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu; `pip: [torch<1.13]`, which holds its own"
+    " CUDA and needs Python 3.10 or older; or `skip: [torch, torchvision]`. Give any other such package an image of"
+    " its own"
 )
 
 
@@ -44,35 +45,49 @@ def _refuse_replacements(needed_by: Mapping[str, list[str]], specs: Sequence[str
             raise ConflictError(f"{_asked_for(found, needed_by, specs)} would bring {what}: {', '.join(found)}. {fix}.")
 
 
-def _wishes(request: Request, more: Sequence[str]) -> Wishes:
-    """With the versions of TensorFlow's companions that fit it, unless the team asks for others."""
+def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequirements:
+    """Collect the team's requirements. TensorFlow's companions get versions that fit it, unless the team pins them."""
     assert request.owner
-    specs, terms, made_for_it = [*request.specs, *more], request.terms, companions(request.owner.tensorflow)
-    fixed = dict(pin.split("==") for pin in terms.overrides)
-    made_for_it = {name: one for name, one in made_for_it.items() if name not in fixed}
-    asked = [text for text in (*specs, *terms.constraints) if name_of(text) not in fixed]
-    contradicted = {name_of(text) for text, _ in misfits(request.owner.tensorflow, asked)}
-    left_behind = sorted(name for name in contradicted if terms.moved and terms.as_of and made_for_it[name].versions)
-    unspoken = [
-        one.needs for name, one in made_for_it.items() if one.needs and terms.as_of and name in map(name_of, specs)
-    ]
-    specs = [spec for spec in (*specs, *unspoken) if name_of(spec) not in terms.excluded]
-    wishes = Wishes(specs, [*terms.constraints], {*terms.incidental, *unspoken}, [*terms.optional], [*terms.overrides])
-    for text in (*specs, *terms.constraints):
-        if (name := name_of(text)) in fixed and fixed[name] not in Requirement(text).specifier:
-            wishes.loosen(name, "That is the one that the bridge runs for the project's TensorFlow.")
-    for name in left_behind:
-        wishes.loosen(name, "It was made for the project's own TensorFlow, and not for this one.")
-    kept = contradicted - {*left_behind}
-    wishes.constraints += [
-        f"{name}{one.versions}" for name, one in made_for_it.items() if one.versions and name not in kept
-    ]
-    return wishes
+    tensorflow = request.owner.tensorflow
+    options = request.resolve_options
+    specs = [*request.specs, *from_git]
+    overridden = dict(pin.split("==") for pin in options.overrides)
+    fitting = {name: companion for name, companion in companions(tensorflow).items() if name not in overridden}
+
+    asked = [text for text in (*specs, *options.constraints) if name_of(text) not in overridden]
+    pinned_otherwise = {name_of(text) for text, _ in misfits(tensorflow, asked)}
+    to_move = []
+    undeclared = []
+    if options.best_effort:
+        names = set(map(name_of, specs))
+        undeclared = [companion.needs for name, companion in fitting.items() if companion.needs and name in names]
+        if options.moved:
+            to_move = sorted(name for name in pinned_otherwise if fitting[name].versions)
+
+    specs = [spec for spec in (*specs, *undeclared) if name_of(spec) not in options.excluded]
+    relaxable = RelaxableRequirements(
+        specs,
+        constraints=list(options.constraints),
+        incidental={*options.incidental, *undeclared},
+        optional=list(options.optional),
+        overrides=list(options.overrides),
+    )
+    for text in (*specs, *options.constraints):
+        name = name_of(text)
+        if name in overridden and overridden[name] not in Requirement(text).specifier:
+            relaxable.loosen(name, "That is the one that the bridge runs for the project's TensorFlow.")
+    for name in to_move:
+        relaxable.loosen(name, "It was made for the project's own TensorFlow, and not for this one.")
+    left_as_pinned = pinned_otherwise.difference(to_move)
+    for name, companion in fitting.items():
+        if companion.versions and name not in left_as_pinned:
+            relaxable.constraints.append(f"{name}{companion.versions}")
+    return relaxable
 
 
 def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note) -> Solution:
     """PyTorch and JAX then run on the CPU."""
-    patterns = [*package_facts()["set_aside"]["the image brings CUDA"], *package_facts()["for_other_cuda"]]
+    patterns = [*package_facts()["set_aside"]["cuda"], *package_facts()["for_other_cuda"]]
     dropped = {name for name in solution.specs if is_among(name, patterns) and name not in beneath}
     if users := sorted(
         {user for name in dropped for user in solution.needed_by[name]} & solution.specs.keys() - dropped - {"torch"}
@@ -82,11 +97,11 @@ def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note
     return Solution(specs, {name: solution.needed_by[name] for name in specs})
 
 
-def _with_hashes(request: Request, wishes: Wishes) -> dict[str, str]:
+def _with_hashes(request: Request, relaxable: RelaxableRequirements) -> dict[str, str]:
     """By name, those pins that have hashes and that TensorFlow accepts."""
     assert request.owner
     tensorflow, hashed = request.owner.tensorflow, {name: version for name, version, _ in request.origins.hashes}
-    pins = {name: f"{name}=={version}" for name, version in hashed.items() if name not in wishes.changes}
+    pins = {name: f"{name}=={version}" for name, version in hashed.items() if name not in relaxable.changes}
     return {
         name: pin
         for name, pin in pins.items()
@@ -94,26 +109,43 @@ def _with_hashes(request: Request, wishes: Wishes) -> dict[str, str]:
     }
 
 
-def _make_room(
-    wishes: Wishes, error: StepError, resolver: Resolver, request: Request, beneath: Mapping[str, str]
+def _relax_one_step(
+    relaxable: RelaxableRequirements, error: StepError, resolver: Resolver, request: Request, beneath: Mapping[str, str]
 ) -> None:
-    """One step towards a solution. It raises if there is none to take."""
-    said, unavailable, as_of = str(error), resolver.unavailable(wishes.specs), request.terms.as_of
-    if [name for name, why in unavailable.items() if wishes.drop_optional(name, why)]:
+    """Drop or loosen something that stands in the way of a solution. Raises StepError if nothing may be changed."""
+    options = request.resolve_options
+    unavailable = resolver.unavailable(relaxable.specs)
+    dropped = [name for name, why in unavailable.items() if relaxable.drop_optional(name, why.message)]
+    if dropped:
         return
-    if unavailable and not as_of:
-        raise StepError(" ".join(unavailable.values())) from error
-    for name, why in unavailable.items():
-        wishes.give_up_on(name, why)
-    if unavailable or wishes.settle_by_optional(said):
+    if unavailable:
+        if not options.best_effort:
+            raise StepError(" ".join(why.message for why in unavailable.values())) from error
+        for name, why in unavailable.items():
+            relaxable.give_up_on(name, why.message, is_for_other_systems=why.is_for_other_systems)
         return
-    if as_of and not request.terms.moved and wishes.hold(said, _with_hashes(request, wishes)):
+
+    explanation = str(error)
+    if relaxable.settle_by_optional(explanation):
         return
-    if not (as_of and (wishes.settle_conflict(said, beneath) or wishes.override(said, beneath))):
-        raise ConflictError(f"These packages conflict with TensorFlow or its pinned dependencies. {error}") from error
+    if options.best_effort:
+        if not options.moved and relaxable.hold(explanation, _with_hashes(request, relaxable)):
+            return
+        if relaxable.settle_conflict(explanation, beneath) or relaxable.override(explanation, beneath):
+            return
+    raise ConflictError(f"These packages conflict with TensorFlow or its pinned dependencies. {error}") from error
 
 
-def resolve_extras(
+def _report_changes(relaxable: RelaxableRequirements, solution: Solution, owner: Owner | None, note: Note) -> None:
+    overridden = set(map(name_of, relaxable.overrides))
+    for name, (asked, why) in relaxable.changes.items():
+        if name not in solution.specs:
+            note(f"warning: {asked} is left out, for {owner}. {why}")
+        elif asked != name or name in overridden:
+            note(f"warning: {asked} is locked as {solution.specs[name]}, for {owner}. {why}")
+
+
+def resolve_team_packages(
     request: Request,
     beneath: Sequence[Pin],
     from_git: Sequence[Pin],
@@ -121,30 +153,40 @@ def resolve_extras(
     note: Note,
     kept: Sequence[Pin] = (),
 ) -> tuple[Pin, ...]:
-    """The pins of the whole environment, but for the packages that are built from git or from folders."""
+    """Return the pins of the whole environment, except for the packages that are built from git or from folders."""
     assert request.over
     refuse_unknown_places(request, resolver.host)
-    own, terms, over = {pin.name: pin.version for pin in beneath}, request.terms, request.over
-    other_tensorflows = [name for name in package_facts()["tensorflow"] if terms.as_of and name not in own]
-    request = replace(
-        request, terms=replace(terms, excluded=(*terms.excluded, *other_tensorflows, *(p.name for p in from_git)))
-    )
-    wishes = _wishes(request, git_requirements(request.git, from_git) if request.git else ())
+    tensorflow_request = request.over
+    versions_beneath = {pin.name: pin.version for pin in beneath}
+    options = request.resolve_options
+
+    excluded = [*options.excluded, *(pin.name for pin in from_git)]
+    if options.best_effort:
+        excluded += [name for name in package_facts()["tensorflow"] if name not in versions_beneath]
+    options = replace(options, excluded=tuple(excluded))
+    request = replace(request, resolve_options=options)
+
+    needed_by_git = git_requirements(request.git, from_git) if request.git else []
+    relaxable = _relaxable(request, needed_by_git)
     while True:
+        specs = [*specs_on_host(tensorflow_request), *relaxable.specs]
+        relaxed = replace(options, constraints=tuple(relaxable.constraints), overrides=tuple(relaxable.overrides))
         try:
-            now = replace(request.terms, constraints=tuple(wishes.constraints), overrides=tuple(wishes.overrides))
-            solution = solve(resolver, [*specs_on_host(over), *wishes.specs], now, [*beneath, *kept], note)
+            solution = solve(resolver, specs, relaxed, [*beneath, *kept], note)
             break
         except StepError as error:
-            _make_room(wishes, error, resolver, request, own)
-    solution = _without_other_cuda(solution, own, note) if terms.as_of else solution
-    _refuse_replacements(solution.needed_by, wishes.specs, beneath)
+            _relax_one_step(relaxable, error, resolver, request, versions_beneath)
+
+    if options.best_effort:
+        solution = _without_other_cuda(solution, versions_beneath, note)
+    _refuse_replacements(solution.needed_by, relaxable.specs, beneath)
     pins = resolver.pins(request, list(solution.specs.values()))
     pins = held_to_origins(request, pins, beneath, solution.needed_by, resolver.host)
-    if away := ", ".join(away_from_hashes(request, pins, resolver.host)):
-        note(f"warning: for {over.owner}, these get other files than the project's hashes name: {away}.")
-    for name, (asked, why) in wishes.changes.items():
-        outcome = f"is locked as {solution.specs[name]}" if name in solution.specs else "is left out"
-        if name not in solution.specs or asked != name or name in map(name_of, wishes.overrides):
-            note(f"warning: {asked} {outcome}, for {over.owner}. {why}")
+    unhashed = ", ".join(away_from_hashes(request, pins, resolver.host))
+    if unhashed:
+        note(
+            f"warning: for {tensorflow_request.owner}, these get other files than the project's hashes name:"
+            f" {unhashed}."
+        )
+    _report_changes(relaxable, solution, tensorflow_request.owner, note)
     return pins

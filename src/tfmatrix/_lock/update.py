@@ -13,7 +13,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import ConflictError, InputError, NoEngineError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.pins import Pin
-from tfmatrix._core.progress import Note
+from tfmatrix._core.progress import Note, silent
 from tfmatrix._core.versions import OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._lock.changes import Upgrade, differences, pins_to_keep, predecessor, same_role
 from tfmatrix._lock.components import adds_system_packages, requests_of
@@ -87,15 +87,11 @@ def _python_of(request: Request, lock: Lock) -> Version:
     return next((Version(pin.version) for pin in conda if pin.name == "python"), owner.python)
 
 
-def _is_pytorch(request: Request) -> bool:
-    return request.source == "conda" and bool(request.owner and request.owner.part == "extras")
-
-
 def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: Sequence[Pin]) -> _Outcome:
     # Imported here: a run that has nothing to resolve does not pay for loading the resolvers.
     from tfmatrix._install.conda_search import find_conda
     from tfmatrix._lock.solving import resolve_wheels
-    from tfmatrix._lock.team_packages import resolve_extras
+    from tfmatrix._lock.team_packages import resolve_team_packages
     from tfmatrix._lock.wheels import Resolver
 
     glibc = lock.glibc if request.wheel else _glibc_to_lock_for(lock)  # a user's own build seldom suits an old glibc
@@ -105,21 +101,21 @@ def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: S
             return resolve_debs(request, sources.in_base)
         if request.source == "git":
             return resolve_git(request, kept)
-        if _is_pytorch(request):
+        if request.is_pytorch:
             return resolve_pytorch(request, partial(find_conda, host=sources.host, glibc=glibc), note)
         if request.source == "conda":
             return find_conda(request.specs, sources.host, glibc if request.owner else None)
         if not request.over:
             return resolve_wheels(request, resolver, note, kept)
         from_git = lock.packages[request.git.key] if request.git else ()
-        return resolve_extras(request, lock.packages[request.over.key], from_git, resolver, note, kept)
+        return resolve_team_packages(request, lock.packages[request.over.key], from_git, resolver, note, kept)
     except StepError as error:
         return error
 
 
 def _round_of(request: Request) -> int:
     """Each round needs the pins of those before it."""
-    if request.source == "debs" or _is_pytorch(request):
+    if request.source == "debs" or request.is_pytorch:
         return 3
     return 2 if request.over else 1 if request.source == "wheels" else 0
 
@@ -127,7 +123,7 @@ def _round_of(request: Request) -> int:
 def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], note: Note) -> None:
     names = (pin.name for request in requests if request.over for pin in lock.packages.get(request.key, ()))
     for name, debs in () if adds_system_packages(cell, lock) else system_packages(names).items():
-        if missing := [deb for deb in debs if deb not in cell.extras.apt]:
+        if missing := [deb for deb in debs if deb not in cell.customisation.apt]:
             note(f"warning: {name} needs system libraries. If it does not import, add `apt: [{', '.join(missing)}]`.")
 
 
@@ -155,7 +151,7 @@ def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> frozen
 
     def is_sound(request: Request) -> bool:
         pins = lock.packages[request.key]
-        again = _resolve(lock, sources, lambda text: None, replace(request, bounds=()), pins)
+        again = _resolve(lock, sources, silent, replace(request, bounds=()), pins)
         if isinstance(again, StepError) or any(differences(pins, again)):
             return False
         hashes = {pin.name: set(pin.sha256) for pin in again}
@@ -206,7 +202,7 @@ def update_lock(
                 work = [pool.submit(_resolve, lock, sources, note, *pair) for pair in zip(ready, kept, strict=True)]
                 outcomes = _patiently(work, note)
             except NoEngineError as error:
-                if any(cell.extras.apt or cell.flavour != "runtime" for cell in chosen):
+                if any(cell.customisation.apt or cell.flavour != "runtime" for cell in chosen):
                     raise
                 note(f"The system libraries that these packages need will be pinned by the first build. {error}")
                 break

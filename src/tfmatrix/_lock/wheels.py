@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
-from tfmatrix._compat.index import IndexFile, files_by_package
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.host_settings import HostSettings, patience
@@ -21,10 +20,11 @@ from tfmatrix._core.public_indexes import is_public
 from tfmatrix._core.versions import Version
 from tfmatrix._install import uv_messages
 from tfmatrix._install.uv_install import UV, UV_SETTINGS, uv_environment, uv_platform
-from tfmatrix._lock.availability import why_unavailable
+from tfmatrix._lock.availability import Unavailable, why_unavailable
+from tfmatrix._lock.index import IndexFile, files_by_package
 from tfmatrix._lock.keys import Request
 from tfmatrix._lock.source_archives import source_requirements
-from tfmatrix._project.needs import applies
+from tfmatrix._project.requirements import applies
 
 _TIMEOUT = 900
 _WHAT = "Asking the package index for packages that fit together"
@@ -108,20 +108,26 @@ class Resolver:
             )
         return done.stdout
 
-    def unavailable(self, specs: Iterable[str]) -> dict[str, str]:
-        """By name, why each of these cannot be had even alone."""
-        python, wheels_only = self.python.minor, tomllib.loads(_SETTINGS)["pip"]["only-binary"]
-        wanted = [spec for spec in specs if "/" not in spec and applies(Requirement(spec), python)]
-        files = self.files(map(name_of, wanted))
-        found = {name_of(s): why_unavailable(s, files[name_of(s)], python, name_of(s) in wheels_only) for s in wanted}
+    def unavailable(self, specs: Iterable[str]) -> dict[str, Unavailable]:
+        """Return, by name, the requirements that the index cannot meet even one at a time."""
+        python = self.python.major_minor
+        wheels_only = tomllib.loads(_SETTINGS)["pip"]["only-binary"]
+        wanted = {name_of(spec): spec for spec in specs if "/" not in spec and applies(Requirement(spec), python)}
+        files = self.files(wanted)
+        found = {name: why_unavailable(spec, files[name], python, name in wheels_only) for name, spec in wanted.items()}
         return {name: why for name, why in found.items() if why}
+
+    def explained(self, error: StepError, specs: Iterable[str]) -> StepError:
+        """Return a plainer error than uv's, if the cause is a package that is not available."""
+        causes = " ".join(why.message for why in self.unavailable(specs).values())
+        return StepError(causes or str(error))
 
     def pins(self, request: Request, specs: Sequence[str]) -> tuple[Pin, ...]:
         """The hashes of exact versions."""
         try:
             listed = tomllib.loads(self.run(specs, "--format", "pylock.toml", "--no-deps"))
         except StepError as error:
-            raise StepError(" ".join(self.unavailable(specs).values()) or str(error)) from error
+            raise self.explained(error, specs) from error
         pins = []
         for package in listed.get("packages", ()):
             if (wheel := request.wheel) and package["name"] == wheel.release.distribution:

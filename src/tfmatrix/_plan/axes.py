@@ -25,12 +25,14 @@ def _nearest(axis: str, text: Version) -> str:
 def _patch_release(axis: str, text: Version) -> list[Version]:
     """Images name these axes by minor release, so a patch can be asked for only if it is the one they get."""
     if axis == "python":
-        raise ValueError(f"give Python as a minor release, {text.minor}; the lock file holds its patch.")
+        raise ValueError(f"give Python as a minor release, {text.major_minor}; the lock file holds its patch.")
     builds = TABLES.cudnns if axis == "cudnn" else tuple(TABLES.cudas.values())
-    shipped = sorted({build.release for build in builds if build.version == text.minor and build.release})
+    shipped = sorted({build.release for build in builds if build.version == text.major_minor and build.release})
     if not shipped or all(f"{release}.".startswith(f"{text}.") for release in shipped):
-        return [text.minor]
-    raise ValueError(f"images of {NAMES[axis]} {text.minor} hold {' or '.join(shipped)}; write {text.minor}.")
+        return [text.major_minor]
+    raise ValueError(
+        f"images of {NAMES[axis]} {text.major_minor} hold {' or '.join(shipped)}; write {text.major_minor}."
+    )
 
 
 def _is_upcoming_release(text: str) -> bool:
@@ -47,7 +49,7 @@ def covers(text: str, version: Version) -> bool:
         return text == version
     specifiers = SpecifierSet(text if text.startswith(tuple("<>=!~")) else f"=={re.sub(r'[.][x*]$', '', text)}.*")
     return all(
-        s.contains(version.minor if re.fullmatch(r"\d+\.\d+", s.version) and s.operator != "~=" else version)
+        s.contains(version.major_minor if re.fullmatch(r"\d+\.\d+", s.version) and s.operator != "~=" else version)
         for s in specifiers
     )
 
@@ -78,7 +80,7 @@ def _matching(axis: str, text: str) -> list[Version]:
         return found
     if axis == "tensorflow" and _is_upcoming_release(text):
         return [text if text.count(".") > 1 else Version(f"{text}.0")]
-    if axis != "tensorflow" and text.minor in known:
+    if axis != "tensorflow" and text.major_minor in known:
         return _patch_release(axis, text)
     raise ValueError(f"tfmatrix knows no {NAMES[axis]} {text}; the nearest are {_nearest(axis, text)}.")
 
@@ -97,7 +99,7 @@ def axis_values(axis: str, text: str) -> Sequence[str]:
         return [word]
     found = _matching(axis, text)
     if axis == "tensorflow":
-        return list({version.minor: version for version in found}.values())
+        return list({version.major_minor: version for version in found}.values())
     packaged = [version for version in found if version in TABLES.obtainable[axis]]
     return packaged or found
 

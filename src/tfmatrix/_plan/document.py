@@ -16,11 +16,20 @@ MAX_TEXT = 4_000_000
 
 Location = tuple[str | int, ...]
 
-_KEY_ALIASES = {"tf": "tensorflow", "py": "python", "gpu": "gpus", "needs_gpu": "needs-gpu", "as_of": "as-of"}
-_KEY_ALIASES |= dict.fromkeys(["flavor", "flavors", "flavours"], "flavour")
-_KEY_ALIASES["least_disk"] = "least-disk"
-_KEY_ALIASES["allow_cpu"] = "allow-cpu"
-_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",), ("allow-cpu",), ("bridge",))
+_KEY_ALIASES = {
+    "tf": "tensorflow",
+    "py": "python",
+    "gpu": "gpus",
+    "flavor": "flavour",
+    "flavors": "flavour",
+    "flavours": "flavour",
+    "needs_gpu": "needs-gpu",
+    "as_of": "as-of",
+    "least_disk": "least-disk",
+    "allow_cpu": "allow-cpu",
+    "best_effort": "best-effort",
+}
+_SWITCHES = (("ptxas",), ("needs-gpu",), ("least-disk",), ("allow-cpu",), ("bridge",), ("best-effort",))
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 

@@ -16,7 +16,7 @@ from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._compat.toolchains import FIRST_DEVEL, builder_cell, nvcc_for
 from tfmatrix._compat.widest import with_no_gpu_named
-from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Extras, TensorFlow, Wheel
+from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Customisation, TensorFlow, Wheel
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Reason, Verdict
@@ -73,15 +73,17 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
     """Where the matrix gives only the minor release, a dependency file's own line chooses the patch."""
     lines = [
         line
-        for match, extras in matrix.rules
-        if extras.tensorflow and _matches(cell, match, matrix)
-        for line in extras.tensorflow
+        for match, customisation in matrix.rules
+        if customisation.tensorflow and _matches(cell, match, matrix)
+        for line in customisation.tensorflow
     ]
     if not lines or cell.wheel or cell.tensorflow in axes.written:
         return None
     asked = asked_of_tensorflow(lines, cell.python)
     patches = [
-        tf for tf in TABLES.tensorflows.values() if tf.version.minor == cell.tensorflow.minor and tf.version in asked
+        tf
+        for tf in TABLES.tensorflows.values()
+        if tf.version.major_minor == cell.tensorflow.major_minor and tf.version in asked
     ]
     return patches[-1] if patches else None
 
@@ -134,22 +136,24 @@ def _matches(cell: Cell, axes: Axes, matrix: Matrix) -> bool:
     return all(axis_matches(cell, axis, patterns, matrix.gpus) for axis, patterns in axes.values.items())
 
 
-def _without_skipped(extras: Extras) -> Extras:
+def _without_skipped(customisation: Customisation) -> Customisation:
     def kept(lines: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(text for text in lines if not extras.skip or name_of(text) not in extras.skip)
+        return tuple(text for text in lines if not customisation.skip or name_of(text) not in customisation.skip)
 
-    git = tuple(line for line in extras.git if re.split(r"[\[ ]", line)[0] not in extras.skip)
-    return replace(extras, pip=kept(extras.pip), optional=kept(extras.optional), git=git)
+    git = tuple(line for line in customisation.git if re.split(r"[\[ ]", line)[0] not in customisation.skip)
+    return replace(customisation, pip=kept(customisation.pip), optional=kept(customisation.optional), git=git)
 
 
-def _with_extras(cell: Cell, matrix: Matrix) -> Cell:
+def _with_customisation(cell: Cell, matrix: Matrix) -> Cell:
     if cell.flavour == "builder":  # the packages and tests are for TensorFlow, which it does not have
-        matched = [Extras(apt=one.apt, user=one.user) for axes, one in matrix.rules if _matches(cell, axes, matrix)]
-        return replace(cell, extras=sum(matched, Extras()))
+        matched = [
+            Customisation(apt=one.apt, user=one.user) for axes, one in matrix.rules if _matches(cell, axes, matrix)
+        ]
+        return replace(cell, customisation=sum(matched, Customisation()))
     if not matrix.ptxas and cell.ptxas:
         cell = replace(cell, ptxas=False, reasons=(*cell.reasons, _NO_PTXAS))
-    matched = [extras for axes, extras in matrix.rules if _matches(cell, axes, matrix)]
-    return replace(cell, extras=_without_skipped(sum(matched, Extras()))) if matched else cell
+    matched = [customisation for axes, customisation in matrix.rules if _matches(cell, axes, matrix)]
+    return replace(cell, customisation=_without_skipped(sum(matched, Customisation()))) if matched else cell
 
 
 def _with_bridge(cell: Cell, matrix: Matrix) -> Cell:
@@ -190,12 +194,12 @@ def _unused_entries(matrix: Matrix, combined: Sequence[Cell], built: Sequence[Ce
 
 
 def _contradictions(cell: Cell) -> Iterator[str]:
-    tensorflow, extras = cell.tensorflow, cell.extras
-    if not (cell.wheel or tensorflow in (asked := asked_of_tensorflow(extras.tensorflow, cell.python))):
+    tensorflow, customisation = cell.tensorflow, cell.customisation
+    if not (cell.wheel or tensorflow in (asked := asked_of_tensorflow(customisation.tensorflow, cell.python))):
         yield f"The dependency files ask for tensorflow{asked}, and the matrix for {tensorflow}. The matrix decides."
-    for text, companion in misfits(tensorflow, (*extras.pip, *extras.constraints)):
+    for text, companion in misfits(tensorflow, (*customisation.pip, *customisation.constraints)):
         fitting = f"{name_of(text)}{companion.versions} is" if companion.versions else "no version of it is"
-        yield f"{text} is not made for TensorFlow {tensorflow.minor}, and may not import; {fitting}."
+        yield f"{text} is not made for TensorFlow {tensorflow.major_minor}, and may not import; {fitting}."
 
 
 def make_plan(
@@ -220,7 +224,7 @@ def make_plan(
     if problems:
         raise InputError("\n".join(problems))
 
-    cells = [_with_extras(cell, matrix) for cell in found.values()]
+    cells = [_with_customisation(cell, matrix) for cell in found.values()]
     own = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
     cells = (
         list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())

@@ -7,13 +7,13 @@ from typing import Any
 
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._core.bases import DEFAULT_BASE
-from tfmatrix._core.cells import AXES, Extras
+from tfmatrix._core.cells import AXES, Customisation
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.versions import Version
 from tfmatrix._plan.axes import axis_patterns, axis_values, flavours
+from tfmatrix._plan.customisation import read_customisation
 from tfmatrix._plan.document import Document, Location, entries, read_document, texts
-from tfmatrix._plan.extras import read_extras
 from tfmatrix._plan.matrix_schema import check_shape
 
 DEFAULT_REPOSITORY = "tfmatrix"
@@ -54,7 +54,7 @@ class Matrix:
     exclude: tuple[Axes, ...]
     gpus: tuple[Gpu, ...]
     ptxas: bool
-    rules: tuple[tuple[Axes, Extras], ...]
+    rules: tuple[tuple[Axes, Customisation], ...]
     """Which cells each rule is for, and what they get."""
     notes: tuple[str, ...] = ()
     """What was left out of its dependency files."""
@@ -129,7 +129,10 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         return [(entry, where) for entry, where in entries(data.get(key), (key,)) if isinstance(entry, dict)]
 
     rules = [
-        (_axes(document, rule.get("match"), (*where, "match"), axis_patterns), *read_extras(document, rule, where))
+        (
+            _axes(document, rule.get("match"), (*where, "match"), axis_patterns),
+            *read_customisation(document, rule, where),
+        )
         for rule, where in [(data, ()), *listed("rules")]
     ]
     saved = data["run"] if isinstance(data.get("run"), dict) else {}
@@ -145,9 +148,9 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         allow_cpu=data.get("allow-cpu") is True,
         bridge=data.get("bridge") is True,
         run={key: [text for text, _ in texts(saved.get(key), ())] for key in ("volumes", "ports", "env")},
-        rules=tuple((axes, extras) for axes, extras, _ in rules if extras != Extras()),
-        notes=tuple(note for *_, needs in rules for note in needs.notes),
-        dependency_files=tuple(file for *_, needs in rules for file in needs.files),
+        rules=tuple((axes, customisation) for axes, customisation, _ in rules if customisation != Customisation()),
+        notes=tuple(note for *_, declared in rules for note in declared.notes),
+        dependency_files=tuple(file for *_, declared in rules for file in declared.files),
     )
     document.raise_problems()
     return matrix

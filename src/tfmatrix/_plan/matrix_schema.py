@@ -20,7 +20,9 @@ def _schema() -> Any:
 def editor_schema() -> str:
     """The schema as JSON text, with the versions in the tables as suggestions."""
     schema = _schema()
-    suggested = {axis: [*dict.fromkeys(v.minor for v in reversed(TABLES.obtainable[axis])), "latest"] for axis in AXES}
+    suggested = {
+        axis: [*dict.fromkeys(v.major_minor for v in reversed(TABLES.obtainable[axis])), "latest"] for axis in AXES
+    }
     for axis, values in (suggested | {"flavour": list(FLAVOURS)}).items():
         examples = {"examples": [*values, *(["auto"] if axis in AXES[1:] else [])]}
         for kind in ("axes", "cells"):

@@ -34,7 +34,7 @@ def _best_cell(machine: Machine) -> Cell | None:
     """The newest release among those that are least bad; None if no official wheel supports the GPUs."""
     for reason in judge_machine_for_images(machine):
         raise HostError(f"No image can use {' and '.join(map(str, machine.gpus))}. {reason.message} [{reason.code}]")
-    newest_patches = {version.minor: version for version in TABLES.known["tensorflow"]}.values()
+    newest_patches = {version.major_minor: version for version in TABLES.known["tensorflow"]}.values()
     releases = [TABLES.tensorflow(version) for version in reversed(newest_patches)]
     cells = [choose(tf, machine.gpus) if machine.gpus else with_no_gpu_named(tf) for tf in releases]
     supporting = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
@@ -48,7 +48,7 @@ def _best_cell(machine: Machine) -> Cell | None:
 def starter_matrix(machine: Machine) -> tuple[str, Cell | None]:
     """Its text, and the cell that it has, if it needs no wheel of the user's."""
     cell = _best_cell(machine)
-    values = {"cell": cell, "release": cell and cell.tensorflow.minor, "machine": machine, "schema": SCHEMA_FILE}
+    values = {"cell": cell, "release": cell and cell.tensorflow.major_minor, "machine": machine, "schema": SCHEMA_FILE}
     return TEMPLATES.get_template("matrix.yaml.j2").render(values), cell
 
 

@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from tfmatrix._compat.packages import fits_tensorflow, is_among, name_of, package_facts
 from tfmatrix._core.versions import Version
 from tfmatrix._project.code_signs import sign_table
-from tfmatrix._project.needs import Needs
 from tfmatrix._project.repository import Repository
+from tfmatrix._project.requirements import ProjectRequirements
 from tfmatrix._project.scripts import UNKNOWN
 
 
@@ -24,7 +24,7 @@ class Additions:
     """Imports, by the reason."""
 
 
-def _declared(needs: Needs) -> set[str]:
+def _declared(needs: ProjectRequirements) -> set[str]:
     """With the names that those stand in for."""
     names = {*map(name_of, needs.requirements), *needs.sources.elsewhere, *(folder.name for folder in needs.folders)}
     for line in needs.git:
@@ -48,7 +48,7 @@ def _together(one: str, other: str) -> str:
 
 def additions(repository: Repository) -> Additions:
     """An import that is not well known is taken only if the authors name its package somewhere."""
-    needs, code, hints = repository.needs, repository.code, repository.hints
+    needs, code, hints = repository.declared, repository.code, repository.hints
     declared, named = _declared(needs) | {repository.own_name} - {""}, hints.pip | needs.optional
     modules, names = _by_module([*named, *declared]), {*code.packages, *hints.by_notebooks}
     left_out = {why: [one for one in some if one not in declared] for why, some in code.doubts.items()}
@@ -61,7 +61,9 @@ def additions(repository: Repository) -> Additions:
         names |= {name for name in named if name.startswith("pytest-")}
     heavy = sorted((names - declared) & {*package_facts()["slow_to_build"]})
     left_out["they take long to build, and are often optional"] = heavy
-    (found := Needs()).add_each((named.get(name, name) for name in sorted(names - declared - {*heavy})), Path())
+    (found := ProjectRequirements()).add_each(
+        (named.get(name, name) for name in sorted(names - declared - {*heavy})), Path()
+    )
     pip = {name_of(text): text for text in found.requirements}
 
     pinned = {name_of(text) for text in (*needs.requirements, *needs.constraints, *pip.values()) if "==" in text}
@@ -94,7 +96,7 @@ def suiting(pip: Iterable[str], tensorflow: Version) -> Iterator[str]:
 
 def programs(repository: Repository, pip: Iterable[str]) -> list[str]:
     """The Debian packages that its README installs, or that its code or its Python packages run."""
-    names, signs = {*map(name_of, pip), *_declared(repository.needs)}, repository.code.signs
+    names, signs = {*map(name_of, pip), *_declared(repository.declared)}, repository.code.signs
     run = {deb for deb, users in package_facts()["programs"].items() if names & {*users}}
     implied = {deb for name, entry in sign_table().items() if signs.holds(name) for deb in entry.get("apt", ())}
     return sorted(run | implied | repository.hints.apt)

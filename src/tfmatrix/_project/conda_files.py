@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from tfmatrix._compat.packages import is_among, is_well_known, package_facts
 from tfmatrix._core.public_indexes import is_pypi
 from tfmatrix._core.streams import read_text
-from tfmatrix._project.needs import Needs
+from tfmatrix._project.requirements import ProjectRequirements
 
 _MAX_ENTRIES, _MAX_BYTES = 10_000, 400_000
 _USUAL_CHANNELS = re.compile(
@@ -35,7 +35,7 @@ def _not_installed() -> list[str]:
     return [pattern for patterns in package_facts()["set_aside"].values() for pattern in patterns]
 
 
-def add_conda_spec(needs: Needs, text: str, other_channel: str = "") -> None:
+def add_conda_spec(declared: ProjectRequirements, text: str, other_channel: str = "") -> None:
     """`other_channel` is a channel of its file that is not a usual one."""
     from rattler import MatchSpec  # slow to import
     from rattler.exceptions import InvalidMatchSpecError
@@ -47,27 +47,23 @@ def add_conda_spec(needs: Needs, text: str, other_channel: str = "") -> None:
     facts, written = package_facts(), spec.name.normalized or ""
     own, build = ("_" if written.startswith("_") else "") + canonicalize_name(written), str(spec.build or "")
     name = facts["conda_names"].get(own, own)
-    says_python = (
-        name != own
-        or own in ("python", *facts["tensorflow"])
-        or is_among(own, facts["set_aside"]["the image brings CUDA"])
-    )
+    says_python = name != own or own in ("python", *facts["tensorflow"]) or is_among(own, facts["set_aside"]["cuda"])
     built_otherwise = re.match(r"h[0-9a-f]{7}_", build)  # a Python package's build starts with py
     if not says_python and (built_otherwise or is_among(own, facts["conda_not_python"])):
-        return needs.leave_out(written, "they are conda's own programs and libraries")
+        return declared.leave_out(written, "they are conda's own programs and libraries")
     channel = text.partition("::")[0] if "::" in text else text.rsplit("/", 2)[0] if "://" in text else ""
     if channel and not _is_usual_channel(channel):
         if not is_well_known(name):
-            return needs.sources.add_elsewhere(name, f"the conda channel {_shown(channel)}")
-        needs.swaps[f"{written} from the conda channel {_shown(channel)}"] = f"PyPI's {name}"
+            return declared.sources.add_elsewhere(name, f"the conda channel {_shown(channel)}")
+        declared.swaps[f"{written} from the conda channel {_shown(channel)}"] = f"PyPI's {name}"
     elif other_channel and not is_well_known(name) and name != "python" and not is_among(name, _not_installed()):
-        return needs.sources.add_elsewhere(name, f"a conda channel, which may be {_shown(other_channel)}")
+        return declared.sources.add_elsewhere(name, f"a conda channel, which may be {_shown(other_channel)}")
     versions = str(spec.version or "*")
     bounds = [] if versions == "*" or "|" in versions else versions.split(",")
     whole = r"==\1.*" if name == "opencv-python" else r"==\1"  # on PyPI, OpenCV's versions have a fourth part
     bounds = [re.sub(r"^(?:==)?(\d+\.\d+\.\d+)(\.\*)?$", whole, bound) for bound in bounds]
     specifiers = ",".join(re.sub(r"_\w+$", "", bound if bound[0] in "<>=!~" else f"=={bound}") for bound in bounds)
-    return needs.add(name + specifiers, incidental=True)
+    return declared.add(name + specifiers, incidental=True)
 
 
 def _texts(entries: object) -> list[str]:
@@ -77,7 +73,7 @@ def _texts(entries: object) -> list[str]:
     return entries
 
 
-def read_environment(needs: Needs, path: Path) -> list[str]:
+def read_environment(declared: ProjectRequirements, path: Path) -> list[str]:
     """Gives the lines of its `pip` section, which are those of a requirements file."""
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"it is over {_MAX_BYTES:,} bytes.")
@@ -87,13 +83,13 @@ def read_environment(needs: Needs, path: Path) -> list[str]:
     channels = _texts(data.get("channels") or [])
     private = next((one for one in channels if "/" in one and not _is_usual_channel(one)), "")
     for channel in (one for one in channels if not _is_usual_channel(one) and one != private):
-        needs.leave_out(_shown(channel), "they are conda channels, and Python packages are taken from PyPI")
+        declared.leave_out(_shown(channel), "they are conda channels, and Python packages are taken from PyPI")
     pip_lines: list[str] = []
     for entry in data["dependencies"]:
         if isinstance(entry, dict):
             pip_lines += _texts(entry.get("pip") or [])
         else:
-            add_conda_spec(needs, _texts([entry])[0], private)
+            add_conda_spec(declared, _texts([entry])[0], private)
         if max(len(pip_lines), len(data["dependencies"])) > _MAX_ENTRIES:
             raise ValueError(f"it has over {_MAX_ENTRIES:,} entries.")
     return pip_lines

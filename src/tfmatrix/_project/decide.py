@@ -15,11 +15,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tfmatrix._compat.bridged_cells import KERAS_3
 from tfmatrix._compat.packages import declared_by, fits_tensorflow, misfits, name_of, package_facts
-from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, rows
+from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, needs_driver, rows
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._project.code_signs import sign_table
-from tfmatrix._project.needs import applies, without_old_spellings
 from tfmatrix._project.repository import Repository
+from tfmatrix._project.requirements import applies, without_old_spellings
 from tfmatrix._project.scripts import Code
 
 _NEW_OPTIMIZERS = Version("2.11")
@@ -92,7 +92,7 @@ def _nearest(line: str) -> Version:
     """To what a line asks for and no image has: the last patch of that minor, or the last of the major after it."""
     asked = Version(max((one.version for one in Requirement(line).specifier), key=numbers))
     known, minor = TABLES.known["tensorflow"], Version(".".join(map(str, (*numbers(asked), 0)[:2])))
-    same_minor = [version for version in known if version.minor == minor]
+    same_minor = [version for version in known if version.major_minor == minor]
     return (same_minor or [version for version in known if version.major == max(asked.major, 1)] or known)[-1]
 
 
@@ -115,7 +115,7 @@ def _clues_for_tensorflow(
     repository: Repository, libraries: Mapping[str, Sequence[str]], newest: Version
 ) -> Iterator[_Clue]:
     """`newest` is of the project's day."""
-    needs, hints, code = repository.needs, repository.hints, repository.code
+    needs, hints, code = repository.declared, repository.hints, repository.code
     own = [*needs.requirements, *needs.constraints]
     every = {*own, *(text for texts in libraries.values() for text in texts)}
 
@@ -187,7 +187,7 @@ def choose_tensorflow(
 
     `gpus` counts the machine's GPUs that a release can use, less a half if its kernels must be retargeted for that.
     """
-    every_line, known, released = repository.needs.tensorflow, TABLES.known["tensorflow"], release_days()
+    every_line, known, released = repository.declared.tensorflow, TABLES.known["tensorflow"], release_days()
     lines = [line for line in every_line if Requirement(line).specifier]
     allowed = [version for version in known if _allows(every_line, version)]
     if not allowed and lines[1:]:  # a freeze can have both tensorflow and tensorflow-gpu, in different versions
@@ -200,7 +200,7 @@ def choose_tensorflow(
     if len(allowed) == 1:
         return Decision(allowed[0], f"the project asks for {asked}")
 
-    importable = _Clue("", lambda version: version >= "1.14")  # 1.13 cannot be imported without a GPU
+    importable = _Clue("", lambda version: not needs_driver(version))
     newest = max((one for one in known if not day or released[one] <= day), default=known[0])
     clues = [importable, *_clues_for_tensorflow(repository, libraries(), newest)]
     left, reasons = _weigh(allowed, clues)
@@ -209,7 +209,9 @@ def choose_tensorflow(
         reasons += [f"was out by {day}"] if day and (out != left or not reasons[1:]) else []
         own = Decision(out[-1], "it is the newest" + (f" that {', and that '.join(reasons)}" if reasons else ""))
     else:
-        oldest = [one for one in left if (one.major == 1 if left[0].major == 1 else one.minor == left[0].minor)][-1]
+        oldest = [
+            one for one in left if (one.major == 1 if left[0].major == 1 else one.major_minor == left[0].major_minor)
+        ][-1]
         that = "".join(f", and that {reason}" for reason in reasons)
         own = Decision(
             oldest, f"no image has a suitable release from before {day}. This is the nearest that one has{that}"
@@ -220,7 +222,7 @@ def choose_tensorflow(
 
 def choose_python(repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
     """`wheels` counts the project's packages that have a wheel for a Python, in a version that it allows."""
-    needs, every = repository.needs, _pythons(tensorflow)
+    needs, every = repository.declared, _pythons(tensorflow)
     asked = " and ".join(dict.fromkeys(f"python{text}" for text in needs.pythons if text))
     declared = [
         _Clue("", partial(_is_asked_for, needs.tensorflow, tensorflow)),
@@ -248,5 +250,5 @@ def choose_python(repository: Repository, tensorflow: Version, day: date, wheels
 def end_of_its_time(tensorflow: Version) -> date:
     """For a project with no date: the day before the next minor release, or today."""
     released = release_days()
-    later = [day for version, day in released.items() if version.minor > tensorflow.minor]
+    later = [day for version, day in released.items() if version.major_minor > tensorflow.major_minor]
     return max(min(later) - timedelta(days=1), released[tensorflow]) if later else date.today()

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from tfmatrix._core.streams import read_text
 from tfmatrix._project.conda_files import read_environment
-from tfmatrix._project.needs import MAX_BYTES, Mention, Needs
 from tfmatrix._project.pip_files import read_pip_file, read_pip_lines
+from tfmatrix._project.requirements import MAX_BYTES, Mention, ProjectRequirements
 from tfmatrix._project.setup_files import read_setup_cfg, read_setup_py, setup_arguments, setup_cfg
 from tfmatrix._project.toml_files import read_package_lock, read_pipfile, read_pipfile_lock, read_pyproject, read_toml
 
@@ -74,55 +74,57 @@ def _refuse_other_files(path: Path, root: Path) -> None:
         raise ValueError("it is outside the project, and is hidden or is not named like a dependency file.")
 
 
-def _read(needs: Needs, mention: Mention) -> list[Mention]:
+def _read(declared: ProjectRequirements, mention: Mention) -> list[Mention]:
     path, name = mention.path, mention.path.name.lower()
-    if needs.root:
-        _refuse_other_files(path, needs.root)
+    if declared.root:
+        _refuse_other_files(path, declared.root)
     if path.is_dir() and not is_package(path):
-        needs.leave_out(path.resolve().name, "they are folders with no setup.py or pyproject.toml")
+        declared.leave_out(path.resolve().name, "they are folders with no setup.py or pyproject.toml")
     elif path.is_dir():
-        needs.folders.append(path)
+        declared.folders.append(path)
         return [Mention(path / file, mention.extras) for file in PACKAGE_FILES if (path / file).is_file()]
     elif not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is not a file of at most {MAX_BYTES:,} bytes.")
     elif name in PYTHON_FILES:
-        needs.pythons += [f"=={found}" for found in re.findall(r"\b[23]\.\d+", read_text(path))[:1]]
+        declared.pythons += [f"=={found}" for found in re.findall(r"\b[23]\.\d+", read_text(path))[:1]]
     elif name.endswith((".yml", ".yaml")):
-        return read_pip_lines(needs, read_environment(needs, path), path)
+        return read_pip_lines(declared, read_environment(declared, path), path)
     elif name == "pipfile":
-        return read_pipfile(needs, path)
+        return read_pipfile(declared, path)
     elif name.endswith(".lock") and not name.startswith("requirements"):
-        return (read_pipfile_lock if name == "pipfile.lock" else read_package_lock)(needs, path)
+        return (read_pipfile_lock if name == "pipfile.lock" else read_package_lock)(declared, path)
     elif reader := {".toml": read_pyproject, ".cfg": read_setup_cfg, ".py": read_setup_py}.get(path.suffix.lower()):
-        return reader(needs, path, mention.extras)
+        return reader(declared, path, mention.extras)
     else:
-        return read_pip_file(needs, path, mention.constraint)
+        return read_pip_file(declared, path, mention.constraint)
     return []
 
 
-def read_needs(mentions: Iterable[Mention], needs: Needs | None = None) -> Needs:
-    needs, waiting, done = needs or Needs(), list(mentions), set()
+def read_requirements(mentions: Iterable[Mention], declared: ProjectRequirements | None = None) -> ProjectRequirements:
+    declared, waiting, done = declared or ProjectRequirements(), list(mentions), set()
     for mention in waiting:
         if (key := (mention.path.resolve(), mention.extras, mention.constraint)) in done:
             continue
         done.add(key)
-        needs.files += [] if mention.path.is_dir() else [mention.path]
+        declared.files += [] if mention.path.is_dir() else [mention.path]
         try:
             if len(done) > MAX_FILES:
                 raise ValueError(f"over {MAX_FILES} files are named.")
-            waiting += _read(needs, mention)
+            waiting += _read(declared, mention)
         except OSError as error:
-            needs.problems.append(f"{mention.path}: {error.strerror}.")
+            declared.problems.append(f"{mention.path}: {error.strerror}.")
         except UnicodeError:
-            needs.problems.append(f"{mention.path}: its text cannot be read; save it as UTF-8.")
+            declared.problems.append(f"{mention.path}: its text cannot be read; save it as UTF-8.")
         except _UNREADABLE as error:  # some parsers quote the line, which may hold a password
-            needs.problems.append(f"{mention.path}: {re.sub(r'://[^/ ]*@', '://', ' '.join(str(error).split()))[:300]}")
+            declared.problems.append(
+                f"{mention.path}: {re.sub(r'://[^/ ]*@', '://', ' '.join(str(error).split()))[:300]}"
+            )
         except _MISSHAPEN:
-            needs.problems.append(f"{mention.path}: it is not laid out as a {mention.path.name} is.")
+            declared.problems.append(f"{mention.path}: it is not laid out as a {mention.path.name} is.")
     # A lock file has the commit of a package whose manifest has only a branch.
     by_name = {
         re.split(r"[\[ ]", line)[0]: line
-        for line in sorted(needs.git, key=lambda line: bool(re.search("@[0-9a-f]{40}", line)))
+        for line in sorted(declared.git, key=lambda line: bool(re.search("@[0-9a-f]{40}", line)))
     }
-    needs.git = list(by_name.values())
-    return needs
+    declared.git = list(by_name.values())
+    return declared

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tfmatrix._compat.packages import name_of, package_facts
 from tfmatrix._core.streams import start_of
-from tfmatrix._project.needs import Needs
 from tfmatrix._project.pip_files import HARMLESS_OPTION, PIP_INSTALL
+from tfmatrix._project.requirements import ProjectRequirements
 
 _MAX_LINE, _MAX_HINTS = 1000, 500
 _BETWEEN = r"[ `*_:|(\]]{0,6}(?:version:? |versions? of )?(?:(==?|>=?|<=?|~=|\u2265) ?)?[vr`]?"
@@ -69,14 +69,14 @@ class Hints:
     apt: set[str] = field(default_factory=set)
 
     def _pip_names(self, arguments: str, origin: str, in_notebook: bool) -> Iterator[str]:
-        needs, words = Needs(), list[str]()
+        declared, words = ProjectRequirements(), list[str]()
         with suppress(ValueError):
             words = shlex.split(re.split(r" [#&|;]| \d?>[ /&]|`", arguments)[0])
         if any(re.search(r"^-|[/$]|^\.", word) and not HARMLESS_OPTION.fullmatch(word) for word in words):
             self.passed_over |= {origin} if in_notebook and not {"-r", "-e", "."} & {*words} else set()
             return
-        needs.add_each((word for word in words if not word.startswith("-")), Path(origin))
-        for text in needs.requirements:
+        declared.add_each((word for word in words if not word.startswith("-")), Path(origin))
+        for text in declared.requirements:
             if text != name_of(text) or name_of(text) not in self.pip:
                 self.pip[name_of(text)] = text
             yield name_of(text)

@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tfmatrix._core.streams import read_text
 from tfmatrix._project.conda_files import add_conda_spec
-from tfmatrix._project.needs import Mention, Needs, git_line, local_folder, without_old_spellings
+from tfmatrix._project.requirements import Mention, ProjectRequirements, git_line, local_folder, without_old_spellings
 from tfmatrix._project.sources import place_in_words
 
 _FREEZE_LINES = 15
@@ -26,7 +26,7 @@ _GITHUB_ARCHIVE = re.compile(
 )
 
 
-def _add_other_line(needs: Needs, line: str) -> None:
+def _add_other_line(declared: ProjectRequirements, line: str) -> None:
     """One that pip would refuse."""
     listed = _LISTED.fullmatch(line)
     if _HEADING.fullmatch(line):
@@ -34,42 +34,44 @@ def _add_other_line(needs: Needs, line: str) -> None:
     if listed and listed[3] and "/" not in listed[3]:
         line = "=".join(listed.groups())
     elif listed:
-        return needs.add(f"{listed[1]}=={listed[2]}", incidental=True)
+        return declared.add(f"{listed[1]}=={listed[2]}", incidental=True)
     if pypi := re.fullmatch(r"([\w.-]+)=([^=]+)=pypi_0", line):
-        return needs.add(f"{pypi[1]}=={pypi[2]}", incidental=True)
+        return declared.add(f"{pypi[1]}=={pypi[2]}", incidental=True)
     if re.fullmatch(r"[\w.-]+ ?= ?[\w.*+!]+(=\S+)?", line):
-        return add_conda_spec(needs, line.replace(" ", ""))
+        return add_conda_spec(declared, line.replace(" ", ""))
     if command := PIP_INSTALL.match(line):
         words = shlex.split(command[1])
         if option := next((word for word in words if word.startswith("-") and not HARMLESS_OPTION.fullmatch(word)), ""):
             raise ValueError(f"put {option.partition('=')[0][:30]} on a line of its own, and each package on another.")
         for word in (word for word in words if not word.startswith("-")):
-            needs.add(f"{found[1]} @ {word}" if (found := re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)) else word)
+            declared.add(f"{found[1]} @ {word}" if (found := re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)) else word)
         return None
-    return needs.add(line)
+    return declared.add(line)
 
 
-def _add_link(needs: Needs, line: Any, folder: Path) -> Iterator[Mention]:
+def _add_link(declared: ProjectRequirements, line: Any, folder: Path) -> Iterator[Mention]:
     url, name = line.link.url, line.req.name if line.req else ""
     extras = tuple(line.extras or re.findall(r"[\w-]+", "".join(re.findall(r"\[(.*)]\s*(?:;.*)?$", line.line))))
     if re.match(r"git(\+|://|@)", url) and not line.marker:
-        needs.git.append(git_line(url, name, line.extras))
+        declared.git.append(git_line(url, name, line.extras))
     elif archive := _GITHUB_ARCHIVE.fullmatch(url):
-        needs.git.append(git_line(f"{archive[1]}@{archive[2]}{archive[3] or ''}", name, line.extras))
+        declared.git.append(git_line(f"{archive[1]}@{archive[2]}{archive[3] or ''}", name, line.extras))
     elif url.endswith((".conda", ".tar.bz2")) and "conda" in url:
-        add_conda_spec(needs, url)
+        add_conda_spec(declared, url)
     elif url.partition("#")[0].endswith(".whl") and "tensorflow" in name:
         wheel = parse_wheel_filename(url.partition("#")[0].rpartition("/")[2])
-        needs.add(f"{wheel[0]}=={wheel[1]}")
-        needs.swaps[f"a wheel from {place_in_words(url)}"] = "the official TensorFlow"
+        declared.add(f"{wheel[0]}=={wheel[1]}")
+        declared.swaps[f"a wheel from {place_in_words(url)}"] = "the official TensorFlow"
     elif url.startswith("file:") and (local := local_folder(url, folder)):
         yield Mention(local, extras)
     elif name and "://" not in url and not (folder / url).is_dir():
-        needs.sources.add_elsewhere(name, place_in_words(url))
+        declared.sources.add_elsewhere(name, place_in_words(url))
     elif name and "://" in url:
-        needs.add(f"{name} @ {url}" + (f" ; {line.marker}" if line.marker else ""), incidental=url.startswith("file:"))
+        declared.add(
+            f"{name} @ {url}" + (f" ; {line.marker}" if line.marker else ""), incidental=url.startswith("file:")
+        )
     elif "://" in url or not (folder / url.removeprefix("file:")).is_dir():
-        needs.leave_out(
+        declared.leave_out(
             re.sub(r"[?#].*", "", url).rpartition("/")[2][:80], "they are neither in an index nor folders here"
         )
     else:
@@ -97,43 +99,47 @@ def _parse(lines: Sequence[str]) -> Any:
         return RequirementsFile.from_file(f"{folder}/lines", include_nested=False)
 
 
-def _add_all(needs: Needs, parsed: Any, path: Path, constraint: bool, numbered: bool) -> Iterator[Mention]:
+def _add_all(
+    declared: ProjectRequirements, parsed: Any, path: Path, constraint: bool, numbered: bool
+) -> Iterator[Mention]:
     pinned = [line for line in parsed.requirements if line.is_pinned or line.link]
     freeze = len(pinned) >= max(_FREEZE_LINES, 0.9 * len(parsed.requirements))
     for line in sorted([*parsed.requirements, *parsed.invalid_lines], key=lambda line: line.line_number):
         try:
             if hasattr(line, "error_message"):
-                _add_other_line(needs, " ".join(line.line.split()))
+                _add_other_line(declared, " ".join(line.line.split()))
             elif line.link:
-                yield from _add_link(needs, line, path.parent)
+                yield from _add_link(declared, line, path.parent)
             else:
-                needs.sources.add_hashes(line.req.name, str(line.req.specifier), line.hash_options)
+                declared.sources.add_hashes(line.req.name, str(line.req.specifier), line.hash_options)
                 text = f"{line.req.name}[{','.join(sorted(line.extras))}]{line.req.specifier}"
-                needs.add(text + (f"; {line.marker}" if line.marker else ""), constraint=constraint, incidental=freeze)
+                declared.add(
+                    text + (f"; {line.marker}" if line.marker else ""), constraint=constraint, incidental=freeze
+                )
         except (ValueError, InvalidWheelFilename) as error:
-            needs.problems.append(f"{path}{f':{line.line_number}' if numbered else ''}: {error}")
+            declared.problems.append(f"{path}{f':{line.line_number}' if numbered else ''}: {error}")
     for line in parsed.options:
         for kind, values in line.options.items():
             if kind in ("requirements", "constraints") and not any("://" in value for value in values):
                 yield from (Mention(path.parent / value, (), constraint or kind == "constraints") for value in values)
             elif kind in ("requirements", "constraints"):
-                needs.problems.append(
+                declared.problems.append(
                     f"{path}: it names a file by its address. Save that file here, and name the copy."
                 )
             elif kind in ("index_url", "extra_index_urls"):
                 for url in [values] if isinstance(values, str) else values:
-                    needs.sources.add_index(url, replaces_pypi=kind == "index_url")
+                    declared.sources.add_index(url, replaces_pypi=kind == "index_url")
             elif kind == "find_links":
                 for place in values:
-                    needs.sources.add_links(place, path.parent)
+                    declared.sources.add_links(place, path.parent)
             else:
-                needs.leave_out(line.line.split()[0].partition("=")[0][:20], "they are pip's options")
+                declared.leave_out(line.line.split()[0].partition("=")[0][:20], "they are pip's options")
 
 
-def read_pip_file(needs: Needs, path: Path, constraint: bool) -> list[Mention]:
-    return list(_add_all(needs, _parse(read_text(path).splitlines()), path, constraint, numbered=True))
+def read_pip_file(declared: ProjectRequirements, path: Path, constraint: bool) -> list[Mention]:
+    return list(_add_all(declared, _parse(read_text(path).splitlines()), path, constraint, numbered=True))
 
 
-def read_pip_lines(needs: Needs, lines: Sequence[str], path: Path) -> list[Mention]:
+def read_pip_lines(declared: ProjectRequirements, lines: Sequence[str], path: Path) -> list[Mention]:
     """Lines of a requirements file that stand in the file `path`."""
-    return list(_add_all(needs, _parse(lines), path, False, numbered=False)) if lines else []
+    return list(_add_all(declared, _parse(lines), path, False, numbered=False)) if lines else []

@@ -12,10 +12,10 @@ from tfmatrix._project.dependency_files import (
     is_for_python_2,
     is_package,
     name_and_version,
-    read_needs,
+    read_requirements,
 )
 from tfmatrix._project.hints import Hints, read_hints
-from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.requirements import Mention, ProjectRequirements
 from tfmatrix._project.scripts import Code, read_code
 
 _KINDS = (
@@ -39,7 +39,7 @@ class Repository:
     """Of the package that it installs, if its files say that plainly."""
     code: Code
     hints: Hints
-    needs: Needs
+    declared: ProjectRequirements
 
 
 def _is_environment(path: Path) -> bool:
@@ -64,27 +64,27 @@ def _candidates(folder: Path) -> list[Path]:
     return [rank[-1] for rank in sorted(ranked)]
 
 
-def _dependency_files(root: Path, folder: Path, others: Needs) -> dict[Path, Needs]:
+def _dependency_files(root: Path, folder: Path, others: ProjectRequirements) -> dict[Path, ProjectRequirements]:
     """The best that names TensorFlow, or else the best; with the package's own metadata if it has requirements.
 
     What the rest ask for is noted in `others`.
     """
-    read = {path: read_needs([Mention(path)], Needs(root)) for path in _candidates(folder)[:10]}
+    read = {path: read_requirements([Mention(path)], ProjectRequirements(root)) for path in _candidates(folder)[:10]}
     usual = [path for path in read if not _NOT_FOR_RUNNING.search(path.name.lower())]
-    chosen = [path for path, needs in read.items() if needs.tensorflow][:1] or usual[:1]
+    chosen = [path for path, declared in read.items() if declared.tensorflow][:1] or usual[:1]
     plain = folder / "requirements.txt"  # a file of one or two lines, such as requirements-gpu.txt, adds to it
     if chosen and plain in read and plain not in chosen and not read[plain].tensorflow and chosen[0].suffix == ".txt":
         chosen.insert(0, plain)
     names = [name for name in PACKAGE_FILES if (folder / name).is_file()]
-    metadata = {folder / name: read_needs([Mention(folder / name)], Needs(root)) for name in names}
-    for needs in (*metadata.values(), *read.values()):
-        others.note_optional(needs)
+    metadata = {folder / name: read_requirements([Mention(folder / name)], ProjectRequirements(root)) for name in names}
+    for declared in (*metadata.values(), *read.values()):
+        others.note_optional(declared)
     chosen += [path for path, one in metadata.items() if one.requirements or one.tensorflow or one.git or one.computed]
-    broken = [path for path, needs in metadata.items() if needs.problems and not is_for_python_2(folder)]
+    broken = [path for path, declared in metadata.items() if declared.problems and not is_for_python_2(folder)]
     return {path: (read | metadata)[path] for path in chosen or broken[:1]}
 
 
-def _files_to_use(folder: Path, others: Needs) -> list[Path]:
+def _files_to_use(folder: Path, others: ProjectRequirements) -> list[Path]:
     """The first folder's that has any. If they do not name TensorFlow, also those of the first that does."""
     below = (path for depth in ("*", "*/*") for path in sorted(folder.glob(depth)) if path.is_dir())
     hidden = re.compile(r"(^|/)(\.|build|docs?(/|$)|v?env|node_modules|third.?party)")
@@ -92,7 +92,7 @@ def _files_to_use(folder: Path, others: Needs) -> list[Path]:
     files: list[Path] = []
     for place in places:
         found = _dependency_files(folder, place, others)
-        if any(needs.tensorflow for needs in found.values()) and not (
+        if any(declared.tensorflow for declared in found.values()) and not (
             files and any(one.problems for one in found.values())
         ):
             return files + list(found)
@@ -100,30 +100,35 @@ def _files_to_use(folder: Path, others: Needs) -> list[Path]:
     return files
 
 
-def _installs_itself(folder: Path, needs: Needs) -> bool:
+def _installs_itself(folder: Path, declared: ProjectRequirements) -> bool:
     code = [*folder.glob("*/__init__.py"), *folder.glob("src/**/*.py"), *folder.glob("*.py")]
     settings = start_of(folder / "pyproject.toml")
-    declared = (folder / "setup.py").is_file() or "[build-system]" in settings
+    can_be_built = (folder / "setup.py").is_file() or "[build-system]" in settings
     if is_for_python_2(folder):
-        needs.leave_out("setup.py", "it is not Python 3")
+        declared.leave_out("setup.py", "it is not Python 3")
         return False
-    itself = is_package(folder) and declared and bool(code) and folder.resolve() not in map(Path.resolve, needs.folders)
+    itself = (
+        is_package(folder)
+        and can_be_built
+        and bool(code)
+        and folder.resolve() not in map(Path.resolve, declared.folders)
+    )
     return itself and not re.search(r"package(-mode)? *= *false", settings)
 
 
 def read_repository(folder: Path) -> Repository:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    files = _files_to_use(folder, others := Needs())
+    files = _files_to_use(folder, others := ProjectRequirements())
     code = read_code(folder, hints := read_hints(folder))
     if not (files or code.packages or code.doubts):
         unread = "".join(f" {path} cannot be read, as {why}." for path, why in [*code.unread.items()][:1])
         raise InputError(f"{folder} has no dependency file, and no script or notebook that imports a package.{unread}")
 
     pythons = [folder / name for name in PYTHON_FILES if (folder / name).is_file()]
-    needs = read_needs(map(Mention, files + pythons[:1]), Needs(folder))
-    if needs.problems:
-        raise InputError("\n".join(needs.problems))
-    needs.note_optional(others)
-    itself = _installs_itself(folder, needs)
-    return Repository(tuple(files), itself, name_and_version(folder)[0] if itself else "", code, hints, needs)
+    declared = read_requirements(map(Mention, files + pythons[:1]), ProjectRequirements(folder))
+    if declared.problems:
+        raise InputError("\n".join(declared.problems))
+    declared.note_optional(others)
+    itself = _installs_itself(folder, declared)
+    return Repository(tuple(files), itself, name_and_version(folder)[0] if itself else "", code, hints, declared)

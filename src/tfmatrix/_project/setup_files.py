@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfmatrix._core.streams import read_text
-from tfmatrix._project.needs import Mention, Needs
+from tfmatrix._project.requirements import COMPUTED, Mention, ProjectRequirements
 from tfmatrix._project.setup_program import read_setup_call
 from tfmatrix._project.sources import place_in_words
 
@@ -20,7 +20,9 @@ def _lines(value: object) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def add_setup_arguments(needs: Needs, given: dict[str, Any], extras: tuple[str, ...], path: Path) -> None:
+def add_setup_arguments(
+    declared: ProjectRequirements, given: dict[str, Any], extras: tuple[str, ...], path: Path
+) -> None:
     optional = given.get("extras_require") if isinstance(given.get("extras_require"), dict) else {}
     assert isinstance(optional, dict)
     conditional = [
@@ -28,13 +30,13 @@ def add_setup_arguments(needs: Needs, given: dict[str, Any], extras: tuple[str, 
     ]
     for link in _lines(given.get("dependency_links")):
         if egg := re.search(r"#egg=([\w.]+(?:-[A-Za-z]\w*)*)", link):
-            needs.sources.add_elsewhere(egg[1], f"{place_in_words(link)}, in `dependency_links`")
+            declared.sources.add_elsewhere(egg[1], f"{place_in_words(link)}, in `dependency_links`")
         else:
-            needs.sources.add_links(link, path.parent)
-    needs.pythons += _lines(given.get("python_requires"))
-    needs.add_each([*_lines(given.get("install_requires")), *conditional], path)
-    needs.add_each((line for extra in extras for line in _lines(optional.get(extra))), path)
-    needs.add_optional((line for lines in optional.values() for line in _lines(lines)), path)
+            declared.sources.add_links(link, path.parent)
+    declared.pythons += _lines(given.get("python_requires"))
+    declared.add_each([*_lines(given.get("install_requires")), *conditional], path)
+    declared.add_each((line for extra in extras for line in _lines(optional.get(extra))), path)
+    declared.add_optional((line for lines in optional.values() for line in _lines(lines)), path)
 
 
 def setup_cfg(path: Path) -> dict[str, Any]:
@@ -46,12 +48,12 @@ def setup_cfg(path: Path) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in (metadata | options).items()} | {"extras_require": extras}
 
 
-def read_setup_cfg(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Mention]:
+def read_setup_cfg(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     given = setup_cfg(path)
     files = (
         given.pop("install_requires")[5:].split(",") if given.get("install_requires", "").startswith("file:") else []
     )
-    add_setup_arguments(needs, given, extras, path)
+    add_setup_arguments(declared, given, extras, path)
     return [Mention(path.parent / name.strip()) for name in files]
 
 
@@ -66,15 +68,15 @@ def setup_arguments(path: Path) -> tuple[dict[Any, Any], list[Path]]:
     )
 
 
-def read_setup_py(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Mention]:
+def read_setup_py(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     given, files = setup_arguments(path)
-    add_setup_arguments(needs, given, extras, path)
+    add_setup_arguments(declared, given, extras, path)
     optional = given.get("extras_require", {})
     lists = [given.get("install_requires", None if None in given else [])]
     lists += [optional.get(extra, optional.get(None, [])) if isinstance(optional, dict) else None for extra in extras]
     unknown = [one is None or (isinstance(one, list) and None in one) for one in lists]
     if any(unknown):
-        needs.computed.append(Mention(path, extras))
+        declared.computed.append(Mention(path, extras))
         if len(files) != 1 or any(unknown[1:]):
-            needs.leave_out(f"any in {path.name} that are not under `pip`", "they are computed when it runs")
+            declared.leave_out(f"any in {path.name} that are not under `pip`", COMPUTED)
     return [Mention(file) for file in files[:1]] if unknown[0] else []

@@ -14,7 +14,14 @@ from packaging.utils import canonicalize_name
 from tfmatrix._compat.packages import package_facts
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.streams import read_text
-from tfmatrix._project.needs import MAX_BYTES, Mention, Needs, git_line, local_folder, without_old_spellings
+from tfmatrix._project.requirements import (
+    MAX_BYTES,
+    Mention,
+    ProjectRequirements,
+    git_line,
+    local_folder,
+    without_old_spellings,
+)
 from tfmatrix._project.sources import place_in_words
 
 
@@ -60,19 +67,19 @@ def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, boo
     return ",".join([*low, *high, *(one for gap in gaps for one in gap or ())]), True
 
 
-def _specifiers_of(needs: Needs, name: str, text: str) -> str:
+def _specifiers_of(declared: ProjectRequirements, name: str, text: str) -> str:
     is_tensorflow = canonicalize_name(name) in package_facts()["tensorflow"]
     specifiers, same = poetry_specifiers(text, TABLES.known["tensorflow"] if is_tensorflow else ())
     if not same and name != "python":  # its other alternative is Python 2, or another that no image has
-        needs.swaps[f"{name} {text}"] = f"{name}{specifiers}"
+        declared.swaps[f"{name} {text}"] = f"{name}{specifiers}"
     return specifiers
 
 
-def _set_index(needs: Needs, name: str, index: str, indexes: Mapping[str, str]) -> None:
+def _set_index(declared: ProjectRequirements, name: str, index: str, indexes: Mapping[str, str]) -> None:
     if index in indexes:
-        needs.sources.set_index_of(name, indexes[index])
+        declared.sources.set_index_of(name, indexes[index])
     elif index.lower() != "pypi":
-        needs.sources.add_elsewhere(name, f"the index {index[:40]!r}, whose address the files do not give")
+        declared.sources.add_elsewhere(name, f"the index {index[:40]!r}, whose address the files do not give")
 
 
 def _by_name(indexes: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -80,7 +87,12 @@ def _by_name(indexes: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def _add_table(
-    needs: Needs, table: Mapping[str, Any], path: Path, indexes: Mapping[str, str], *, constraint: bool = False
+    declared: ProjectRequirements,
+    table: Mapping[str, Any],
+    path: Path,
+    indexes: Mapping[str, str],
+    *,
+    constraint: bool = False,
 ) -> Iterator[Mention]:
     """Packages as Poetry and Pipenv write them: a version, or a table with a version, a git address or a path."""
     for name, value in table.items():
@@ -101,24 +113,24 @@ def _add_table(
             marker = " and ".join(f"({one})" for one in markers if one)
             if "git" in entry:
                 revision = next((f"@{entry[key]}" for key in ("ref", "rev", "tag", "branch") if key in entry), "")
-                needs.git.append(
+                declared.git.append(
                     git_line(f"{entry['git']}{revision}#subdirectory={entry.get('subdirectory', '')}", name, extras)
                 )
             elif folder := local_folder(entry.get("path") or entry.get("file") or "\0", path.parent):
                 yield Mention(folder, tuple(extras))
             elif "path" in entry:
-                needs.sources.add_elsewhere(name, place_in_words(entry["path"]))
+                declared.sources.add_elsewhere(name, place_in_words(entry["path"]))
             else:
                 if index := entry.get("index") or entry.get("source"):
-                    _set_index(needs, name, index, indexes)
-                needs.sources.add_hashes(name, str(entry.get("version", "")), entry.get("hashes", ()))
+                    _set_index(declared, name, index, indexes)
+                declared.sources.add_hashes(name, str(entry.get("version", "")), entry.get("hashes", ()))
                 address = entry.get("url") or entry.get("file")
-                wanted = f" @ {address} " if address else _specifiers_of(needs, name, str(entry.get("version", "*")))
+                wanted = f" @ {address} " if address else _specifiers_of(declared, name, str(entry.get("version", "*")))
                 text = f"{name}[{','.join(extras)}]{wanted}" + (f"; {marker}" if marker else "")
-                needs.add_each([text], path, constraint=constraint)
+                declared.add_each([text], path, constraint=constraint)
 
 
-def _indexes_of(needs: Needs, tools: Mapping[str, Any]) -> dict[str, str]:
+def _indexes_of(declared: ProjectRequirements, tools: Mapping[str, Any]) -> dict[str, str]:
     """Those of Poetry, uv and PDM, by name. An explicit one is only for the packages that name it."""
     uv = tools.get("uv", {})
     listed = [*tools.get("poetry", {}).get("source", ()), *uv.get("index", ()), *tools.get("pdm", {}).get("source", ())]
@@ -127,7 +139,7 @@ def _indexes_of(needs: Needs, tools: Mapping[str, Any]) -> dict[str, str]:
         listed += [{"url": settings["index-url"], "default": True}] if "index-url" in settings else []
     for one in listed:
         if "url" in one and not one.get("explicit") and one.get("priority") != "explicit":
-            needs.sources.add_index(
+            declared.sources.add_index(
                 one["url"], replaces_pypi=bool(one.get("default")) or one.get("priority") == "default"
             )
     return _by_name(listed)
@@ -150,13 +162,17 @@ def _workspace_member(name: str, path: Path) -> Path | None:
 
 
 def _add_dependencies(
-    needs: Needs, texts: Iterable[str], uv_sources: Mapping[str, Any], path: Path, indexes: Mapping[str, str]
+    declared: ProjectRequirements,
+    texts: Iterable[str],
+    uv_sources: Mapping[str, Any],
+    path: Path,
+    indexes: Mapping[str, str],
 ) -> Iterator[Mention]:
     """PEP 621's lines. uv's table may give a package another source, even one that only a dependency asks for."""
     sources = {canonicalize_name(name): one if isinstance(one, list) else [one] for name, one in uv_sources.items()}
     for name, entries in sources.items():
         for index in filter(None, (entry.get("index") for entry in entries)):
-            _set_index(needs, name, index, indexes)
+            _set_index(declared, name, index, indexes)
     for text in texts:
         name = canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])
         extras = tuple(re.findall(r"[\w-]+", "".join(re.findall(r"^[\w. -]+\[(.*?)]", text))))
@@ -164,30 +180,30 @@ def _add_dependencies(
         if folder := local_folder(text.partition("@")[2].partition(";")[0].strip() or "\0", path.parent):
             yield Mention(folder, extras)
         elif not entry:
-            needs.add_each([text], path)
+            declared.add_each([text], path)
         elif not entry.get("workspace"):
-            yield from _add_table(needs, {name: {**entry, "extras": extras}}, path, indexes)
+            yield from _add_table(declared, {name: {**entry, "extras": extras}}, path, indexes)
         elif member := _workspace_member(name, path):
             yield Mention(member, extras)
         else:
-            needs.sources.add_elsewhere(name, "a workspace that has no such member")
+            declared.sources.add_elsewhere(name, "a workspace that has no such member")
 
 
-def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Mention]:
+def read_pyproject(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     data = read_toml(path)
     project, tools = data.get("project", {}), data.get("tool", {})
     poetry, optional = tools.get("poetry", {}), project.get("optional-dependencies", {})
-    needs.pythons += [project["requires-python"]] if "requires-python" in project else []
+    declared.pythons += [project["requires-python"]] if "requires-python" in project else []
 
-    indexes = _indexes_of(needs, tools)
+    indexes = _indexes_of(declared, tools)
     for place in tools.get("uv", {}).get("find-links", ()):
-        needs.sources.add_links(place, path.parent)
+        declared.sources.add_links(place, path.parent)
     optional = {canonicalize_name(extra): texts for extra, texts in optional.items()}
     wanted = [
         *project.get("dependencies", ()),
         *(text for extra in extras for text in optional.get(canonicalize_name(extra), ())),
     ]
-    mentions = list(_add_dependencies(needs, wanted, tools.get("uv", {}).get("sources", {}), path, indexes))
+    mentions = list(_add_dependencies(declared, wanted, tools.get("uv", {}).get("sources", {}), path, indexes))
     in_extras = {name for extra in extras for name in poetry.get("extras", {}).get(extra, ())}
     table = poetry.get("dependencies", {})
     left = {
@@ -195,40 +211,42 @@ def read_pyproject(needs: Needs, path: Path, extras: tuple[str, ...]) -> list[Me
         for name, one in table.items()
         if isinstance(one, dict) and one.get("optional") and name not in in_extras
     }
-    mentions += _add_table(needs, {name: one for name, one in table.items() if name not in left}, path, indexes)
+    mentions += _add_table(declared, {name: one for name, one in table.items() if name not in left}, path, indexes)
 
     groups = [*optional.values(), *data.get("dependency-groups", {}).values()]
-    others = Needs()
+    others = ProjectRequirements()
     for one in (
         left,
         poetry.get("dev-dependencies", {}),
         *(g.get("dependencies", {}) for g in poetry.get("group", {}).values()),
     ):
         list(_add_table(others, one, path, indexes))
-    needs.add_optional([*(text for group in groups for text in group), *others.tensorflow], path)
-    needs.note_optional(others)
+    declared.add_optional([*(text for group in groups for text in group), *others.tensorflow], path)
+    declared.note_optional(others)
     for name in tools.get("uv", {}).get("sources", ()):
-        needs.optional.pop(canonicalize_name(name), None)
+        declared.optional.pop(canonicalize_name(name), None)
     listed = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
     return mentions + [Mention(path.parent / name) for name in ([listed] if isinstance(listed, str) else listed)]
 
 
-def _pipenv_indexes(needs: Needs, listed: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+def _pipenv_indexes(declared: ProjectRequirements, listed: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     """The first is for every package that names none. An older Pipenv searched the others too."""
     for position, one in enumerate(listed):
-        needs.sources.add_index(one["url"], replaces_pypi=not position)
+        declared.sources.add_index(one["url"], replaces_pypi=not position)
     return _by_name(listed)
 
 
-def read_pipfile(needs: Needs, path: Path) -> list[Mention]:
+def read_pipfile(declared: ProjectRequirements, path: Path) -> list[Mention]:
     data = read_toml(path)
-    needs.pythons += [f"=={version}" for key, version in data.get("requires", {}).items() if key.startswith("python")]
+    declared.pythons += [
+        f"=={version}" for key, version in data.get("requires", {}).items() if key.startswith("python")
+    ]
     return list(
         _add_table(
-            needs,
+            declared,
             {**data.get("dev-packages", {}), **data.get("packages", {})},
             path,
-            _pipenv_indexes(needs, data.get("source", ())),
+            _pipenv_indexes(declared, data.get("source", ())),
         )
     )
 
@@ -237,16 +255,16 @@ def _with_manifest(path: Path, name: str) -> list[Mention]:
     return [Mention(path.with_name(name))] if path.with_name(name).is_file() else []
 
 
-def read_pipfile_lock(needs: Needs, path: Path) -> list[Mention]:
+def read_pipfile_lock(declared: ProjectRequirements, path: Path) -> list[Mention]:
     """Beside its Pipfile, a lock file only fixes versions. Alone, it also says what to install."""
     data, manifest = json.loads(read_text(path)), _with_manifest(path, "Pipfile")
-    needs.pythons += [f"=={version}" for version in data.get("_meta", {}).get("requires", {}).values()]
+    declared.pythons += [f"=={version}" for version in data.get("_meta", {}).get("requires", {}).values()]
     packages = {**data.get("develop", {}), **data["default"]}
-    indexes = _pipenv_indexes(needs, data.get("_meta", {}).get("sources", ()))
-    return [*_add_table(needs, packages, path, indexes, constraint=bool(manifest)), *manifest]
+    indexes = _pipenv_indexes(declared, data.get("_meta", {}).get("sources", ()))
+    return [*_add_table(declared, packages, path, indexes, constraint=bool(manifest)), *manifest]
 
 
-def read_package_lock(needs: Needs, path: Path) -> list[Mention]:
+def read_package_lock(declared: ProjectRequirements, path: Path) -> list[Mention]:
     """poetry.lock or uv.lock, likewise."""
     data, manifest = read_toml(path), _with_manifest(path, "pyproject.toml")
     packages, files_of_old_poetry = data["package"], data.get("metadata", {}).get("files", {})
@@ -260,25 +278,25 @@ def read_package_lock(needs: Needs, path: Path) -> list[Mention]:
             *package.get("wheels", ()),
             package.get("sdist", {}),
         ]
-        needs.sources.add_hashes(name, package.get("version", ""), (file.get("hash", "") for file in files))
+        declared.sources.add_hashes(name, package.get("version", ""), (file.get("hash", "") for file in files))
         if index := source.get("registry") or (source.get("type") == "legacy" and source["url"]):
-            needs.sources.set_index_of(name, index)
+            declared.sources.set_index_of(name, index)
         elif place := source.get("type") != "git" and next(
             (source[key] for key in ("url", "path", "directory", "editable") if key in source), ""
         ):
             if not (folder := local_folder(place, path.parent)):
-                needs.sources.add_elsewhere(name, place_in_words(place))
+                declared.sources.add_elsewhere(name, place_in_words(place))
             elif folder.resolve() != path.parent.resolve():
                 folders.append(Mention(folder))
         if source.get("type") == "git":
             folder = source.get("subdirectory", "")
-            needs.git.append(git_line(f"{source['url']}@{source['resolved_reference']}#subdirectory={folder}", name))
+            declared.git.append(git_line(f"{source['url']}@{source['resolved_reference']}#subdirectory={folder}", name))
         elif "git" in source:
             url, query, commit = re.split(
                 r"[?#]", source["git"] if "?" in source["git"] else source["git"].replace("#", "?#")
             )
-            needs.git.append(git_line(f"{url}@{commit}#{query}", name))
+            declared.git.append(git_line(f"{url}@{commit}#{query}", name))
         elif (not source or "registry" in source or source.get("type") == "legacy") and (counts[name] == 1 or marker):
             text = f"{name}=={package['version']}" + (f"; {marker}" if marker else "")
-            needs.add_each([text], path, constraint=bool(manifest), incidental=True)
+            declared.add_each([text], path, constraint=bool(manifest), incidental=True)
     return manifest + folders * (not manifest)

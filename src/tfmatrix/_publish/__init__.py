@@ -1,1 +1,1 @@
-"""The catalog of published images, the choice among them, and the reports."""
+"""The catalog of published images, their tags, and the choice among them."""

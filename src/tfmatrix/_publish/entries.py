@@ -75,12 +75,12 @@ class Entry:
     @property
     def on_gpus(self) -> list[Validation]:
         """Its passes, but for those on an architecture where it has failed since."""
-        failed = {failure.compute_capability for failure in self.standing_failures}
+        failed = {failure.compute_capability for failure in self.open_failures}
         passes = (one for one in self.validations if one.status == Status.GPU_VALIDATED)
         return [one for one in passes if one.compute_capability not in failed]
 
     @property
-    def standing_failures(self) -> list[Failure]:
+    def open_failures(self) -> list[Failure]:
         """A failure stands until the image passes on that model of GPU again."""
         return [
             failure

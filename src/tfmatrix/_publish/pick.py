@@ -40,7 +40,7 @@ def _todays_reasons(entry: Entry, gpu: Gpu) -> list[Reason]:
 
 def _why_not_for(entry: Entry, gpu: Gpu) -> str | None:
     """What a GPU has shown outranks the rules."""
-    if failed := [one for one in entry.standing_failures if one.compute_capability == gpu.capability]:
+    if failed := [one for one in entry.open_failures if one.compute_capability == gpu.capability]:
         where = f"{failed[-1].device_name} ({gpu.capability}) on {failed[-1].date[:10]}"
         return f"it failed on {where}: {failed[-1].checks} [failed-on-gpu]"
     if _measured_on(entry, gpu):
@@ -119,7 +119,7 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
     if best.retargeted:
         reasons.append(f"{WHAT_WAS_CHANGED}.")
     if best.cell.bridge:
-        reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.minor} and {best.cell.bridge}.")
+        reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.major_minor} and {best.cell.bridge}.")
     if not best.ptxas:
         reasons.append("It has no ptxas, so XLA was not validated; mount one at /usr/local/cuda/bin/ptxas to use it.")
     if entries[0] is not fitting[0]:

@@ -13,10 +13,10 @@ from tfmatrix._publish.entries import Entry
 def tag_candidates(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     """For each tag, the images that could have it, best first: with no failure, validated on a GPU, newest."""
     candidates: dict[str, list[Entry]] = {}
-    ranked = sorted(entries, key=lambda entry: (not entry.standing_failures, bool(entry.on_gpus), entry.newness))
+    ranked = sorted(entries, key=lambda entry: (not entry.open_failures, bool(entry.on_gpus), entry.newness))
     for entry in reversed(ranked):
         cell = entry.cell
-        for tag in (entry.id, f"tf{cell.tensorflow.minor}{cell.suffix}", f"latest{cell.suffix}"):
+        for tag in (entry.id, f"tf{cell.tensorflow.major_minor}{cell.suffix}", f"latest{cell.suffix}"):
             candidates.setdefault(tag, []).append(entry)
     return candidates
 

@@ -13,8 +13,8 @@ from tfmatrix._oci.manifests import Manifest
 from tfmatrix._oci.registry import Registry
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._publish.entries import Entry
-from tfmatrix._publish.merge import Record
-from tfmatrix._publish.standing import why_not_passed
+from tfmatrix._reports.merge import Record
+from tfmatrix._reports.staleness import why_not_passed
 
 
 def reason_to_withhold(record: Record, cell: Cell, lock: Lock, allow_preflight: bool) -> str | None:

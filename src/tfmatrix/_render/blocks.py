@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from dockerfile_parse import DockerfileParser
@@ -27,9 +27,8 @@ class Section:
     def arguments_of(self, *keywords: str) -> list[list[str]]:
         return [words for keyword, words in self.instructions if keyword in keywords]
 
-    def step(self, earlier: Sequence[Stage]) -> Step:
+    def step(self, earlier: Mapping[str, Stage]) -> Step:
         """Its text, linked to the earlier stages that it copies from."""
-        by_name = {stage.name: stage for stage in earlier}
         words = (word for arguments in self.arguments_of("COPY", "ADD", "RUN") for word in arguments)
         sources = re.findall(r"(?:^| )(?:--)?from=(\S+)", " ".join(words).lower())
         if numbers := [source for source in sources if source.isdecimal()]:
@@ -39,15 +38,18 @@ class Section:
         copies = (words for words in self.arguments_of("COPY", "ADD") if not any(w.startswith("--from") for w in words))
         return Step(
             self.text,
-            {source: by_name[source] for source in sources if source in by_name},
+            {source: earlier[source] for source in sources if source in earlier},
             tuple(re.split(r"[*?$]", word.lstrip("./"))[0] for words in copies for word in words[:-1]),
             tuple(word.partition("=")[0] for words in self.arguments_of("ARG") for word in words),
             runs_users_command=bool(self.arguments_of("RUN")),
         )
 
-    def stage(self, earlier: Sequence[Stage]) -> Stage:
-        parent = {stage.name: stage for stage in earlier}.get(self.parent.lower(), self.parent)
-        return Stage(self.name or f"stage-{len(earlier)}", parent, (self.step(earlier),), header=self.header)
+    def stage(self, earlier: Mapping[str, Stage]) -> Stage:
+        """Return the user's stage. `earlier` has the stages before it, by their names in the Dockerfile."""
+        alias = self.parent.lower()
+        parent = earlier.get(alias, self.parent)
+        name = self.name or f"stage-{len(earlier)}"
+        return Stage(name, parent, (self.step(earlier),), header=self.header, parent_alias=alias)
 
 
 def read_block(text: str) -> list[Section]:

@@ -26,7 +26,7 @@ def _modules(package: str, *names: str) -> Context:
 def _for_blackwell(cell: Cell) -> Context:
     if not cell.is_retargeted or cell.tensorflow >= _FIRST_TO_KNOW_BLACKWELL:
         return {}
-    start = f"import tfmatrix_blackwell; tfmatrix_blackwell.start({str(cell.tensorflow.minor)!r})\n"
+    start = f"import tfmatrix_blackwell; tfmatrix_blackwell.start({str(cell.tensorflow.major_minor)!r})\n"
     return {
         "tfmatrix_blackwell.py": (PACKAGE / "_install/tfmatrix_blackwell.py").read_bytes(),
         "tfmatrix_ptxas/bin/ptxas": (DOCKERFILES / "retargeting-ptxas").read_bytes(),

@@ -19,11 +19,8 @@ def files_of(source: Path, target: str) -> Context:
 
 def base_scripts() -> Context:
     """The scripts that run in the base, which may have no more than a shell."""
-    return {
-        CA_FILE: b"",
-        "base/use-apt": (DOCKERFILES / "tools/use-apt").read_bytes(),
-        **files_of(DOCKERFILES / "base", "base"),
-    }
+    shared = {f"base/{name}": (DOCKERFILES / "tools" / name).read_bytes() for name in ("use-apt", "set-times")}
+    return {CA_FILE: b"", **shared, **files_of(DOCKERFILES / "base", "base")}
 
 
 @cache
@@ -35,16 +32,17 @@ def scripts() -> Context:
     return files_of(DOCKERFILES / "tools", "tools") | base_scripts() | start | dict(installer)
 
 
-def named_files(cell: Cell, recipe: Recipe) -> Context:
-    """The user's own TensorFlow, the archive of each git package, and the files of each folder."""
+def named_files(cell: Cell, recipe: Recipe | None) -> Context:
+    """Return the files that a recipe names: the user's own TensorFlow, git archives, and local packages."""
     files = Context()
     if not isinstance(recipe, Wheels):
-        return {}
+        return files
     if recipe.own_file and cell.wheel:
         files[recipe.own_file] = OnDisk.of(cell.wheel.file, cell.wheel.sha256)
-    for line, place in zip(cell.extras.git, recipe.sources, strict=False):
+    git_lines = cell.customisation.git
+    for line, place in zip(git_lines, recipe.sources, strict=False):
         commit = place.partition("/")[0]
         files[f"{commit}.tar"] = OnDisk.of(archive_of(GitPackage.from_line(line), commit), commit)
-    for place, folder in zip(recipe.sources[len(cell.extras.git) :], cell.extras.folders, strict=False):
+    for place, folder in zip(recipe.sources[len(git_lines) :], cell.customisation.folders, strict=False):
         files |= {f"{place}/{path.relative_to(folder)}": read_with_run_bit(path) for path in package_files(folder)}
     return files

@@ -24,7 +24,7 @@ from tfmatrix._install.recipe import key_of
 from tfmatrix._lock.components import image_nvcc
 from tfmatrix._lock.layers import python_packages
 from tfmatrix._lock.lock_file import Lock
-from tfmatrix._project.needs import applies
+from tfmatrix._project.requirements import applies
 from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._render.context import Context
 from tfmatrix._render.files import files_of
@@ -126,10 +126,10 @@ def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
 
 def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
     """The packages that must import, if the cell adds any."""
-    locked, specs = python_packages(cell, lock), (*cell.extras.pip, *cell.extras.optional)
+    locked, specs = python_packages(cell, lock), (*cell.customisation.pip, *cell.customisation.optional)
     asked = (name_of(spec) for spec in specs if applies(Requirement(spec), cell.python))
     packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
-    return packages if specs or cell.extras.git or cell.extras.folders else {}
+    return packages if specs or cell.customisation.git or cell.customisation.folders else {}
 
 
 def installed_probe(cell: Cell, lock: Lock) -> Context:
@@ -149,5 +149,5 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
 
 def portable_probe(folder: str) -> Context:
     """For an installation that tfmatrix did not build. It claims no versions, and a GPU that all releases support."""
-    builds = {f"{tf.version.minor} for CUDA {tf.cuda}": tf.cudnn for tf in TABLES.tensorflows.values()}
+    builds = {f"{tf.version.major_minor} for CUDA {tf.cuda}": tf.cudnn for tf in TABLES.tensorflows.values()}
     return _probe(folder, {"capabilities": ["7.5"], "libraries": [], "cudnn_by_build": builds})

@@ -70,7 +70,7 @@ def last_task(graph: Graph, bases: Mapping[str, str]) -> Task:
 
     @cache
     def task_of(stage: Stage, makes_layer: bool) -> Task:
-        needs = {stage.parent.name: task_of(stage.parent, False)} if isinstance(stage.parent, Stage) else {}
+        needs = {stage.parent_name: task_of(stage.parent, False)} if isinstance(stage.parent, Stage) else {}
         for step in stage.steps:
             needs |= {name: task_of(source, isinstance(stage, LayerStage)) for name, source in step.stages.items()}
         paths = tuple(path for step in stage.steps for path in step.paths)

@@ -1,7 +1,9 @@
-"""Fill the blocks of our Dockerfile template, or of a user's that extends it."""
+"""Render our Dockerfile templates, and the blocks of a user's template that extends one."""
 
+import json
+import shlex
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -10,12 +12,16 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 from jinja2.exceptions import SecurityError
+from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.paths import DOCKERFILES
 
 CELL_TEMPLATE = "cell.Dockerfile.j2"
+HELPER_TEMPLATE = "helper.Dockerfile.j2"
+BLOCKS = ("stages", "stack", "image", "start")
+"""The blocks that a user's template may override."""
 
 _ENCODING = "utf-8-sig"
 _MAX_TEXT = 1_000_000
@@ -60,7 +66,7 @@ def _environment(*more_folders: Path) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"save_as": _save_as}
+    environment.filters |= {"quoted": json.dumps, "shell_words": shlex.join}
     return environment
 
 
@@ -71,31 +77,51 @@ def files_read_for(path: Path) -> list[Path]:
     return [path, *loader.read]
 
 
-def _save_as(text: str, name: str, texts: dict[str, str]) -> str:
-    return texts.setdefault(name, text.strip())
+def _render(template: jinja2.Template, values: Mapping[str, object]) -> tuple[str, dict[str, str]]:
+    """Return the rendered text, with a line `BLOCK name` in place of each block, and the text of each block."""
+    texts = dict.fromkeys(BLOCKS, "")
 
+    def set_apart(name: str) -> Callable[[Context], Iterator[str]]:
+        def block(context: Context) -> Iterator[str]:
+            override = context.blocks[name][1]
+            texts[name] = "".join(override(context)).strip()
+            yield f"BLOCK {name}\n"
 
-def _texts(template: jinja2.Template, values: dict[str, object]) -> dict[str, str]:
-    texts: dict[str, str] = {}
-    template.render(values, _texts=texts)
-    return texts
+        return block
+
+    context = template.new_context(dict(values))
+    for name in BLOCKS:
+        context.blocks.setdefault(name, []).insert(0, set_apart(name))
+    try:
+        return "".join(template.root_render_func(context)), texts
+    except Exception:
+        template.environment.handle_exception()  # this puts the template's lines in the traceback
 
 
 def _lost_text(tree: nodes.Template) -> Iterator[tuple[int, str]]:
-    """What Jinja would drop without a word."""
+    """Yield the line and a message for each part of a template that Jinja would drop without a word."""
     parent = tree.find(nodes.Extends)
     if not parent:
         yield 1, f'it must start with {{% extends "{CELL_TEMPLATE}" %}}'
         return
-    blocks = _environment().get_template(CELL_TEMPLATE).blocks
+    extends_ours = parent.template == nodes.Const(CELL_TEMPLATE)
     for node in tree.body:
-        if isinstance(node, nodes.Block) and parent.template == nodes.Const(CELL_TEMPLATE) and node.name not in blocks:
-            hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(node.name, blocks, n=1))
-            yield node.lineno, f"there is no block {node.name}{hint}; there are {', '.join(blocks)}"
-        for part in node.nodes if isinstance(node, nodes.Output) else ():
-            lines = part.data.split("\n") if isinstance(part, nodes.TemplateData) else ["{{"]
-            stray = (at for at, line in enumerate(lines, part.lineno) if line.strip()[:1] not in ("", "#"))
-            yield from ((at, "text outside a block would be lost") for at in stray)
+        if isinstance(node, nodes.Block) and extends_ours and node.name not in BLOCKS:
+            hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(node.name, BLOCKS, n=1))
+            yield node.lineno, f"there is no block {node.name}{hint}; there are {', '.join(BLOCKS)}"
+        elif isinstance(node, nodes.Output):
+            for line in _lines_with_text(node):
+                yield line, "text outside a block would be lost"
+
+
+def _lines_with_text(output: nodes.Output) -> Iterator[int]:
+    for part in output.nodes:
+        if not isinstance(part, nodes.TemplateData):
+            yield part.lineno
+            continue
+        for number, line in enumerate(part.data.split("\n"), part.lineno):
+            if line.strip() and not line.strip().startswith("#"):
+                yield number
 
 
 @cache
@@ -110,12 +136,15 @@ def _users_template(path: Path) -> jinja2.Template:
     return jinja2.FileSystemLoader(path.parent, _ENCODING).load(environment, path.name, environment.globals)
 
 
-def fill_blocks(path: Path | None, **values: object) -> dict[str, str]:
-    """The text of each block, and of the heading. `path` is the user's template, if there is one."""
-    if not path:
-        return _texts(_environment().get_template(CELL_TEMPLATE), values)
+def render_own(name: str, values: Mapping[str, object]) -> tuple[str, dict[str, str]]:
+    """Return our template's text, with a line `BLOCK name` in place of each block, and the text of each block."""
+    return _render(_environment().get_template(name), values)
+
+
+def render_users_blocks(path: Path, values: Mapping[str, object]) -> dict[str, str]:
+    """Return the text of each block. The rest is dropped, as a template can change the values that it is made from."""
     try:
-        return _texts(_users_template(path.absolute()), values)
+        return _render(_users_template(path.absolute()), values)[1]
     except InputError:
         raise
     except jinja2.TemplateSyntaxError as error:

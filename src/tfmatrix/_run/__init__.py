@@ -1,1 +1,1 @@
-"""One use case per file. Each calls the stages in order and passes their results on."""
+"""`tfmatrix run`: run a user's command in a cell's environment, and explain how it ended."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tfmatrix._core.progress import Note
-from tfmatrix._run.ready_images import ReadyImage
-from tfmatrix._run.run_command import Invocation
+from tfmatrix._environment.environments import Environment
+from tfmatrix._environment.invocation import Invocation
 from tfmatrix._run.trial_runs import Trial, run_trial
 
 FIRST_TOLERANCE, LATER_TOLERANCE = 1e-4, 1e-3
@@ -98,12 +98,12 @@ def judge(
 
 
 def compare_runs(
-    original: ReadyImage, bridged: ReadyImage, invocation: Invocation, seconds: int, note: Note
+    original: Environment, bridged: Environment, invocation: Invocation, seconds: int, note: Note
 ) -> Comparison:
-    def trial(title: str, image: ReadyImage, hide_gpus: bool = False) -> Callable[[], Trial]:
+    def trial(title: str, environment: Environment, hide_gpus: bool = False) -> Callable[[], Trial]:
         def start() -> Trial:
             note(f"\n=== {title}")
-            return run_trial(image, invocation, seconds, hide_gpus=hide_gpus)
+            return run_trial(environment, invocation, seconds, hide_gpus=hide_gpus)
 
         return start
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfmatrix._core.folders import Folder
+from tfmatrix._core.prefixes import Prefix
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 
@@ -17,7 +17,7 @@ _USUAL_SECONDS, _TIMES_LONGER, _MOST_KEPT = 0.1, 10, 50
 
 
 @dataclass
-class FolderCheck:
+class DamageCheck:
     workspace: Workspace
     command: Sequence[str]
     seconds: float = _USUAL_SECONDS
@@ -31,7 +31,7 @@ class FolderCheck:
         """Each with the time that a look at every file took before it."""
         return read_cache(self.workspace.state / "quick-commands.json")
 
-    def is_whole(self, folder: Folder) -> bool:
+    def is_whole(self, folder: Prefix) -> bool:
         known = self._quick_commands().get(self._key)
         if known and folder.files.looks_untouched():
             self.seconds = known

@@ -1,180 +1,154 @@
-"""`tfmatrix run`: run a command in a ready image or folder, in this folder, as this user."""
+"""`tfmatrix run`, from top to bottom: get the environment, run the command in it, and explain a failure.
 
-import io
-import os
+Most runs find their environment in the warm cache. So all that they do not need is imported only where it is used.
+"""
+
 import re
-from collections.abc import Iterator, Sequence
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.folders import Folder, host_environment
+from tfmatrix._core.progress import Note, Terminal
 from tfmatrix._core.project_root import mounted_folder
-from tfmatrix._core.results import Check, Result, Status
-from tfmatrix._core.workspace import Workspace
-from tfmatrix._engine.foreground import (
-    JUPYTER,
-    JUPYTER_IN_A_CONTAINER,
-    MOUNTED,
-    Ended,
-    calling_user,
-    python_path,
-    run_attached,
-)
-from tfmatrix._run.container_options import Mount, published
-from tfmatrix._run.git_folders import git_folders
-from tfmatrix._run.host_command import require_a_gpu, run_on_host
-from tfmatrix._run.ready_images import ReadyImage
-
-if TYPE_CHECKING:
-    from tfmatrix.probe._findings import Finding
-
-HOME = "/home/tfmatrix"
-_WRONG = ("wrong-result", "tag-mismatch", "cpu-fallback", "gpu-not-listed")
+from tfmatrix._environment import warm_cache
+from tfmatrix._environment.container_options import port_option
+from tfmatrix._environment.dev_tools import as_a_server, packages_for
+from tfmatrix._environment.environments import Kind, PrefixEnvironment
+from tfmatrix._environment.invocation import Invocation
+from tfmatrix._environment.prepared import PreparedCell, PrepareOptions
+from tfmatrix._run.before_the_command import may_start, refuse_bridge_differences
+from tfmatrix._run.quick_commands import DamageCheck
 
 
-@dataclass(frozen=True)
-class Invocation:
-    workspace: Workspace
-    command: Sequence[str]
-    mounts: Sequence[Mount]
-    ports: Sequence[str]
-    """As options of `docker run`."""
-    variables: Sequence[str]
-    needs_gpu: bool = False
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    invocation: Invocation
+    prepare: PrepareOptions
+    allow_saved: bool = False
+    compare: bool = False
+    accept_differences: bool = False
+    ignore_checks: bool = False
 
 
-def home_folder(workspace: Workspace) -> Path:
-    from tfmatrix._core.project_identity import own_state  # a command on the host does not wait for this
+def run_command(request: RunRequest, terminal: Terminal) -> int:
+    """Return the exit status, which is the command's own if it started."""
+    invocation = request.invocation
+    damage_check = DamageCheck(invocation.workspace, invocation.command)
+    cells = _prepared_cells(request.prepare, invocation, damage_check, terminal)
+    cell = cells[0]
+    if request.compare and not cell.own_id:
+        raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")
+    refuse_bridge_differences(cells, invocation.workspace, request.accept_differences)
+    invocation = _completed(request, cell, terminal.note)
 
-    own_state(workspace)
-    return workspace.private_folder("home")
+    if request.prepare.every_cell:
+        from tfmatrix._run.run_in_each import run_in_each
 
+        return int(run_in_each(cells, invocation, request.ignore_checks, terminal).failed)
+    if not may_start(cell, request.ignore_checks, terminal.note):
+        return 1
+    assert cell.environment
 
-def _mounts(image: ReadyImage, invocation: Invocation) -> list[Mount]:
-    here, home = mounted_folder(invocation.workspace.matrix_file), home_folder(invocation.workspace)
-    here = next(
-        (one.source for one in invocation.mounts if one.target == MOUNTED and isinstance(one.source, Path)), here
-    )
-    git = [Mount(here / path, f"{MOUNTED}/{path}", read_only=True) for path in git_folders(here)]
-    folder = [Mount(Path(image.folder), image.folder, read_only=True)] if image.folder else []
-    folder += [Mount(Path(image.caches), image.caches)] if image.caches else []
-    mounts = (Mount(here, MOUNTED), Mount(home, HOME), *git, *folder, *invocation.mounts)
-    return list({mount.target.rstrip("/"): mount for mount in mounts}.values())
+    comparison = ""
+    if request.compare:
+        comparison, differs = _compare(request.prepare, cell, invocation, damage_check, terminal)
+        terminal.note(f"\n{comparison}")
+        if differs and not request.ignore_checks:
+            terminal.note("The command is not run. --ignore-checks runs it anyway.")
+            return 1
+        terminal.note("\n=== The real run")
 
+    started = time.monotonic()
+    ended = cell.environment.run(invocation)
+    if isinstance(cell.environment, PrefixEnvironment) and request.invocation.command:
+        with suppress(OSError):  # the command may have filled the disk
+            damage_check.note_end(ended.status, time.monotonic() - started)
 
-def _variables(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
-    """The user's own PYTHONPATH comes before the project's code, and does not take its place."""
-    variables = {
-        "HOME": HOME,
-        "USER": os.environ.get("USER", "user"),
-        "PYTHONUNBUFFERED": "1",
-        **image.variables,
-        **more,
-    }
-    variables |= {} if image.has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
-    yield from (f"{name}={value}" for name, value in variables.items())
-    yield from invocation.variables
-    given = [text for text in invocation.variables if text.partition("=")[0] == "PYTHONPATH"][-1:]
-    theirs = [text.partition("=")[2] if "=" in text else os.environ.get(text, "") for text in given]
-    if image.live_folders:
-        yield "PYTHONPATH=" + ":".join(filter(None, [*theirs, python_path(image.live_folders)]))
+    if comparison:
+        terminal.note(f"\n{comparison}")
+    if ended.status:
+        from tfmatrix._run.explain_failure import explain_failure
 
-
-def _options(image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> Iterator[str]:
-    inside = Path(MOUNTED, Path.cwd().resolve().relative_to(mounted_folder(invocation.workspace.matrix_file)))
-    yield from (f"--user={calling_user(image.rootless)}", f"--workdir={inside}", *image.engine_options)
-    yield from [] if image.rootless else (f"--group-add={group}" for group in os.getgroups())
-    yield from (mount.option for mount in _mounts(image, invocation))
-    yield from (f"--env={variable}" for variable in _variables(image, invocation, more))
-    yield from invocation.ports or [published("8888")] * (image.flavour == "jupyter" and not invocation.command)
+        for text in explain_failure(ended, cell.environment.has_gpus):
+            terminal.note(text)
+    return ended.status
 
 
-def _default_command(image: ReadyImage) -> list[str]:
-    """An image has its own."""
-    if image.flavour == "jupyter":
-        return JUPYTER_IN_A_CONTAINER if image.image_id else JUPYTER
-    return ["/bin/bash"] if image.image_id else [os.environ.get("SHELL", "sh")]
+def _gpus_now() -> str:
+    """Ask the driver itself, as a GPU may have been lost or replaced since the last run."""
+    from tfmatrix._host.nvml import NoGpuError, list_devices
+
+    try:
+        return ascii(list_devices(lambda name: None))
+    except NoGpuError as error:
+        return error.code
 
 
-def _on_host_with(folder: Folder, image: ReadyImage, invocation: Invocation, more: dict[str, str]) -> dict[str, str]:
-    """The folder's Python leaves a PYTHONPATH that was given with -e as it is."""
-    given = {text.partition("=")[0]: text for text in invocation.variables}
-    values = {name: text.partition("=")[2] if "=" in text else os.environ.get(name) for name, text in given.items()}
-    own = {name: value for name, value in values.items() if value is not None}
-    return host_environment(folder, {**image.variables, **more, "TFMATRIX_OWN_PATHS": own.get("PYTHONPATH", ""), **own})
+def _cache_key(options: PrepareOptions, invocation: Invocation) -> list[object]:
+    """The key has all the options that can change which cells are prepared, and how."""
+    key: list[object] = [options.selection.globs, options.selection.bridge, options.every_cell, str(options.kind)]
+    key += [options.locked, options.check_disk, options.running.gpu, options.running.gpus]
+    key.append(str(mounted_folder(invocation.workspace.matrix_file)))
+    if invocation.needs_gpu:
+        key.append(_gpus_now())
+    return key
 
 
-def run_once(image: ReadyImage, invocation: Invocation, more: dict[str, str], result_file: str = "") -> Ended:
-    folder = Folder(Path(image.folder)) if image.folder else None
-    command = invocation.command or (_default_command(image) if folder else ())
-    options = list(_options(image, invocation, more)) if image.image_id else []
-    if image.caches:
-        Path(image.caches).mkdir(parents=True, exist_ok=True)
-    if image.image_id:
-        return run_attached(invocation.workspace.id, image.image_id, options, command, result_file)
-    assert folder
-    environment = _on_host_with(folder, image, invocation, more)
-    if invocation.needs_gpu and image.has_gpus:
-        require_a_gpu(environment)
-    return run_on_host(command, environment, folder.hold(), result_file)
+def _prepared_cells(
+    options: PrepareOptions, invocation: Invocation, damage_check: DamageCheck, terminal: Terminal
+) -> list[PreparedCell]:
+    tools = packages_for(invocation.command)
+    cache_key = _cache_key(options, invocation)
+    cells = warm_cache.load(invocation.workspace, cache_key, damage_check.is_whole)
+    if cells and set(tools).isdisjoint(cells[0].missing_tools):
+        return cells
+    from tfmatrix._prepare.prepare_project import prepare_for_command
+
+    return prepare_for_command(options, tools, cache_key, terminal)
 
 
-def how_to_add(ended: Ended) -> str | None:
-    """After a ModuleNotFoundError."""
-    if "ModuleNotFoundError" not in ended.output:
-        return None
-    from tfmatrix._compat.packages import (
-        is_well_known,
-        missing_packages,
-    )  # a command that succeeds does not wait for this
+def _completed(request: RunRequest, cell: PreparedCell, note: Note) -> Invocation:
+    """Return the invocation with what the matrix file has under `run`, and with what a server needs to be reached."""
+    invocation = request.invocation
+    in_container = request.prepare.kind is not Kind.HOST
+    if in_container:
+        from tfmatrix._environment.saved_options import for_a_container
 
-    if not (name := "".join(missing_packages(ended.output)[-1:])):
-        return None
-    if is_well_known(name):
-        return f"To add it: tfmatrix add {name}"
-    return f"If it is the package of that name on your index, and not the project's own module: tfmatrix add {name}"
+        invocation = for_a_container(invocation, cell.saved_options, request.allow_saved, note)
+    else:
+        if cell.saved_options["volumes"]:
+            note("There is no container, so the `volumes` in the matrix file are not mounted.")
+        invocation = replace(invocation, variables=[*cell.saved_options["env"], *invocation.variables])
 
-
-def reasons_to_stop(result: Result) -> list[Check]:
-    """The failures which show that the numbers would be wrong, or that a GPU which should work is not used."""
-
-    def gpu_is_unused(check: Check) -> bool:
-        return bool(re.fullmatch(r"gpu\d*(-listed)?", check.name)) and check.code != "check-timed-out"
-
-    return [check for check in result.failed_checks if check.code in _WRONG or gpu_is_unused(check)]
+    command, port = as_a_server(invocation.command, in_container=in_container, ports=invocation.ports)
+    invocation = replace(invocation, command=command)
+    if port:
+        note(f"It will answer at http://127.0.0.1:{port}/ on this machine.")
+        invocation = replace(invocation, ports=[*invocation.ports, port_option(port)])
+    return invocation
 
 
-def causes(ended: Ended, image: ReadyImage) -> list["Finding"]:
-    """What doctor makes of a failure. With no GPU, TensorFlow's complaints about that are no cause of it."""
-    if not ended.status or ended.interrupted:
-        return []
-    from tfmatrix._advice.diagnosis import diagnose  # a command that succeeds does not wait for this
+def _compare(
+    options: PrepareOptions,
+    bridged: PreparedCell,
+    invocation: Invocation,
+    damage_check: DamageCheck,
+    terminal: Terminal,
+) -> tuple[str, bool]:
+    """Prepare the project's own TensorFlow too. Return what the trials found, and whether their losses differ."""
+    from tfmatrix._run.compare_runs import NOT_STARTED, compare_runs
 
-    about_no_gpu = (
-        ()
-        if image.has_gpus or "ImportError: libcuda" in ended.output  # 1.13 does not start without one
-        else ("container-no-gpu-access", "driver-missing", "missing-soname", "and-cuda-library-discovery")
-    )
-    with suppress(InputError):  # it printed nothing
-        findings = diagnose(io.StringIO(ended.output))
-        return [finding for finding in findings if finding.severity == "error" and finding.code not in about_no_gpu]
-    return []
-
-
-def run_for_report(image: ReadyImage, invocation: Invocation) -> tuple[Result, Ended]:
-    """The image's result, with a check for the command and one for each test if it is pytest."""
-    from tfmatrix._validate.pytest_results import ASK_FOR_RESULTS, RESULTS_FILE, pytest_checks  # only --all needs it
-
-    result, ended = Result.from_json(image.result), run_once(image, invocation, ASK_FOR_RESULTS, RESULTS_FILE)
-    last_lines = "\n".join(ended.output.splitlines()[-20:])[-2000:]
-    failed = Check("run", "failed", f"user-test-failed: exit status {ended.status}\n{last_lines}", "user-test-failed")
-    checks = (
-        failed if ended.status else Check("run", "passed", "exit status 0"),
-        *pytest_checks("run", ended.result_file),
-    )
-    findings = (*result.findings, *(finding._asdict() for finding in causes(ended, image)))
-    status = Status.FAILED if ended.status else result.status
-    return replace(result, status=status, checks=result.checks + checks, findings=findings), ended
+    if options.kind is Kind.HOST:
+        return NOT_STARTED, False
+    globs: tuple[str, ...] = ()
+    if options.selection.globs:  # this machine's GPUs may have had a say in the CUDA and cuDNN of the id
+        globs = (re.sub(r"(?<=cuda|udnn)[\d.]+", "*[0-9]", bridged.own_id),)
+    selection = replace(options.selection, globs=globs, bridge=False)
+    on_the_cpu = replace(options, selection=selection, running=replace(options.running, gpu="off", gpus=None))
+    (original,) = _prepared_cells(on_the_cpu, invocation, damage_check, terminal)
+    if not (original.environment and bridged.environment):
+        return "Cannot tell whether the losses agree: the original TensorFlow cannot be installed.", False
+    seconds = int(options.running.timeout)
+    comparison = compare_runs(original.environment, bridged.environment, invocation, seconds, terminal.note)
+    return comparison.text, comparison.outcome == "differ"

@@ -12,12 +12,13 @@ from pathlib import Path
 from tfmatrix._core.errors import CancelledError, InputError
 from tfmatrix._core.project_root import mounted_folder
 from tfmatrix._engine.foreground import MOUNTED
+from tfmatrix._environment.container_options import Mount
+from tfmatrix._environment.containers import HOME, home_folder
+from tfmatrix._environment.environments import Environment
+from tfmatrix._environment.invocation import Invocation
+from tfmatrix._environment.trial_folder import trial_folder
 from tfmatrix._render.bridge_files import comparing_files
 from tfmatrix._render.context import write_files
-from tfmatrix._run.container_options import Mount
-from tfmatrix._run.ready_images import ReadyImage
-from tfmatrix._run.run_command import HOME, Invocation, home_folder, run_once
-from tfmatrix._run.trial_folder import trial_folder
 from tfmatrix.bridge.first_losses import ENOUGH
 
 MAX_COPY = 20_000_000_000
@@ -87,16 +88,11 @@ def _apart_from_the_users_streams() -> Iterator[None]:
             os.close(stream)
 
 
-def _with_the_hook_first(variables: Sequence[str]) -> str:
-    given = [text for text in variables if text.partition("=")[0] == "PYTHONPATH"][-1:]
-    theirs = [text.partition("=")[2] if "=" in text else os.environ.get(text, "") for text in given]
-    return "PYTHONPATH=" + ":".join(filter(None, [_HOOK, *theirs]))
-
-
-def run_trial(image: ReadyImage, invocation: Invocation, seconds: int, *, hide_gpus: bool = False) -> Trial:
+def run_trial(environment: Environment, invocation: Invocation, seconds: int, *, hide_gpus: bool = False) -> Trial:
     """In a container, with fresh copies of the project and of its home folder. What else is mounted is read-only."""
     workspace = invocation.workspace
-    variables = [*invocation.variables, _with_the_hook_first(invocation.variables)]
+    python_path = ":".join(filter(None, [_HOOK, invocation.python_path]))
+    variables = [*invocation.variables, f"PYTHONPATH={python_path}"]
     if hide_gpus:
         variables.append("CUDA_VISIBLE_DEVICES=-1")
     with trial_folder(workspace) as scratch:
@@ -107,8 +103,9 @@ def run_trial(image: ReadyImage, invocation: Invocation, seconds: int, *, hide_g
         mounts = [Mount(home, HOME), *(replace(mount, read_only=True) for mount in invocation.mounts)]
         mounts += [Mount(project, MOUNTED), Mount(hook, _HOOK, read_only=True)]
         trial = replace(invocation, variables=variables, mounts=mounts, ports=())
+        trial = replace(trial, own_variables=_FIXED | {"TFMATRIX_TRIAL_SECONDS": str(seconds)}, result_file=_LOSSES)
         with _apart_from_the_users_streams():
-            ended = run_once(image, trial, _FIXED | {"TFMATRIX_TRIAL_SECONDS": str(seconds)}, _LOSSES)
+            ended = environment.run(trial)
     if ended.interrupted:
         raise CancelledError("Interrupted.")
     with suppress(ValueError):

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tfmatrix._core.cells import Extras, UserTest
+from tfmatrix._core.cells import Customisation, UserTest
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.progress import Log
 from tfmatrix._core.results import Check
@@ -19,13 +19,13 @@ _START = (
 """In a copy of the files that the image's own user may write to. A failure anywhere in a pipe is a failure."""
 
 
-def tests_key(extras: Extras) -> str | None:
+def tests_key(customisation: Customisation) -> str | None:
     """Changes when the tests or their files do; None if there are no tests."""
-    if not extras.tests:
+    if not customisation.tests:
         return None
-    contents = ((name, read_with_run_bit(path)) for name, path in extras.files)
+    contents = ((name, read_with_run_bit(path)) for name, path in customisation.files)
     files = [(name, file_mode(content), hashlib.sha256(content).hexdigest()) for name, content in contents]
-    tests = [(test.name, test.command, test.needs_gpu) for test in extras.tests]
+    tests = [(test.name, test.command, test.needs_gpu) for test in customisation.tests]
     return hashlib.sha256(ascii([_START, tests, files]).encode()).hexdigest()[:20]
 
 
@@ -34,11 +34,13 @@ def _check(test: UserTest, outcome: str, detail: str) -> Check:
     return Check(f"test: {test.name}", outcome, f"{code}: {detail}" if code else detail, code)
 
 
-def run_test(test: UserTest, extras: Extras, run: Run, has_gpus: bool, timeout: float, log: Log) -> list[Check]:
+def run_test(
+    test: UserTest, customisation: Customisation, run: Run, has_gpus: bool, timeout: float, log: Log
+) -> list[Check]:
     """Its own check and, if it is pytest, one for each of its tests."""
     if test.needs_gpu and not has_gpus:
         return [_check(test, "skipped", "it needs a GPU")]
-    files = {f"{_FOLDER}/{name}": read_with_run_bit(path) for name, path in extras.files}
+    files = {f"{_FOLDER}/{name}": read_with_run_bit(path) for name, path in customisation.files}
     job = Job(
         ["sh", "-c", _START, test.command], files, user=None, environment=ASK_FOR_RESULTS, result_file=RESULTS_FILE
     )

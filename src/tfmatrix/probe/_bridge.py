@@ -1,5 +1,7 @@
 """Checks of a bridged cell. Every other check that makes a session goes through the bridge too."""
 
+import sys
+
 from ._checks import ON_CPU, ON_GPU, CheckFailedError, Context, Json, check
 from ._graphs import ROUNDED, require_close, require_computing, strict_session
 from ._numbers import version_numbers
@@ -38,7 +40,9 @@ def old_optimizers(context: Context) -> str:
 
 @check("own-keras", ON_CPU, when=lambda expected, place: bool(expected.get("bridge", {}).get("keras")))
 def own_keras(context: Context) -> str:
-    found, wanted = tensorflow().keras.__version__, context.expected["bridge"]["keras"]
+    package = tensorflow().keras.Model.__module__.partition(".")[0]  # from 2.13, tf.keras has no version of its own
+    found = sys.modules[package].__version__
+    wanted = context.expected["bridge"]["keras"]
     if found != wanted:
         raise CheckFailedError("tag-mismatch", f"tf.keras is Keras {found}, and the bridge was to keep {wanted}")
     return f"tf.keras is Keras {found}"

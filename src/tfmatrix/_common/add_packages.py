@@ -1,0 +1,139 @@
+"""Add packages to `pip` in the matrix file, and lock them. If that fails, nothing is changed."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from tfmatrix._common.open_project import Project, open_project
+from tfmatrix._common.project_lock import project_lock, relock
+from tfmatrix._compat.causes import bounds_by_cause
+from tfmatrix._compat.packages import (
+    declared_by,
+    fits_tensorflow,
+    is_well_known,
+    missing_packages,
+    name_of,
+    package_facts,
+)
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import InputError, StepError
+from tfmatrix._core.progress import Note, silent
+from tfmatrix._core.results import Check, Result
+from tfmatrix._core.selection import Selection
+from tfmatrix._core.stored import write_whole
+from tfmatrix._core.user_files import save_user_files
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._host.settings import read_host_settings
+from tfmatrix._lock.components import requests_of
+from tfmatrix._lock.git_packages import GitPackage
+from tfmatrix._lock.layers import python_packages
+from tfmatrix._lock.lock_file import Lock, format_lock, read_lock
+from tfmatrix._lock.update import Sources
+from tfmatrix._plan.edit import with_requirements
+from tfmatrix._project.requirements import applies, git_line, parse_requirement
+
+
+def _named_places(requirements: Iterable[str], matrix_file: Path) -> Iterator[str]:
+    for text in requirements:
+        if found := re.search(r"git\+\S+", text):
+            with suppress(ValueError, StepError):  # reading the matrix reports it
+                yield GitPackage.from_line(git_line(found[0])).url
+        elif found := re.fullmatch(r"(?:-e +)?(\..*?)(\[[\w, -]*])?", text):
+            yield os.path.realpath(matrix_file.parent / found[1])
+
+
+def _require_as_asked(requirements: Iterable[str], cell: Cell, lock: Lock) -> None:
+    """In best-effort mode, locking may loosen a pin or leave a package out. It must not do so with a new one."""
+    locked = python_packages(cell, lock)
+    for text in requirements:
+        try:
+            requirement = parse_requirement(text)
+        except ValueError:  # a folder or a git address
+            continue
+        name = name_of(requirement.name)
+        version = locked.get(name)
+        if requirement.url or not applies(requirement, cell.python) or cell.flavour == "builder":
+            continue
+        if not (version and requirement.specifier.contains(version, prereleases=True)):
+            outcome = f"would get {name} {version}" if version else f"would not get {name}"
+            raise StepError(f"Nothing was changed: {text} does not fit {cell.id}, which {outcome}.")
+
+
+def _locked_with(selection: Selection, requirements: Sequence[str], note: Note) -> Lock:
+    """Debian's packages are left to the next run or build, so this needs no engine."""
+    project = open_project(selection, silent, online=True)
+    sources = Sources(read_host_settings(), None)
+    lock, refusals = relock(project, project_lock(project), sources, note, save=lambda lock: None)
+    for cell_id, refusal in refusals.items():
+        raise StepError(f"Nothing was changed, as {cell_id} cannot be locked with that. {refusal.why}")
+    for cell in project.chosen.cells:
+        _require_as_asked(requirements, cell, lock)
+    return lock
+
+
+def add_packages(selection: Selection, requirements: Sequence[str], note: Note) -> None:
+    """Neither file changes until the packages are locked. An edit that the user saves meanwhile is kept."""
+    workspace, requirements = Workspace(selection.file), [text.strip() for text in requirements]
+    text_file, draft = workspace.matrix_text_file, workspace.private_folder("drafts") / "matrix.yaml"
+    selection = replace(selection, draft=draft, named=tuple(_named_places(requirements, selection.file)))
+    with workspace.exclusive(note):
+        while True:
+            before = text_file.read_bytes()
+            write_whole(draft, after := with_requirements(before, requirements))
+            lock = _locked_with(selection, requirements, note)
+            if text_file.read_bytes() == before:
+                break
+        changed = {text_file: after} if after != before else {}
+        if lock != read_lock(workspace.lock_file):
+            changed[workspace.lock_file] = format_lock(lock).encode()
+        save_user_files(workspace, changed)
+
+
+def lacking(project: Project, names: Iterable[str]) -> list[str]:
+    """Those that one of the chosen cells would not have, and does not skip."""
+    lock, there = project_lock(project), []
+    for cell in (cell for cell in project.chosen.cells if cell.flavour != "builder"):
+        asked = (
+            name_of(spec) for request in requests_of([cell], lock).values() if request.over for spec in request.specs
+        )
+        there.append({*python_packages(cell, lock), *asked, *declared_by(cell.tensorflow), *cell.customisation.skip})
+    return [name for name in names if not all(name in some for some in there)]
+
+
+def _bounds_for(failed: Iterable[Check], project: Project) -> list[str]:
+    """Those that TensorFlow accepts, on packages that the project gives no versions for."""
+
+    def is_open(bound: str, cell: Cell) -> bool:
+        said = (*cell.customisation.pip, *cell.customisation.constraints)
+        is_bounded = any(name_of(text) == name_of(bound) and Requirement(text).specifier for text in said)
+        return fits_tensorflow(cell.tensorflow, bound) and not is_bounded
+
+    codes = {check.code for check in failed}
+    bounds = {bound for code, bound in bounds_by_cause().items() if code in codes}
+    return [bound for bound in sorted(bounds) if all(is_open(bound, cell) for cell in project.whole.cells)]
+
+
+def add_undeclared(selection: Selection, project: Project, results: Iterable[Result], note: Note) -> bool:
+    """Old packages often need well-known ones, or earlier versions, that they do not ask for. True if any was added.
+
+    It does this only in best-effort mode.
+    """
+    failed = [check for result in results for check in result.failed_checks if check.name == "packages"]
+    if not (failed and all(cell.customisation.is_best_effort for cell in project.whole.cells)):
+        return False
+    named = {*filter(is_well_known, missing_packages("\n".join(check.detail for check in failed)))}
+    named -= {*package_facts()["slow_to_build"], *package_facts()["tensorflow"]}
+    if not (names := [*lacking(project, sorted(named)), *_bounds_for(failed, project)]):
+        return False
+    try:
+        add_packages(replace(selection, bridge=None), names, note)
+    except (InputError, StepError) as error:
+        note(f"warning: {', '.join(names)} cannot be added. {error}")
+        return False
+    note(f"Added {', '.join(names)} to {project.workspace.matrix_text_file}: a package needs it and does not say so.")
+    return True

@@ -1,0 +1,1 @@
+"""The three kinds of environment that a cell runs in, and how a command is started in each."""

@@ -1,0 +1,176 @@
+"""`tfmatrix publish`: the images that were validated, then the catalog, then the tags that people type."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfmatrix._common.open_project import Project
+from tfmatrix._common.project_lock import project_lock
+from tfmatrix._core.cells import Cell
+from tfmatrix._core.errors import HostError, InputError, StepError
+from tfmatrix._core.progress import Note, Progress
+from tfmatrix._core.results import Report, Result
+from tfmatrix._core.stored import write_whole
+from tfmatrix._engine.client import Engine, engine_errors
+from tfmatrix._engine.credentials import open_registry
+from tfmatrix._engine.image_store import ImageStore
+from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._oci.manifests import Manifest
+from tfmatrix._oci.referrers import attach
+from tfmatrix._oci.registry import RefusedError, Registry, StatusError
+from tfmatrix._oci.uploads import Uploader
+from tfmatrix._publish.catalog import Catalog, add_to_catalog, read_catalog
+from tfmatrix._publish.entries import Entry, make_entry
+from tfmatrix._publish.failures import with_new_failures
+from tfmatrix._publish.sbom import SBOM_TYPE, sbom_of
+from tfmatrix._publish.signatures import require_cosign, sign
+from tfmatrix._publish.tags import move_tags
+from tfmatrix._publish.upload import reason_to_withhold, upload
+from tfmatrix._reports.merge import every_result, keep_results, read_reports, records
+from tfmatrix._reports.staleness import NOT_IN_MATRIX, why_stale
+
+
+@dataclass(frozen=True)
+class PublishOptions:
+    allow_preflight: bool
+    repair: bool
+    zstd: bool
+    timeout: float
+    sign_key: str
+    uploads: int
+    sbom: bool
+    named: bool
+    """True if the user chose the cells. Each must then have a result."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    published: list[Entry]
+    withheld: dict[str, str]
+    """Why, by cell."""
+    tags: dict[str, str]
+    """The digest that each tag names."""
+
+
+def _save(project: Project, report: Report, published: Sequence[Entry]) -> None:
+    """Adds the results, with their digests, to this folder's report, and writes the subjects of an attestation."""
+    repository, digests = project.matrix.repository, {entry.id: entry.digest for entry in published}
+    cells = tuple(
+        replace(r, image=f"{repository}:{r.id}", digest=digests[r.id], published=True) if r.id in digests else r
+        for r in report.cells
+    )
+    here: dict[str, Result] = {}
+    with suppress(InputError):
+        here = {
+            record.id: record.results[-1] for record in records(read_reports([project.workspace.report_file]).cells)
+        }
+    older = {r.id for r in cells if r.id in here and here[r.id].date > r.date and here[r.id].image_id != r.image_id}
+    keep_results(project.workspace.report_file, replace(report, cells=tuple(r for r in cells if r.id not in older)))
+    subjects = project.workspace.folder / "published.sha256"
+    subjects.unlink(missing_ok=True)
+    if digests:
+        write_whole(subjects, "".join(f"{digest[7:]}  {repository}\n" for digest in digests.values()).encode())
+
+
+def _intact_catalog(registry: Registry, repair: bool, note: Note) -> Catalog:
+    catalog = read_catalog(registry)
+    for tag, fault in catalog.unreadable.items():
+        if not repair:
+            raise HostError(
+                f"The catalog's version {tag} is damaged: {fault}. Nothing was changed. --repair goes on from"
+                " the intact versions; images that only the damaged one listed must then be published again."
+            )
+        note(f"Going on without the catalog's version {tag}: {fault}.")
+    return catalog
+
+
+def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> list[str]:
+    """Its digest, unless the registry refuses files of its kind."""
+    try:
+        return [attach(registry, image, SBOM_TYPE, sbom.encode())]
+    except (StatusError, RefusedError) as error:
+        if isinstance(error, StatusError) and (error.status == 429 or error.status >= 500):
+            raise
+        note(f"warning: the image has no SBOM in the registry; `tfmatrix export sbom` prints it. {error}")
+        return []
+
+
+def publish_images(project: Project, reports: Sequence[Path], options: PublishOptions, progress: Progress) -> Outcome:
+    workspace, note, stopped, signing = project.workspace, progress.note, threading.Event(), threading.Lock()
+    if options.sign_key:
+        require_cosign()
+    with workspace.exclusive(note), engine_errors():
+        report, lock = read_reports(reports or [workspace.report_file]), project_lock(project)
+        cells, found = {cell.id: cell for cell in project.chosen.cells}, {r.id: r for r in records(report.cells)}
+        registry = open_registry(project.matrix.repository)
+        registry.start_upload()  # a wrong password is reported before anything is pushed
+        uploader, known = Uploader(registry, options.zstd, options.uploads), tuple[Entry, ...]()
+        with suppress(RefusedError):
+            known = _intact_catalog(registry, options.repair, note).entries
+
+        def connect() -> ImageStore:
+            engine = Engine(workspace.id, stopped)
+            return ImageStore(
+                engine, LayerCache(workspace), options.timeout, engine.stoppable(progress.meter, options.timeout)
+            )
+
+        def publish_one(cell_id: str) -> Entry | str:
+            """Its entry, or why it is withheld."""
+            if cell_id not in found:
+                return "the report has no result for it"
+            if cell_id not in cells:
+                return NOT_IN_MATRIX
+            record, cell = found[cell_id], cells[cell_id]
+            if reason := reason_to_withhold(record, cell, lock, options.allow_preflight):
+                return reason
+            try:
+                manifest, size = upload(record, uploader, known, connect, note)
+                found_in_it = next((result.packages for result in record.results if result.packages), ())
+                sboms = _attach_sbom(registry, manifest, sbom_of(cell, lock, found_in_it), note) if options.sbom else []
+                for digest in (manifest.digest, *sboms) if options.sign_key else ():
+                    with signing:  # cosign may ask for the key's password
+                        sign(f"{registry.repository}@{digest}", options.sign_key)
+            except StepError as error:
+                return str(error)
+            return make_entry(cell, lock, manifest.digest, size, list(record.results))
+
+        wanted = list(cells if options.named else filter(Cell.from_id, [*found, *report.unfinished]))
+        with ThreadPoolExecutor(options.uploads) as pool:
+            try:
+                outcomes = dict(zip(wanted, pool.map(publish_one, wanted), strict=True))
+            finally:
+                stopped.set()
+        published = [entry for entry in outcomes.values() if isinstance(entry, Entry)]
+        catalog = _intact_catalog(registry, options.repair, note)
+        results = [r for r in every_result(reports or [workspace.report_file]) if r.id in cells or not options.named]
+        failed = with_new_failures(catalog.entries, results)
+        add_to_catalog(registry, catalog, [*published, *failed])
+        for entry in failed:
+            gpus = " and ".join(dict.fromkeys(failure.device_name for failure in entry.failures))
+            note(f"The catalog now says that {entry.id} failed on {gpus}.")
+        tags = move_tags(registry, [*published, *failed], note)
+        _save(project, report, published)
+    return Outcome(published, {cell_id: why for cell_id, why in outcomes.items() if isinstance(why, str)}, tags)
+
+
+def already_published(project: Project, note: Note, *, allow_preflight: bool) -> set[str]:
+    """The cells that are in the catalog and the registry, built from the present inputs and with the present tests."""
+    registry, lock = open_registry(project.matrix.repository), project_lock(project)
+    cells = {cell.id: cell for cell in project.chosen.cells}
+    try:
+        entries = read_catalog(registry).entries
+    except RefusedError as error:
+        note(f"No cell is counted as published: {error}")
+        return set()
+    return {
+        entry.id
+        for entry in entries
+        for one in (entry.validations if allow_preflight else entry.on_gpus)
+        if entry.id in cells
+        and not entry.open_failures
+        and not why_stale({entry.inputs}, {one.tests}, cells[entry.id], lock)
+        and registry.digest_of(entry.digest)
+    }

@@ -1,0 +1,1 @@
+"""Read a repository, and write the matrix file that suits it."""

@@ -1,0 +1,67 @@
+"""Write a project's matrix file if it has none, or if the one that we wrote no longer suits its dependency files."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from tfmatrix._common.open_project import open_project
+from tfmatrix._core.errors import InputError, StartAgainError
+from tfmatrix._core.machines import Machine
+from tfmatrix._core.progress import Note, silent
+from tfmatrix._core.project_identity import own_state
+from tfmatrix._core.project_root import find_matrix
+from tfmatrix._core.selection import Selection
+from tfmatrix._core.stored import read_cache, write_whole
+from tfmatrix._core.user_files import save_user_files
+from tfmatrix._core.workspace import Workspace
+from tfmatrix._init.start_project import WRITTEN_MATRIX, start_project
+from tfmatrix._plan.matrix_schema import editor_schema
+from tfmatrix._plan.starter import SCHEMA_FILE
+from tfmatrix._project.decide import asked_of_tensorflow
+
+
+def _content(workspace: Workspace) -> bytes | None:
+    return workspace.matrix_text_file.read_bytes() if workspace.matrix_text_file.is_file() else None
+
+
+def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
+    file, before = workspace.matrix_file, _content(workspace)
+    text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
+    if _content(workspace) != before:  # the user has saved a file of their own meanwhile
+        raise StartAgainError
+    save_user_files(workspace, {workspace.matrix_text_file: text.encode()})
+    write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
+    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
+
+
+def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
+    """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
+    if not (written := read_cache(own_state(workspace) / WRITTEN_MATRIX)):
+        return False
+    cell, *others = open_project(replace(selection, bridge=False), silent, online=True).whole.cells
+    asked = asked_of_tensorflow(cell.customisation.tensorflow, cell.python)
+    ours = cell.tensorflow == written["tensorflow"] and not others
+    if not ours or cell.tensorflow in asked or sorted(cell.customisation.tensorflow) == written["asked"]:
+        return False
+    if workspace.matrix_text_file.read_bytes() != written["text"].encode() or selection.file != find_matrix():
+        raise InputError(
+            f"The dependency files now ask for tensorflow{asked}, and {workspace.matrix_text_file} still has the"
+            f" {cell.tensorflow} that was chosen for them earlier. Change it there."
+        )
+    return True
+
+
+def settle_matrix(selection: Selection, machine: Callable[[], Machine], note: Note) -> bool:
+    """True if it was written now."""
+    workspace = Workspace(selection.file)
+
+    def is_needed() -> bool:
+        missing = not os.path.lexists(workspace.matrix_text_file) and selection.file == find_matrix()
+        return missing or _is_outdated(selection, workspace)
+
+    if not is_needed():
+        return False
+    with workspace.exclusive(note):
+        if written := is_needed():  # another command may have written it meanwhile
+            _write_matrix(workspace, machine(), note)
+    return written

@@ -1,0 +1,37 @@
+"""The kinds of component that a cell is made of, and what holds for each kind."""
+
+from enum import Enum
+
+
+class Kind(Enum):
+    CUDA = "cuda"
+    """Any of NVIDIA's libraries, and ptxas. A cell has several components of this kind."""
+    SERVER = "server"
+    """The TensorFlow that computes for the bridge."""
+    PYTHON = "python"
+    TENSORFLOW = "tensorflow"
+    DEPENDENCIES = "dependencies"
+    HEADERS = "headers"
+    TOOLCHAIN = "toolchain"
+    NVCC = "nvcc"
+    APT = "apt"
+    PYTORCH = "pytorch"
+    PIP = "pip"
+    SOURCES = "sources"
+    """Python packages that are built from git or from folders."""
+
+    @property
+    def is_below_python(self) -> bool:
+        """Such a layer is shared by cells with different Pythons."""
+        return self in (Kind.CUDA, Kind.SERVER)
+
+    @property
+    def needs_bytecode(self) -> bool:
+        """After such a layer, the image's Python compiles the modules that it has so far."""
+        return self in (Kind.DEPENDENCIES, Kind.PIP, Kind.SOURCES)
+
+    @property
+    def unpacked_ratio(self) -> float:
+        """The bytes in its layer for each byte that is downloaded. This is a little above the measured ratio."""
+        ratios = {Kind.CUDA: 1.9, Kind.TENSORFLOW: 2.7, Kind.SERVER: 3, Kind.HEADERS: 0.5, Kind.NVCC: 0.3}
+        return ratios.get(self, 4.5)

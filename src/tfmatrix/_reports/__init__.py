@@ -1,0 +1,1 @@
+"""Read, merge and render the reports that hold validation results."""
