@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import docker
 
-from benchmarks import bridge, building, changes, folders, planning, registry
+from benchmarks import bridge, building, changes, environments, planning, registry
 from benchmarks.measure import CHECKOUT, Figures, run
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._engine.base import get_base
@@ -19,7 +19,7 @@ from tfmatrix._host.settings import read_host_settings
 PARTS: dict[str, Callable[[Path, Figures], None]] = {
     "planning": planning.measure,
     "building": building.measure,
-    "folders": folders.measure,
+    "environments": environments.measure,
     "disk": building.measure_disk,
     "disk-remove": partial(building.measure_disk, options=("--remove",)),
     "bridge": bridge.measure,

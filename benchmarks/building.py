@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import contenders
 from benchmarks.contenders import REFERENCE, REPOSITORY, Ours, leaving_no_build_cache
-from benchmarks.measure import CHECKOUT, EARLIER, Figures, earlier_release, peak_disk_use
+from benchmarks.measure import CHECKOUT, Figures, peak_disk_use
 from benchmarks.registry import empty_registry
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
@@ -31,9 +31,9 @@ class _Cost:
         return self
 
 
-def _tfmatrix(folder: Path, name: str, sources: Path, figures: Figures) -> _Cost:
+def _tfmatrix(folder: Path, name: str, figures: Figures) -> _Cost:
     with empty_registry(folder / name) as registry:
-        ours = Ours(folder / name, f"{registry.address}/benchmark", sources)
+        ours = Ours(folder / name, f"{registry.address}/benchmark")
         cells = ours.write(REFERENCE)
         try:
             built, pushed = ours.build_only(), ours.build_only("--push")
@@ -70,8 +70,7 @@ def measure(folder: Path, figures: Figures) -> None:
             others = {name: _baseline(folder, name, cells, base, figures) for name in ("expert", "usual")}
         finally:
             contenders.remove_images()
-    others[EARLIER] = _tfmatrix(folder, "earlier", earlier_release(folder), figures)
-    ours = _tfmatrix(folder, "tfmatrix", CHECKOUT, figures)
+    ours = _tfmatrix(folder, "tfmatrix", figures)
     for name, other in others.items():
         times = (ours.build / other.build, (ours.build + ours.push) / (other.build + other.push))
         ratios = [round(ratio, 2) for ratio in (*times, ours.stored / other.stored)]

@@ -54,7 +54,6 @@ def leaving_no_build_cache() -> Iterator[None]:
 class Ours:
     folder: Path
     repository: str = REPOSITORY
-    sources: Path = CHECKOUT
 
     @property
     def file(self) -> Path:
@@ -67,7 +66,7 @@ class Ours:
 
     def run(self, *arguments: str, module: str = "tfmatrix") -> Run:
         os.sync()  # what an earlier step left unwritten is not this one's cost
-        path = {"PYTHONPATH": f"{self.sources}/src:{CHECKOUT}"}
+        path = {"PYTHONPATH": f"{CHECKOUT}/src:{CHECKOUT}"}
         return run(sys.executable, "-P", "-m", module, *arguments, "-f", self.file, env=path)
 
     def build_only(self, *options: str) -> Run:

@@ -1,12 +1,10 @@
 """Run and time commands, and keep the figures."""
 
-import io
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,8 +16,6 @@ from statistics import median
 Command = Sequence[str | Path]
 
 CHECKOUT = Path(__file__).parents[1]
-EARLIER = "5332117"
-"""Release 0.1.0."""
 TFMATRIX = (Path(sys.executable).with_name("tfmatrix"),)
 
 
@@ -72,13 +68,6 @@ def run(*command: str | Path, exit_code: int = 0, env: Mapping[str, str] | None 
         if process.returncode != exit_code:
             sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{stderr.read()[-4000:]}")
         return Run(took, usage.ru_maxrss / 1000, stdout.read())
-
-
-def earlier_release(folder: Path) -> Path:
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", EARLIER], capture_output=True, check=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / EARLIER, filter="data")
-    return folder / EARLIER
 
 
 def peak_disk_use(folder: Path, work: Callable[[], Run]) -> tuple[Run, int]:

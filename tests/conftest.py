@@ -130,7 +130,9 @@ class LocalRegistry:
     def __init__(self, program, folder, password=False, auth=None, tls=None):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        self.program, self.folder, self.host = program, folder, f"127.0.0.1:{self.port}"
+        self.program = program
+        self.folder = folder
+        self.host = f"127.0.0.1:{self.port}"
         self.repository = f"{self.host}/team/tensorflow"
         (folder / "htpasswd").write_text(self.HTPASSWD)
         auth = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}} if password else auth
@@ -216,7 +218,8 @@ class PrivateIndex(http.server.ThreadingHTTPServer):
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), functools.partial(self.Handler, directory=folder))
-        self.folder, self.url = folder, f"http://team:{self.PASSWORD}@127.0.0.1:{self.server_port}"
+        self.folder = folder
+        self.url = f"http://team:{self.PASSWORD}@127.0.0.1:{self.server_port}"
 
 
 @pytest.fixture(scope="session")
@@ -252,7 +255,9 @@ def indexes(tmp_path_factory, write_wheel, monkeypatch):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
         add("main", "tensorflow", "0.1")  # an index that lacks even this is taken for a wrong address
-        server.add, server.forbidden, server.url = add, set(), f"http://127.0.0.1:{server.server_port}"
+        server.add = add
+        server.forbidden = set()
+        server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/main")
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{server.url}/extra")
         monkeypatch.setenv("UV_NO_CACHE", "1")

@@ -24,16 +24,13 @@ class User:
     def __init__(self, home):
         names = {name for release in TABLES.tensorflows.values() for name in release.sonames}
         write_files(home / "module", dict.fromkeys(names, "not a library"))
-        self.home, self.variables = (
-            home,
-            os.environ
-            | {
-                "XDG_CACHE_HOME": str(home / "cache"),
-                "DOCKER_HOST": "unix:///nonexistent/docker.sock",
-                "LD_LIBRARY_PATH": str(home / "module"),
-                "XLA_FLAGS": "--xla_gpu_cuda_data_dir=/elsewhere",
-            },
-        )
+        self.home = home
+        self.variables = os.environ | {
+            "XDG_CACHE_HOME": str(home / "cache"),
+            "DOCKER_HOST": "unix:///nonexistent/docker.sock",
+            "LD_LIBRARY_PATH": str(home / "module"),
+            "XLA_FLAGS": "--xla_gpu_cuda_data_dir=/elsewhere",
+        }
 
     def project(self, name, more="", like=None):
         write_files(self.home / name, {"matrix.yaml": MATRIX + more})

@@ -38,7 +38,8 @@ def test_a_field_report_gets_its_outcome(check, field_report):
     name, outcome, cause = (field_report[key] for key in ("id", "outcome", "cause"))
     cause = "gpu-too-old" if cause == "cudnn-too-new-for-gpu" else cause  # the rules' code for any part that lacks code
     if cause == "works-with-symlink":  # as installed it does not
-        outcome, cause = "fails", "missing-soname"
+        outcome = "fails"
+        cause = "missing-soname"
     answer = check(f"{given} {UNLISTED.get(name, '')}")
     if "check" not in field_report.get("judged_by", ["check"]):  # its fault is not in its versions
         assert answer["verdict"] == "fails" if cause == "dependency-conflict" else cause not in answer["text"]

@@ -89,7 +89,8 @@ def test_a_log_as_people_paste_it_gives_the_same_causes(field_report):
 def test_input_that_is_no_log_gets_no_all_clear(cli, tmp_path, content, said):
     (tmp_path / "log").write_bytes(content)
     result = cli("doctor", "log")
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.exit_code == 2
+    assert result.stdout == ""
     assert said in result.stderr
 
 
@@ -171,7 +172,8 @@ def test_missing_libraries_are_named_with_what_supplies_them():
     log = "".join(map(NO_LIBRARY.format, ["libcusolver.so.10", "libnvinfer.so.7", "libcudnn.so.8"] * 3))
     first, noise = diagnose(io.StringIO(log))
     assert first.message.endswith("Not loaded: libcusolver.so.10 (CUDA 10.1 to 11.0), libcudnn.so.8 (cuDNN 8).")
-    assert (noise.code, noise.evidence) == ("harmless-noise", "libnvinfer.so.7")
+    assert noise.code == "harmless-noise"
+    assert noise.evidence == "libnvinfer.so.7"
 
 
 def test_a_missing_ptxas_is_only_a_warning_where_the_driver_stands_in():
@@ -220,7 +222,8 @@ def test_a_gigabyte_is_read_in_constant_memory():
 def test_a_host_with_neither_driver_nor_engine(cli, no_driver):
     result = cli("doctor", "--json")
     errors = [finding["code"] for finding in json.loads(result.stdout)["findings"] if finding["severity"] == "error"]
-    assert (result.exit_code, errors) == (1, ["engine-missing", "driver-missing"])
+    assert result.exit_code == 1
+    assert errors == ["engine-missing", "driver-missing"]
 
 
 @pytest.mark.network

@@ -11,13 +11,15 @@ from tfmatrix._core.cells import Cell
 
 class Project:
     def __init__(self, user, name, matrix):
-        self.user, self.root = user, user.home / name
+        self.user = user
+        self.root = user.home / name
         write_files(self.root, {"matrix.yaml": matrix})
         shutil.copytree(Path(__file__).with_name("programs"), self.root, dirs_exist_ok=True)
 
     def make(self, *options):
         self.about = self.user.env(self.root, *options)
-        self.cell, self.python = Cell.from_id(self.about["id"]), self.about["python"]
+        self.cell = Cell.from_id(self.about["id"])
+        self.python = self.about["python"]
         self.checks = {check["name"]: check for check in self.about["checks"]}
         return self
 
@@ -26,7 +28,8 @@ class Project:
 
     def on_the_driver(self, capability):
         """The variables with which its programs get a GPU that says yes to every call."""
-        folder, driver = Path(self.about["path"]), self.root / "driver"
+        folder = Path(self.about["path"])
+        driver = self.root / "driver"
         if not driver.exists():
             site = next((folder / "bridge" if self.cell.has_server else folder).glob("lib/python3.*/site-packages"))
             build_driver(driver, answers_for(site), libraries_of(self.cell))

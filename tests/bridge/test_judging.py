@@ -6,7 +6,8 @@ from tfmatrix._run.compare_runs import judge
 from tfmatrix._run.trial_runs import Trial
 
 LOSSES = [1.0, 0.9, 0.8, 0.7]
-NAN, TIMED_OUT = float("nan"), 142
+NAN = float("nan")
+TIMED_OUT = 142
 
 
 def judged(bridged, again=LOSSES, on_cpu=None, status=0, first=LOSSES):

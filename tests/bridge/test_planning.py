@@ -51,24 +51,30 @@ def matrix(tensorflow, gpu, more="bridge: true"):
 def test_where_a_release_goes(plan_of, own, gpu, imported, other_end):
     plan = plan_of(matrix(own, gpu))
     (cell,) = plan.cells
-    assert (cell.tensorflow, cell.bridge, cell.cpu_only) == (imported, other_end, None)
+    assert cell.tensorflow == imported
+    assert cell.bridge == other_end
+    assert cell.cpu_only is None
     assert any("gets no bridge, as it needs none" in text for text in plan.warnings) == (not other_end)
 
 
 def test_a_bridged_cell_can_use_its_gpu_keeps_its_keras_and_is_read_back_from_its_id(plan_of):
     chance = random.Random(25)
     for _ in range(40):
-        own, gpu = chance.choice(TABLES.known["tensorflow"]), chance.choice(["A100", "RTX 4090", "H100", "RTX 5090"])
+        own = chance.choice(TABLES.known["tensorflow"])
+        gpu = chance.choice(["A100", "RTX 4090", "H100", "RTX 5090"])
         (cell,) = plan_of(matrix(own, gpu)).cells
         assert usable_gpus(cell, machine(gpu))
         assert (cell.tensorflow >= "2.16") == (own >= "2.16")
         again = Cell.from_id(cell.id)
-        assert (again.id, again.bridge, again.wheel_name) == (cell.id, cell.bridge, "")
+        assert again.id == cell.id
+        assert again.bridge == cell.bridge
+        assert again.wheel_name == ""
 
 
 def test_rules_and_globs_go_by_the_projects_own_release(plan_of):
     plan = plan_of(matrix("2.4", "RTX 5090", 'bridge: true\nrules: [{match: {tensorflow: "2.4"}, pip: [tqdm]}]'))
-    assert (plan.cells[0].customisation.pip, plan.warnings) == (("tqdm",), ())
+    assert plan.cells[0].customisation.pip == ("tqdm",)
+    assert plan.warnings == ()
     assert select(plan, ["tf2.4*"]).cells == select(plan, ["tf2.15*"]).cells == plan.cells
 
 
@@ -187,7 +193,9 @@ def test_a_moved_cell_keeps_the_packages_of_its_day_or_takes_the_first_with_a_wh
     assert cli("lock").exit_code == 0
     (pins,) = (pins for key, pins in read_lock(file.with_suffix(".lock")).packages.items() if "gym" in key.specs)
     versions = {pin.name: pin.version for pin in pins}
-    assert (versions["h5py"], versions["keras"]) == ("3.10.0", "2.6.0")  # h5py is of TensorFlow's day
+    # h5py is of TensorFlow's day.
+    assert versions["h5py"] == "3.10.0"
+    assert versions["keras"] == "2.6.0"
     assert [versions[name] for name in ("gym", "pandas", "numpy", "protobuf")] == [
         "0.16.0",
         "1.1.3",
@@ -231,7 +239,9 @@ def test_it_says_where_a_seed_gives_other_numbers(plan_of, own, is_said):
 
 def test_with_no_gpu_named_a_release_that_needs_no_bridge_still_gets_the_rtx_50(plan_of):
     (cell,) = plan_of("matrix: {tensorflow: 2.18}\nbridge: true").cells
-    assert (cell.tensorflow.major_minor, cell.bridge, cell.is_retargeted) == ("2.18", None, True)
+    assert cell.tensorflow.major_minor == "2.18"
+    assert cell.bridge is None
+    assert cell.is_retargeted is True
 
 
 @pytest.mark.parametrize("server", ["2.21", "2.22"])

@@ -89,7 +89,9 @@ def test_the_masters_threads_share_two_heaps_unless_the_user_says_otherwise(proj
 def test_a_training_step_is_placed_on_the_gpu_and_runs_to_its_end(project, capability):
     done = project.run(project.python, "on_a_gpu.py", **project.on_the_driver(capability), TF_CPP_MIN_LOG_LEVEL="0")
     seen = json.loads(done.stdout)
-    assert (seen["available"], seen["local"], seen["physical"]) == (True, ["/device:GPU:0"], 1)
+    assert seen["available"] is True
+    assert seen["local"] == ["/device:GPU:0"]
+    assert seen["physical"] == 1
     for network, kinds in {
         "cnn": ("Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput", "MatMul", "ApplyAdam", "VariableV2"),
         "lstm": ("MatMul", "Sigmoid", "ApplyAdam", "VariableV2"),
@@ -98,7 +100,8 @@ def test_a_training_step_is_placed_on_the_gpu_and_runs_to_its_end(project, capab
     }.items():
         assert {kind: seen[network].get(kind) for kind in kinds} == {kind: [GPU] for kind in kinds}
     assert seen["cnn"]["Cos"] == [GPU.replace("GPU", "CPU")]
-    assert (seen["in use"], "cannot carry tf.contrib.memory_stats" in done.stderr) == (0, True)
+    assert seen["in use"] == 0
+    assert "cannot carry tf.contrib.memory_stats" in done.stderr
     assert "with 2048 MB memory" in done.stderr  # a quarter of the stand-in's
 
 
@@ -143,10 +146,12 @@ def test_both_ports_are_on_loopback_and_answer_only_this_user(waiting):
     assert [host[-8:] for host, _ in addresses] == ["0100007F"] * 2
     hello = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
     for port in (int(port, 16) for _, port in addresses):
-        assert (is_answered(port, hello), is_answered(port, hello, stranger=True)) == (True, False)
+        assert is_answered(port, hello) is True
+        assert is_answered(port, hello, stranger=True) is False
 
 
 def test_compare_starts_no_trial_with_no_container_to_hold_it(project):
     done = project.run("tfmatrix", "run", "--no-docker", "--compare", "python", "trains.py")
     assert "so none was started" in done.stderr
-    assert (done.stdout, (project.root / "runs.txt").read_text()) == ("1.0\n", "a run\n")
+    assert done.stdout == "1.0\n"
+    assert (project.root / "runs.txt").read_text() == "a run\n"

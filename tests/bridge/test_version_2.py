@@ -65,7 +65,8 @@ def keras_2_8(new_project):
 
 
 def test_a_project_keeps_its_own_keras_and_its_numbers(keras_2_8):
-    assert (keras_2_8.cell.tensorflow, keras_2_8.checks["own-keras"]["detail"]) == ("2.15.1", "tf.keras is Keras 2.8.0")
+    assert keras_2_8.cell.tensorflow == "2.15.1"
+    assert keras_2_8.checks["own-keras"]["detail"] == "tf.keras is Keras 2.8.0"
     assert_as_the_original(keras_2_8, "2.8", "Adadelta", "decay", "shared_initializer", "saved_model", "own_loop")
 
 

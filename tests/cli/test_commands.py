@@ -17,7 +17,8 @@ def test_plan_json(cli, matrix_file):
     versions = {"tensorflow": "2.19.1", "python": "3.12", "cuda": "12.5", "cudnn": "9.3"}
     assert plan["cells"] == [{"id": CELL, **versions, "flavour": "runtime", "verdict": "works", "reasons": []}]
     (skipped,) = plan["skipped"]
-    assert (skipped["verdict"], skipped["reasons"][0]["code"]) == ("fails", "no-wheel-for-python")
+    assert skipped["verdict"] == "fails"
+    assert skipped["reasons"][0]["code"] == "no-wheel-for-python"
 
 
 def test_plan_shows_why_a_cell_is_skipped(cli, matrix_file):
@@ -38,10 +39,8 @@ def test_render_writes_beside_the_matrix_file_without_an_engine(cli, tmp_path):
     assert (context / "tools/setup").stat().st_mode & 0o777 == 0o755
     assert not (context / "tools/from-an-older-release").exists()
     (target,) = json.loads((context.parent / "docker-bake.json").read_text())["target"].values()
-    assert (target["context"], target["tags"]) == (
-        CELL,
-        [f"{Workspace(tmp_path / 'a folder/m.yaml').own_repository}:{CELL}"],
-    )
+    assert target["context"] == CELL
+    assert target["tags"] == [f"{Workspace(tmp_path / 'a folder/m.yaml').own_repository}:{CELL}"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,8 @@ def test_render_writes_beside_the_matrix_file_without_an_engine(cli, tmp_path):
 def test_errors_go_to_standard_error_with_their_exit_code(cli, matrix_file, arguments, code, message):
     matrix_file(MATRIX)
     result = cli(*arguments)
-    assert (result.exit_code, result.stdout) == (code, "")
+    assert result.exit_code == code
+    assert result.stdout == ""
     assert message in result.stderr
 
 

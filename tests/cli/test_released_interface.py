@@ -74,7 +74,8 @@ def test_a_stored_matrix_lock_and_template_open_whole(cli, tmp_path, stored):
 def test_lock_converts_a_stored_lock_and_moves_no_pin(cli, tmp_path, stored, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
     lock = Path(shutil.copy(stored, tmp_path))
-    assert (cli("lock", "--locked").exit_code, lock.read_bytes()) == (0, stored.read_bytes())
+    assert cli("lock", "--locked").exit_code == 0
+    assert lock.read_bytes() == stored.read_bytes()
     assert cli("lock").exit_code == 0
     assert "schema = 2" in lock.read_text()
     assert pins_in(lock.read_text()) == pins_in(stored.read_text()) != []
@@ -89,7 +90,8 @@ def test_an_edit_to_a_lock_with_checksums_still_shows(cli, tmp_path):
 
 @pytest.mark.parametrize("folder", [STORED, LATER], ids=lambda path: path.name)
 def test_a_stored_report_opens_whole(folder):
-    stored, read = json.loads((folder / "report.json").read_text()), read_reports([folder / "report.json"]).to_json()
+    stored = json.loads((folder / "report.json").read_text())
+    read = read_reports([folder / "report.json"]).to_json()
     assert stored["cells"]
     for before, now in zip(stored["cells"], json.loads(json.dumps(read["cells"])), strict=True):
         assert now.items() >= before.items()
@@ -134,7 +136,8 @@ TF = Owner(Version("2.20.0"), Version("3.12"))
     ],
 )
 def test_every_kind_of_key_of_format_1_is_converted_and_written(tmp_path, sentence, key):
-    sentence, file = sentence.replace("TF", "TensorFlow 2.20.0 on Python 3.12"), tmp_path / "other.lock"
+    sentence = sentence.replace("TF", "TensorFlow 2.20.0 on Python 3.12")
+    file = tmp_path / "other.lock"
     pin = f'{{ name = "a", version = "1", size = 1, sha256 = ["{"0" * 64}"] }}'
     file.write_text(f'schema = 1\n[base]\nname = "b"\n[packages]\n{json.dumps(sentence)} = [{pin}]')
     assert list(read_lock(file).packages) == [key]

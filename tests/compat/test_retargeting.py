@@ -39,13 +39,15 @@ def test_only_2_16_to_2_20_are_changed_and_only_for_blackwell(plan_of, gpus):
 def test_the_plan_says_so_and_that_no_gpu_has_confirmed_it(cell_for):
     planned = cell_for("RTX 5090").to_json()
     (message,) = [reason["message"] for reason in planned["reasons"] if reason["code"] == "retargeted"]
-    assert (planned["retargeted"], planned["verdict"]) == (True, "degraded")
+    assert planned["retargeted"] is True
+    assert planned["verdict"] == "degraded"
     assert "no real GPU has confirmed" in message
     assert "retargeted" not in cell_for("H100").to_json()
 
 
 def test_the_same_versions_with_the_official_bytes_are_another_image_and_claim_no_blackwell(cell_for):
-    changed, official = cell_for("RTX 5090"), cell_for("H100")
+    changed = cell_for("RTX 5090")
+    official = cell_for("H100")
     labelled = [b"io.tfmatrix.retargeted" in graph_of(cell).context["Dockerfile"] for cell in (changed, official)]
     assert changed.id == official.id
     assert labelled == [True, False]
@@ -60,7 +62,8 @@ def test_the_sbom_gives_the_official_wheel_as_the_ancestor(cell_for):
         assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(sbom) is None
         return next(one for one in json.loads(sbom)["components"] if one["name"] == "tensorflow")
 
-    changed, official = tensorflow_in(cell_for("RTX 5090")), tensorflow_in(cell_for("H100"))
+    changed = tensorflow_in(cell_for("RTX 5090"))
+    official = tensorflow_in(cell_for("H100"))
     assert changed["pedigree"]["ancestors"][0]["hashes"] == official["hashes"]
     assert CHANGED in changed["pedigree"]["notes"]
     assert "hashes" not in changed
@@ -68,7 +71,8 @@ def test_the_sbom_gives_the_official_wheel_as_the_ancestor(cell_for):
 
 
 def test_the_catalog_and_pull_say_so(cell_for):
-    cell, digest = cell_for("RTX 5090"), "sha256:" + "0" * 64
+    cell = cell_for("RTX 5090")
+    digest = "sha256:" + "0" * 64
     result = Result(cell.id, "image", digest, Status.PREFLIGHT_PASSED, (), date="2026-01-01T00:00:00Z", inputs="key")
     stored = make_entry(cell, Lock(packages=defaultdict(tuple)), digest, 1, [result]).to_json()
     assert stored["retargeted"] is True

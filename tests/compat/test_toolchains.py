@@ -14,18 +14,24 @@ def test_devel_gets_the_newest_nvcc_that_its_ptxas_reads_or_the_plan_says_that_t
         None,
         *(("11.8", 11), ("12.2", 12), ("12.4", 12), ("12.9", 12)),
     ]
-    assert (cells[0].verdict, cells[0].reasons[-1].code) == ("degraded", "nvcc-missing")
+    assert cells[0].verdict == "degraded"
+    assert cells[0].reasons[-1].code == "nvcc-missing"
 
 
 def test_a_builder_makes_machine_code_for_a_gpu_that_the_official_wheel_lacks(plan_of):
     plan = plan_of("matrix: {tensorflow: 2.19, flavour: [runtime, builder]}\ngpus: [RTX 5090]\npip: pandas")
     runtime, cell = plan.cells
-    assert (cell.flavour, cell.cuda, cell.verdict) == ("builder", "12.8", "works")
-    assert (runtime.is_retargeted, cell.is_retargeted) == (True, False)
+    assert cell.flavour == "builder"
+    assert cell.cuda == "12.8"
+    assert cell.verdict == "works"
+    assert runtime.is_retargeted is True
+    assert cell.is_retargeted is False
     assert "12.0" in supported_capabilities(cell)
     dockerfile = graph_of(cell).context["Dockerfile"].decode()
     assert "ENV HERMETIC_CUDA_COMPUTE_CAPABILITIES=12.0\n" in dockerfile
-    assert ("bazel 6.5.0" in dockerfile, "tensorflow==" in dockerfile, "pandas" in dockerfile) == (True, False, False)
+    assert "bazel 6.5.0" in dockerfile
+    assert "tensorflow==" not in dockerfile
+    assert "pandas" not in dockerfile
 
 
 def test_every_release_from_2_16_has_a_builder_and_an_older_one_is_told_why_not(plan_of):
@@ -56,11 +62,13 @@ def test_check_ends_in_steps(cli, question, words):
 
 def test_1_13_says_that_it_needs_a_driver(plan_of):
     (cell,) = plan_of("matrix: {tensorflow: 1.13}").cells
-    assert (cell.verdict, [reason.code for reason in cell.reasons]) == ("works", ["needs-driver"])
+    assert cell.verdict == "works"
+    assert [reason.code for reason in cell.reasons] == ["needs-driver"]
 
 
 def test_least_disk_shares_a_stack_only_where_no_cell_is_the_worse_for_it(plan_of):
     matrix = "matrix: {tensorflow: '>=2.4'}\ngpus: [T4]\n"
-    before, after = plan_of(matrix).cells, plan_of(f"{matrix}least-disk: true").cells
+    before = plan_of(matrix).cells
+    after = plan_of(f"{matrix}least-disk: true").cells
     assert [(cell.tensorflow, cell.verdict) for cell in before] == [(cell.tensorflow, cell.verdict) for cell in after]
     assert len({(cell.cuda, cell.cudnn) for cell in after}) <= len({(cell.cuda, cell.cudnn) for cell in before}) / 2

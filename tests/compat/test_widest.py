@@ -30,7 +30,8 @@ def test_the_table_is_the_one_that_the_rules_give():
 
 def test_no_release_loses_a_gpu_or_needs_a_newer_driver():
     for release in TABLES.tensorflows.values():
-        usual, wide = choose(release, ()), widest.with_no_gpu_named(release)
+        usual = choose(release, ())
+        wide = widest.with_no_gpu_named(release)
         assert set(supported_capabilities(wide)) >= set(supported_capabilities(usual)), wide.id
         assert driver_floor(wide).linux <= driver_floor(usual).linux, wide.id
         assert wide.verdict == usual.verdict, wide.id
@@ -43,7 +44,8 @@ def test_the_newest_release_can_use_an_rtx_50(plan_of):
 
 def test_a_rule_for_auto_matches_the_wider_stack(plan_of):
     (cell,) = plan_of("matrix: {tensorflow: 2.15}\nrules: {match: {cuda: auto, cudnn: auto}, tests: 'true'}").cells
-    assert (cell.cuda, bool(cell.customisation.tests)) == ("12.9", True)
+    assert cell.cuda == "12.9"
+    assert bool(cell.customisation.tests) is True
 
 
 def test_a_locked_cell_keeps_its_stack(cli, planned, tmp_path):

@@ -32,7 +32,8 @@ class Prefix:
     """A folder with a matrix file, and an installed tfmatrix to run in it."""
 
     def __init__(self, path, program, matrix):
-        self.path, self.program = path, program
+        self.path = path
+        self.program = program
         self.workspace = Workspace(path / "matrix.yaml")
         self.repository = f"tfmatrix-test-{self.workspace.id}"
         self.workspace.matrix_file.write_text(f"repository: {self.repository}\n{matrix}\n")
@@ -182,12 +183,14 @@ def with_a_gpu(monkeypatch, tmp_path, program):
     program("cc")
     build_driver(tmp_path / "driver", answers_for())
     (tmp_path / "driver").chmod(0o755)
-    asked, create = [], Engine("test").api.__class__.create_container
+    asked = []
+    create = Engine("test").api.__class__.create_container
 
     def give(gpus):
         def create_container(api, image, **options):
             config = options["host_config"]
-            if requests := config.pop("DeviceRequests", None):
+            requests = config.pop("DeviceRequests", None)
+            if requests:
                 asked.append({**options, "requests": requests})
                 config["Devices"] = [
                     {"PathOnHost": "/dev/null", "PathInContainer": "/dev/nvidia0", "CgroupPermissions": "rwm"}

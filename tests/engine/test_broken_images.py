@@ -64,7 +64,8 @@ def broken(request, real, engine, new_folder, from_git, tmp_path_factory):
     chosen = [item.callspec.params["fault"] for item in request.session.items if "broken" in item.fixturenames]
 
     def validate(fault):
-        context, tag = tmp_path_factory.mktemp("fault"), f"{real.repository}:{fault}"
+        context = tmp_path_factory.mktemp("fault")
+        tag = f"{real.repository}:{fault}"
         (context / "Dockerfile").write_text(FAULTS[fault][0].format(image=real.cell["image"]))
         if fault in COPIED:
             install_recipe(COPIED[fault], context)
@@ -114,5 +115,7 @@ def test_an_image_without_our_label_and_probe_gets_the_probe_copied_in(real, eng
         (cell,) = new_folder(from_git, "").cells("validate", "--image", tag, exit_code=0)
     finally:
         engine.api.remove_image(tag)
-    assert (cell["status"], cell["cudnn_loaded"], cell["inputs"]) == ("preflight-passed", "8.5.0", None)
+    assert cell["status"] == "preflight-passed"
+    assert cell["cudnn_loaded"] == "8.5.0"
+    assert cell["inputs"] is None
     assert cell["measured"]["cudnn_built"] == "8.1"

@@ -16,6 +16,7 @@ import pytest
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.paths import DOCKERFILES
 from tfmatrix._core.streams import END_OF_TAR, tar_entry
+from tfmatrix._engine import builder
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.image_store import ImageStore
@@ -64,7 +65,8 @@ def containers(engine):
 
 
 def stop_at(folder, engine, stage, stop_signal):
-    before, process = containers(engine), folder.start("build", "--gpu", "off")
+    before = containers(engine)
+    process = folder.start("build", "--gpu", "off")
     assert any(f"building {stage}" in line for line in process.stderr)
     while stop_signal == signal.SIGINT and not containers(engine) - before:
         time.sleep(0.05)
@@ -120,7 +122,8 @@ def test_two_runs_in_one_folder_take_turns_and_agree(small):
 def test_a_wrong_hash_fails_its_cell_and_no_other(small):
     assert [cell["checks"][0]["name"] for cell in small.results] == ["import", "build", "import"]
     failed = small.results[1]
-    assert (failed["status"], failed["image_id"]) == ("failed", None)
+    assert failed["status"] == "failed"
+    assert failed["image_id"] is None
     assert "differs from the lock file" in failed["checks"][0]["detail"]
     assert "Hash mismatch" in (small.path / f"build/logs/{failed['id']}.log").read_text()
 
@@ -150,7 +153,8 @@ def load_on_top(store, layer, tag, image_id):
 
 
 def test_a_layer_that_turns_out_damaged_leaves_no_image_and_leaves_the_cache(small, engine):
-    cache, before = LayerCache(small.workspace), engine.api.images(all=True)
+    cache = LayerCache(small.workspace)
+    before = engine.api.images(all=True)
     layer = cache.add_tar(one_file(3_000_000))
     layer.file.write_bytes(layer.file.read_bytes()[:-8] + bytes(8))  # the checksum, which is read last
     with pytest.raises(StepError, match=r"dropped from the cache"):
@@ -160,13 +164,16 @@ def test_a_layer_that_turns_out_damaged_leaves_no_image_and_leaves_the_cache(sma
 
 
 def test_a_layer_that_the_engine_has_is_not_sent_again(small, engine):
-    cache, sizes, tag = LayerCache(small.workspace), [], f"{small.repository}:again"
+    cache = LayerCache(small.workspace)
+    sizes = []
+    tag = f"{small.repository}:again"
 
     def meter(text, total):
         sizes.append(total)
         return nullcontext(lambda count: None)
 
-    store, images = ImageStore(Engine(small.workspace.id), cache, 60, meter), set()
+    store = ImageStore(Engine(small.workspace.id), cache, 60, meter)
+    images = set()
     for was_sent in (True, False):
         images.add(load_on_top(store, cache.add_tar(one_file(2_000_000)), tag, small.results[0]["image_id"]))
         assert any(sizes) == was_sent
@@ -182,7 +189,7 @@ def test_a_host_that_cannot_install_makes_the_same_layers_in_containers(
     other = new_folder(small.program, MATRIX)
     write_small_lock(other)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("tfmatrix._engine.builder.can_install_here", lambda: False)
+    monkeypatch.setattr(builder, "can_install_here", lambda: False)
     try:
         (cell,) = json.loads(cli("build", "--json", "--gpu=off", "-f", str(other.workspace.matrix_file), FIRST).stdout)[
             "cells"
@@ -241,14 +248,16 @@ def test_bytecode_does_not_depend_on_the_names_that_the_compiling_process_holds(
 
 @pytest.mark.slow
 def test_without_the_cache_an_image_is_still_current_and_can_be_pushed(small, engine, new_registry):
-    image_id, cache = small.results[0]["image_id"], LayerCache(small.workspace)
+    image_id = small.results[0]["image_id"]
+    cache = LayerCache(small.workspace)
     layers = engine.api.inspect_image(image_id)["RootFS"]["Layers"]
     assert cache.config(image_id)
     assert small.run("clean", "--keep-images").returncode == 0
     assert not cache.config(image_id)
     assert [cell["image_id"] for cell in small.cells("build", FIRST, exit_code=1)] == [image_id]
 
-    repository, store = new_registry().repository, ImageStore(Engine(small.workspace.id), cache, 300)
+    repository = new_registry().repository
+    store = ImageStore(Engine(small.workspace.id), cache, 300)
     digest, _ = push(store, Uploader(open_registry(repository), zstd=False, at_once=4), image_id, "one")
     assert engine.images.pull(f"{repository}@{digest}").attrs["RootFS"]["Layers"] == layers
     engine.api.remove_image(f"{repository}@{digest}")

@@ -35,7 +35,8 @@ def test_it_judges_and_leaves_the_outputs_of_one_run(project, argument, status, 
     files = [project.path / "runs.txt", project.workspace.private_folder("home") / "runs.txt"]
     project.run("run", "sh", "-c", ": > runs.txt; : > ~/runs.txt")
     done = project.run(*COMPARE, "python", "trains.py", "home", argument)
-    assert (done.returncode, said in done.stderr) == (status, True)
+    assert done.returncode == status
+    assert said in done.stderr
     assert done.stdout == ("" if status else "1.0\n")
     assert [file.read_text() for file in files] == ["" if status else "a run\n"] * 2
 
@@ -49,7 +50,8 @@ def test_it_says_so_if_nothing_trains(project):
 
 
 def test_clean_removes_the_copy_that_a_killed_run_left(project):
-    process, copy = project.start(*COMPARE, "sleep", "5"), project.workspace.state / "trial"
+    process = project.start(*COMPARE, "sleep", "5")
+    copy = project.workspace.state / "trial"
     wait_until((copy / "hook").exists)
     process.kill()
     process.communicate()
@@ -60,4 +62,5 @@ def test_clean_removes_the_copy_that_a_killed_run_left(project):
 
 def test_tensorflow_1_agrees(new_folder, from_wheel):
     done = project_of(new_folder, from_wheel, "1.15").run(*COMPARE, "python", "trains.py")
-    assert (done.stdout, "The losses of 10 steps agree" in done.stderr) == ("1.0\n", True)
+    assert done.stdout == "1.0\n"
+    assert "The losses of 10 steps agree" in done.stderr

@@ -19,7 +19,8 @@ from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine
 from tfmatrix._engine.forwarder import forwarder_settings, run_and_commit, through_forwarder
 
-TOKEN, LOGIN = "AbCdEf123456", "Basic " + base64.b64encode(b"me:p@ss").decode()
+TOKEN = "AbCdEf123456"
+LOGIN = "Basic " + base64.b64encode(b"me:p@ss").decode()
 
 
 class Upstream(BaseHTTPRequestHandler):
@@ -47,7 +48,8 @@ def forwarded(name, path=""):
     with ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         host = HostSettings(None, {name: f"http://me:p%40ss@127.0.0.1:{server.server_port}{path}"})
-        given, command = forwarder_settings(host), [sys.executable, DOCKERFILES / "forward.py"]
+        given = forwarder_settings(host)
+        command = [sys.executable, DOCKERFILES / "forward.py"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             print(json.dumps(given), file=process.stdin, flush=True)
             url = through_forwarder(host, given, json.loads(process.stdout.readline())).build_args[name]
@@ -81,7 +83,8 @@ def test_a_proxys_password_is_added_to_requests_and_tunnels():
 
 @pytest.mark.engine
 def test_the_step_that_gets_the_password_leaves_it_in_no_history(debian, engine):
-    ours, lines = Engine("test"), []
+    ours = Engine("test")
+    lines = []
     settings = build_settings(ours, HostSettings(None, {"PIP_INDEX_URL": "https://me:hunter2@a.test"}), None, 60)
     image_id = run_and_commit(ours, debian, "env", settings, lines.append)
     try:

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.engine
 def test_access_is_proved_with_no_nvidia_smi(real, with_a_gpu):
     asked = with_a_gpu("h")
     assert find_gpus(Engine("test"), real.cell["image_id"]).options == ["--gpus=all"]
-    assert (asked[0]["user"], asked[0]["host_config"]["SecurityOpt"]) == ("0", ["label=disable"])
+    assert asked[0]["user"] == "0"
+    assert asked[0]["host_config"]["SecurityOpt"] == ["label=disable"]
 
 
 @pytest.mark.slow
@@ -30,6 +31,7 @@ def test_a_full_gpu_does_not_fail_the_image_and_the_probe_gets_the_time_and_the_
     assert probe["requests"][0]["DeviceIDs"] == ["0"]
     assert probe["entrypoint"][-4:] == ["--timeout", "1200.0", "--total-timeout", "7200"]
     volume, _, path = probe["host_config"]["Binds"][0].partition(":")
-    assert (path, engine.api.inspect_volume(volume)["Name"]) == (probe["environment"]["CUDA_CACHE_PATH"], volume)
+    assert path == probe["environment"]["CUDA_CACHE_PATH"]
+    assert engine.api.inspect_volume(volume)["Name"] == volume
     assert cli("clean").exit_code == 0
     assert subprocess.run(["docker", "volume", "inspect", volume], capture_output=True).returncode

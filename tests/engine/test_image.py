@@ -33,8 +33,11 @@ print("trained as", os.getuid(), "with", shutil.which("ptxas"))
 
 def test_the_preflight_passes_and_claims_no_gpu(real):
     cell = real.cell
-    assert (cell["id"], cell["status"]) == ("tf2.8.0-py3.10-cuda11.8-cudnn8.5", "preflight-passed")
-    assert (cell["cudnn_loaded"], cell["device_name"], cell["compute_capability"]) == ("8.5.0", None, None)
+    assert cell["id"] == "tf2.8.0-py3.10-cuda11.8-cudnn8.5"
+    assert cell["status"] == "preflight-passed"
+    assert cell["cudnn_loaded"] == "8.5.0"
+    assert cell["device_name"] is None
+    assert cell["compute_capability"] is None
     wanted = {"tensorflow": "2.8.0", "eager": True, "cuda_built": "11.2", "cuda_loaded": "11.8", "ptxas": "11.8.89"}
     assert cell["measured"].items() >= wanted.items()
     assert {check["name"]: check["outcome"] for check in cell["checks"] if check["outcome"] != "passed"} == {
@@ -78,7 +81,8 @@ def test_buildkit_makes_the_same_files_of_a_real_tensorflow(real, new_folder, fi
     other = new_folder(real.program, REAL_MATRIX)
     shutil.copy(real.workspace.lock_file, other.path)
     (cell,) = other.cells("build", "--builder", "buildx", exit_code=0)
-    by_sdk, by_buildkit = files_of(real.cell["image_id"]), files_of(cell["image_id"])
+    by_sdk = files_of(real.cell["image_id"])
+    by_buildkit = files_of(cell["image_id"])
     assert any(line.endswith("/libtensorflow_framework.so.2") for line in by_sdk)
     assert not by_sdk ^ by_buildkit
     other.run("clean")
@@ -87,7 +91,8 @@ def test_buildkit_makes_the_same_files_of_a_real_tensorflow(real, new_folder, fi
 @pytest.mark.slow
 def test_a_changed_probe_is_validated_again_on_the_same_large_layers(real, from_wheel, engine):
     probe = next(from_wheel.parents[1].glob("lib/*/site-packages/tfmatrix/probe/__init__.py"))
-    before, original = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"], probe.read_text()
+    before = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
+    original = probe.read_text()
     engine.api.tag(real.cell["image_id"], real.repository, "kept")
     probe.unlink()  # it may be a link into the installer's cache
     try:
@@ -149,7 +154,8 @@ def test_a_user_a_failing_pipe_and_a_script_with_the_run_bit(sibling, docker_run
     (folder.path / "check").chmod(0o755)
     (cell,) = folder.cells("build", exit_code=1)
     *others, pipe, script = cell["checks"]
-    assert (pipe["outcome"], script["detail"]) == ("failed", "1234")
+    assert pipe["outcome"] == "failed"
+    assert script["detail"] == "1234"
     assert "failed" not in {check["outcome"] for check in others}
 
 
@@ -185,10 +191,8 @@ def test_what_is_published_is_what_was_validated_in_gzip_and_in_zstd(real, new_r
         manifest = json.loads(server.blob_file(published["digest"]).read_bytes())
         config = json.loads(server.blob_file(manifest["config"]["digest"]).read_bytes())
         image = engine.api.inspect_image(real.cell["image_id"])
-        assert (config["rootfs"]["diff_ids"], config["config"]["Env"]) == (
-            image["RootFS"]["Layers"],
-            image["Config"]["Env"],
-        )
+        assert config["rootfs"]["diff_ids"] == image["RootFS"]["Layers"]
+        assert config["config"]["Env"] == image["Config"]["Env"]
         for layer, diff_id in zip(manifest["layers"], image["RootFS"]["Layers"], strict=True):
             with {"gzip": gzip, "zstd": zstandard}[compression].open(server.blob_file(layer["digest"]), "rb") as tar:
                 assert hashlib.file_digest(tar, "sha256").hexdigest() == diff_id[7:]

@@ -36,7 +36,8 @@ def test_a_build_step_gets_the_mirror_on_loopback_and_no_other_port_and_no_proxy
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private_index.url)
     folder = sibling(f"{REAL_MATRIX}\ntemplate: t.j2")
     with socket.create_server(("127.0.0.1", 0)) as database:
-        mirror, other = private_index.server_port, database.getsockname()[1]
+        mirror = private_index.server_port
+        other = database.getsockname()[1]
         write_files(folder.path, {"t.j2": TEMPLATE.replace("PORTS", f"{mirror} {other}")})
         (cell,) = folder.cells("build", exit_code=0)
     loot = docker_run(cell["image_id"], "cat", "/loot").stdout

@@ -37,7 +37,8 @@ print("learnt" if losses[-1] < losses[0] else losses)
 
 def test_a_custom_wheel_on_a_base_that_holds_part_of_cuda(real, debian, engine, sibling, docker_run, tmp_path):
     """The wheel is an official one that is given as a file, which is all that tfmatrix can tell of any."""
-    base, wheels = f"{real.repository}:company", Packages(specs=tuple(f"nvidia-{one}" for one in LIBRARIES))
+    base = f"{real.repository}:company"
+    wheels = Packages(specs=tuple(f"nvidia-{one}" for one in LIBRARIES))
     subprocess.run(["sh", "-ec", AS_NVIDIA_HAS_IT], cwd=install_recipe(Cuda(Packages(), wheels), tmp_path), check=True)
     (tmp_path / "Dockerfile").write_text(BASE.format(debian=debian))
     engine.images.build(path=str(tmp_path), tag=base, forcerm=True)
@@ -47,13 +48,15 @@ def test_a_custom_wheel_on_a_base_that_holds_part_of_cuda(real, debian, engine, 
     subprocess.run([sys.executable, "-m", "pip", *download.split()], cwd=folder.path, check=True)
     try:
         (cell,) = folder.cells("build", exit_code=0)
-        assert (cell["id"], cell["cudnn_loaded"]) == ("tf2.8.0-py3.10-cuda11.8-cudnn8.5-custom", "8.5.0")
+        assert cell["id"] == "tf2.8.0-py3.10-cuda11.8-cudnn8.5-custom"
+        assert cell["cudnn_loaded"] == "8.5.0"
         assert cell["checks"][-1]["detail"] == "4321"
         script = "cd /usr/local/cuda/lib64 && realpath libcublas.so.11 libcusparse.so.11; echo $PATH $LD_LIBRARY_PATH"
         cublas, cusparse, path, libraries = docker_run(cell["image"], "sh", "-c", script).stdout.split()
         assert cublas.startswith("/usr/local/cuda-11.8/")
         assert cusparse.startswith("/usr/local/cuda/")
-        assert ("/company/bin" in path, libraries.endswith(":/company/lib")) == (True, True)
+        assert "/company/bin" in path
+        assert libraries.endswith(":/company/lib") is True
         assert str(folder.path) not in folder.workspace.lock_file.read_text()
         assert folder.cells("build", "--locked", exit_code=0)[0]["reused"]
     finally:
@@ -66,7 +69,8 @@ def test_from_an_empty_folder_to_a_keras_script(
 ):
     """The tutorial and then publishing, with a private index's password in the environment throughout."""
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private_index.url)
-    folder, server = new_folder(from_wheel, ""), new_registry()
+    folder = new_folder(from_wheel, "")
+    server = new_registry()
     matrix = folder.workspace.matrix_file
     matrix.unlink()
     assert folder.run("init").returncode == 0

@@ -16,7 +16,10 @@ from packaging.requirements import Requirement
 
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import PROJECTS, commit_files, write_files, write_project
+from tfmatrix._engine import foreground
 from tfmatrix._engine.foreground import Ended
+from tfmatrix._environment import warm_cache
+from tfmatrix._images import build_images
 from tfmatrix._project.requirements import applies
 
 pytestmark = pytest.mark.engine
@@ -53,7 +56,8 @@ def test_a_sample_is_built_and_its_packages_import(samples, docker_run, name, mo
     assert samples.run("init", "--force", "--from", name, "--as-of", project["date"]).returncode == 0
     (cell,) = samples.cells("build", "--repository", samples.repository, exit_code=0)
     checks = {check["name"]: check for check in cell["checks"]}
-    assert (checks["packages"]["outcome"], checks["gpu-compile"]["outcome"]) == ("passed", "passed")
+    assert checks["packages"]["outcome"] == "passed"
+    assert checks["gpu-compile"]["outcome"] == "passed"
     assert ("helper" in checks["packages"]["detail"]) == ("git" in name)
     modules = [*project["expect_imports"], *(["helper"] if "git" in name else [])]
     done = docker_run(cell["image"], "sh", "-c", f"python -c 'import {', '.join(modules)}' && ! command -v g++")
@@ -88,7 +92,8 @@ def test_a_package_that_does_not_import_is_named_and_pytest_is_reported_test_by_
     assert checks["test: pytest: test_it::test_good"]["outcome"] == "passed"
 
     done = folder.run("run", "--all", "python", "-m", "pytest", "test_it.py")
-    assert (done.returncode, "1 passed, 1 failed" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "1 passed, 1 failed" in done.stdout
     assert folder.run("report", "build/run").returncode == 1
     cases = {case.get("name"): case for case in ElementTree.parse(folder.path / "build/report.xml").iter("testcase")}
     assert "test_it.py:2: AssertionError" in cases["run: test_it::test_bad"].find("failure").get("message")
@@ -101,7 +106,8 @@ def test_a_command_gets_this_folder_its_user_input_mounts_and_variables_and_give
     )
     command = [real.program, "run", "--gpu=off", "-v", f"{tmp_path}:/extra", "-e", "A=b", "sh", "-c", script]
     done = subprocess.run(command, cwd=real.path, input="typed ", capture_output=True, text=True)
-    assert (done.returncode, done.stdout.split()) == (7, ["typed", "mounted", "b", str(os.getuid()), str(8 << 20)])
+    assert done.returncode == 7
+    assert done.stdout.split() == ["typed", "mounted", "b", str(os.getuid()), str(8 << 20)]
     assert (real.path / "made").stat().st_uid == os.getuid()
 
     again = real.run("run", "--gpu=off", "sh", "-c", 'ls "$HOME"; echo libdevice not found; exit 1')
@@ -129,12 +135,14 @@ def test_with_no_command_a_terminal_gets_a_shell(real):
 
 
 def test_no_gpu_is_not_remembered_on_a_host_that_has_a_driver(real, cli, monkeypatch):
-    monkeypatch.setattr("tfmatrix._environment.warm_cache._DRIVER_FILES", ["/dev/null"])
-    monkeypatch.setattr("tfmatrix._engine.foreground.run_attached", lambda *given: Ended(0, "", b"", False))
+    monkeypatch.setattr(warm_cache, "_DRIVER_FILES", ["/dev/null"])
+    monkeypatch.setattr(foreground, "run_attached", lambda *given: Ended(0, "", b"", False))
     asked = []
-    monkeypatch.setattr("tfmatrix._images.build_images.gpus_to_use", lambda *given: asked.append(given))
+    monkeypatch.setattr(build_images, "gpus_to_use", lambda *given: asked.append(given))
     monkeypatch.chdir(real.path)
-    assert (cli("run", "true").exit_code, cli("run", "true").exit_code, len(asked)) == (0, 0, 2)
+    assert cli("run", "true").exit_code == 0
+    assert cli("run", "true").exit_code == 0
+    assert len(asked) == 2
 
 
 def test_a_folder_is_mounted_read_only_on_the_plain_base_and_exported_files_use_it(real, sibling, engine, docker_run):
@@ -159,13 +167,14 @@ def test_a_folder_is_mounted_read_only_on_the_plain_base_and_exported_files_use_
 
 @pytest.mark.slow
 def test_a_folder_gets_cuda_when_a_gpu_appears_and_the_gpu_level_runs_in_it(sibling, with_a_gpu, cli, monkeypatch):
-    folder, options = sibling(REAL_MATRIX), []
+    folder = sibling(REAL_MATRIX)
+    options = []
 
     def run_attached(owner, image, given, *rest):  # the real engine has no GPU to give the command
         options.extend(given)
         return Ended(0, "", b"", False)
 
-    monkeypatch.setattr("tfmatrix._engine.foreground.run_attached", run_attached)
+    monkeypatch.setattr(foreground, "run_attached", run_attached)
     with_a_gpu("f")
     done = cli("run", "-f", str(folder.workspace.matrix_file), "true")
     assert done.exit_code == 0, done.stderr
@@ -204,7 +213,8 @@ def test_a_setup_py_that_computes_is_run_with_no_network_and_no_hidden_file(new_
     assert folder.run("init", "--from", ".").returncode == 0
     matrix = yaml.safe_load(folder.workspace.matrix_file.read_text())
     applying = [one.name for one in map(Requirement, matrix["pip"][:-1]) if applies(one, "3.9")]
-    assert (matrix["matrix"]["tensorflow"], applying) == ("2.8.4", ["toolz", "tabulate"])
+    assert matrix["matrix"]["tensorflow"] == "2.8.4"
+    assert applying == ["toolz", "tabulate"]
 
 
 @pytest.mark.slow
@@ -212,7 +222,9 @@ def test_daily_tools_just_work(new_folder, from_wheel):
     files = {"requirements.txt": "tensorflow==2.8.4", "test_a.py": "def test_a(): import tensorflow"}
     folder = project_of(new_folder, from_wheel, files, "2022-12-01")
     done = folder.run("run", "pytest")
-    assert (done.returncode, "Added pytest to" in done.stderr, "1 passed" in done.stdout) == (0, True, True)
+    assert done.returncode == 0
+    assert "Added pytest to" in done.stderr
+    assert "1 passed" in done.stdout
     for command, page in ((["tensorboard"], "data/runs"), (["jupyter", "lab"], "api")):
         process = folder.start("run", *command)
         address = next(found[0] for line in process.stderr if (found := re.search(r"http://127.0.0.1:\d+/", line)))

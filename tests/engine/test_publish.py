@@ -27,13 +27,17 @@ from tfmatrix._validate.probe_report import read_result
 pytestmark = pytest.mark.engine
 
 SHIPPED = Path(__file__).parents[2]
-OLD, NEW = "tf2.15.1-py3.11-cuda12.9-cudnn8.9", "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
+OLD = "tf2.15.1-py3.11-cuda12.9-cudnn8.9"
+NEW = "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
 GPUS = {"Tesla T4": "7.5", "NVIDIA A100": "8.0"}
 
 
 class Team:
     def __init__(self, engine, server, folder):
-        self.engine, self.server, self.folder, self.images = engine, server, folder, []
+        self.engine = engine
+        self.server = server
+        self.folder = folder
+        self.images = []
         self.registry = open_registry(server.repository)
 
     def image(self, cell_id, size=100):
@@ -107,7 +111,9 @@ def test_only_fresh_passes_on_a_gpu_go_by_default(new_team):
 
 def test_tags_never_move_to_a_lesser_image_and_validations_merge(new_team):
     team = new_team()
-    old, new, rebuilt = team.result(OLD), team.result(NEW, None), team.result(OLD, None)
+    old = team.result(OLD)
+    new = team.result(NEW, None)
+    rebuilt = team.result(OLD, None)
     team.publish([old])
     assert "no GPU was used" in team.publish([new, rebuilt], "--allow-preflight")
     assert [team.named(tag) for tag in ("latest", "tf2.15", OLD, "tf2.19")] == [old.image_id] * 3 + [new.image_id]
@@ -122,7 +128,8 @@ def test_tags_never_move_to_a_lesser_image_and_validations_merge(new_team):
 
 def test_a_tag_moved_behind_our_back_changes_nothing(new_team, cli):
     team = new_team()
-    result, repository = team.result(NEW), team.server.repository
+    result = team.result(NEW)
+    repository = team.server.repository
     intruder = team.image(NEW)  # takes the local tag
     team.publish([result])
     assert team.named(NEW) == result.image_id
@@ -160,9 +167,11 @@ def test_a_wrong_password_is_named_and_not_shown(new_team, monkeypatch):
 
 def test_a_registry_killed_in_mid_push_is_a_failure_that_can_be_repeated(new_team):
     team = new_team()
-    old, new = team.result(OLD), team.result(NEW, image_id=team.image(NEW, 100_000_000))
+    old = team.result(OLD)
+    new = team.result(NEW, image_id=team.image(NEW, 100_000_000))
     team.publish([old])
-    before, process = read_catalog(team.registry), team.start([new])
+    before = read_catalog(team.registry)
+    process = team.start([new])
     while not any(part.stat().st_size > 1000 for part in team.server.folder.glob("data/**/_uploads/*/data")):
         assert process.poll() is None
         time.sleep(0.005)
@@ -171,19 +180,23 @@ def test_a_registry_killed_in_mid_push_is_a_failure_that_can_be_repeated(new_tea
     assert process.returncode == 3
 
     team.server.start()
-    assert (read_catalog(team.registry), team.named("latest")) == (before, old.image_id)
+    assert read_catalog(team.registry) == before
+    assert team.named("latest") == old.image_id
     team.publish([new])
     after = read_catalog(team.registry)
     team.publish([new])
-    assert (read_catalog(team.registry), team.named("latest")) == (after, new.image_id)
+    assert read_catalog(team.registry) == after
+    assert team.named("latest") == new.image_id
 
 
 def test_a_corrupt_catalog_stops_a_publish_until_it_is_repaired(new_team):
     team = new_team()
-    old, new = team.result(OLD), team.result(NEW)
+    old = team.result(OLD)
+    new = team.result(NEW)
     team.publish([old])
     team.publish([new])
-    tags, newest = team.registry.tags(), read_catalog(team.registry).versions[0]
+    tags = team.registry.tags()
+    newest = read_catalog(team.registry).versions[0]
     team.server.blob_file(newest[-16:]).write_text("{}")
     lesser = team.result(NEW, None)
     assert f"{newest} is damaged" in team.publish([lesser], "--allow-preflight", exit_code=3)
@@ -194,7 +207,9 @@ def test_a_corrupt_catalog_stops_a_publish_until_it_is_repaired(new_team):
     assert team.registry.digest_of("tf2.19") == digest
     team.publish([new])
     catalog = read_catalog(team.registry)
-    assert (len(catalog.entries), catalog.unreadable, team.named("latest")) == (3, {}, new.image_id)
+    assert len(catalog.entries) == 3
+    assert catalog.unreadable == {}
+    assert team.named("latest") == new.image_id
 
 
 def test_publishers_at_once_lose_no_entry_and_agree_on_the_tags(new_team):
@@ -210,7 +225,8 @@ def test_publishers_at_once_lose_no_entry_and_agree_on_the_tags(new_team):
 def test_the_sbom_is_attached_and_only_a_signed_image_is_pulled(new_team, cli, program, tmp_path, monkeypatch):
     monkeypatch.setenv("COSIGN_PASSWORD", "")
     monkeypatch.setenv("PATH", f"{Path(program('cosign')).parent}:{os.environ['PATH']}")
-    team, keys = new_team(), tmp_path / "keys"
+    team = new_team()
+    keys = tmp_path / "keys"
     keys.mkdir()
     for name in ("ours", "theirs"):
         subprocess.run(["cosign", "generate-key-pair", f"--output-key-prefix={name}"], cwd=keys, check=True)
@@ -219,7 +235,8 @@ def test_the_sbom_is_attached_and_only_a_signed_image_is_pulled(new_team, cli, p
         return cli("pull", team.server.repository, "--gpu", "T4", "--require-signature", f"{keys / key}.pub")
 
     team.publish([team.result(OLD)], "--sign-key", str(keys / "ours.key"))
-    assert (pull("ours").exit_code, pull("theirs").exit_code) == (0, 1)
+    assert pull("ours").exit_code == 0
+    assert pull("theirs").exit_code == 1
     signed = team.registry.digest_of("latest").replace(":", "-")
     sbom = team.registry.manifest(team.registry.manifest(signed).parts[0][0]).parts[-1][0]
     assert json.loads(team.registry.blob(sbom, 10**6))["bomFormat"] == "CycloneDX"
@@ -229,7 +246,8 @@ def test_the_sbom_is_attached_and_only_a_signed_image_is_pulled(new_team, cli, p
     team.registry.put_manifest(team.registry.digest_of("latest").replace(":", "-") + ".sig", copied)
     team.engine.api.remove_image(tampered.image_id, force=True)
     refused = pull("ours")
-    assert (refused.exit_code, "no good signature" in refused.stderr) == (1, True)
+    assert refused.exit_code == 1
+    assert "no good signature" in refused.stderr
     assert tampered.image_id not in team.engine.api.images(quiet=True)
 
 
@@ -274,7 +292,8 @@ def probed(result, wrong_on=(), code="wrong-result", day="2026-01-01"):
 
 def test_from_a_result_on_gpus_to_the_pull_and_then_through_a_later_failure(new_team, cli):
     team = new_team()
-    old, new = team.result(OLD), team.result(NEW)
+    old = team.result(OLD)
+    new = team.result(NEW)
 
     def pulled(gpu, *options):
         done = cli("pull", team.server.repository, "--gpu", gpu, "--json", *options)
@@ -289,7 +308,9 @@ def test_from_a_result_on_gpus_to_the_pull_and_then_through_a_later_failure(new_
 
     said = team.publish([probed(new, [1], day="2026-03-01")], exit_code=1)
     assert f"now says that {NEW} failed on NVIDIA A100" in said
-    assert (pulled("A30"), pulled("T4"), team.named("latest")) == (old.image_id, new.image_id, old.image_id)
+    assert pulled("A30") == old.image_id
+    assert pulled("T4") == new.image_id
+    assert team.named("latest") == old.image_id
     assert "failed on NVIDIA A100 (8.0) on 2026-03-01: rnn" in pulled("A100", "--tensorflow", "2.19")
 
     team.publish([probed(new)])  # the older pass, again
@@ -299,7 +320,8 @@ def test_from_a_result_on_gpus_to_the_pull_and_then_through_a_later_failure(new_
 
 
 def test_a_registry_that_takes_only_images_gets_the_catalog_and_no_sbom(new_team, cli, tmp_path, monkeypatch):
-    team, send = new_team(), requests.Session.send
+    team = new_team()
+    send = requests.Session.send
 
     def only_images(session, request, **options):
         if request.method == "PUT" and "/manifests/" in request.url:
@@ -313,7 +335,9 @@ def test_a_registry_that_takes_only_images_gets_the_catalog_and_no_sbom(new_team
         shutil.copy(SHIPPED / name, tmp_path)
     (tmp_path / "r.json").write_text(json.dumps(Report((result := team.result(NEW),), (), {}).to_json()))
     done = cli("publish", "--report", "r.json", "--repository", team.server.repository, "--uploads", "1")
-    assert (done.exit_code, "has no SBOM" in done.stderr, team.named("latest")) == (0, True, result.image_id)
+    assert done.exit_code == 0
+    assert "has no SBOM" in done.stderr
+    assert team.named("latest") == result.image_id
     assert (
         "SBOM" not in cli("publish", "--report", "r.json", "--repository", team.server.repository, "--no-sbom").stderr
     )

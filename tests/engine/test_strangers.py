@@ -12,6 +12,7 @@ import yaml
 from tests.engine.conftest import REAL_MATRIX
 from tests.support import write_files
 from tfmatrix._core.stored import read_cache, write_json
+from tfmatrix._oci import layer_cache
 
 pytestmark = pytest.mark.engine
 
@@ -51,12 +52,14 @@ def test_a_first_run_leaks_no_secret_and_runs_the_code_as_it_is_now(
         "import nosy, ours, tensorflow as tf; print(nosy.EDITED, int(tf.constant(ours.ANSWER)), open('/loot').read())"
     )
     first = folder.run("run", "python", "-c", script)
-    assert (first.returncode, first.stdout.split()[:2]) == (0, ["False", "42"])
+    assert first.returncode == 0
+    assert first.stdout.split()[:2] == ["False", "42"]
     assert "PIP_EXTRA_INDEX_URL=http://build:" in first.stdout
 
     write_files(folder.path, {"src/nosy/__init__.py": "EDITED = True"})
     second = folder.run("run", "python", "-c", "import nosy; print(nosy.EDITED)")
-    assert (second.stdout, second.stderr.count("\n")) == ("True\n", 1)
+    assert second.stdout == "True\n"
+    assert second.stderr.count("\n") == 1
 
     image = yaml.safe_load(folder.run("export", "compose").stdout)["services"]["cpu"]["image"]
     (folder.path / "src/nosy/service-account.json").unlink()
@@ -100,10 +103,8 @@ def test_a_full_cache_disk_is_this_machines_fault_and_is_named(sibling, cli, mon
         raise OSError(errno.ENOSPC, "No space left on device")
 
     folder = sibling(f"{REAL_MATRIX}\nptxas: false")
-    monkeypatch.setattr("tfmatrix._oci.layer_cache.write_layer", full)
+    monkeypatch.setattr(layer_cache, "write_layer", full)
     done = cli("build", "--gpu=off", "-f", str(folder.workspace.matrix_file))
-    assert (
-        done.exit_code,
-        "is full. `tfmatrix clean --keep-images`" in done.stderr,
-        "engine's disk" in done.stderr,
-    ) == (3, True, False)
+    assert done.exit_code == 3
+    assert "is full. `tfmatrix clean --keep-images`" in done.stderr
+    assert "engine's disk" not in done.stderr

@@ -20,7 +20,8 @@ from tfmatrix._render.context import tar_of
 
 IMAGE = "sha256:" + "a" * 64
 BUILT = [{"aux": {"ID": IMAGE}}, {"stream": "Successfully built aaaaaaaaaaaa\n"}]
-CUT, SILENCE = "cut", "silence"
+CUT = "cut"
+SILENCE = "silence"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -58,7 +59,9 @@ def server(monkeypatch):
         tempfile.TemporaryDirectory() as folder,
         socketserver.ThreadingUnixStreamServer(f"{folder}/engine", Handler) as server,
     ):
-        server.daemon_threads, server.block_on_close, server.architecture = True, False, "x86_64"
+        server.daemon_threads = True
+        server.block_on_close = False
+        server.architecture = "x86_64"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/engine")
         yield server
@@ -109,7 +112,8 @@ def test_an_arm_engine_is_refused(server):
 @pytest.mark.parametrize("password", ["123", "a", "built"])
 def test_a_password_that_occurs_in_the_engines_own_words_does_not_break_the_build(server, password):
     server.items = [{"aux": {"ID": IMAGE}}, {"stream": "Successfully built aaa123aaaaaa\n"}]
-    host, lines = HostSettings(None, {"PIP_INDEX_URL": f"https://me:{password}@mirror.example/simple"}), []
+    host = HostSettings(None, {"PIP_INDEX_URL": f"https://me:{password}@mirror.example/simple"})
+    lines = []
     settings = BuildSettings(host, None, 1)
     assert build_image(Engine("test"), "stage", {"Dockerfile": b"FROM x\n"}, settings, lines.append) == IMAGE
     assert password not in "".join(lines)
@@ -118,7 +122,8 @@ def test_a_password_that_occurs_in_the_engines_own_words_does_not_break_the_buil
 def test_advice_is_chosen_before_a_password_is_masked():
     host = HostSettings(None, {"PIP_INDEX_URL": "https://me:left@mirror.example/simple"})
     said = str(failure(host, "it failed", ["No space left on device"]))
-    assert ("disk is full" in said, "left" in said) == (True, False)
+    assert "disk is full" in said
+    assert "left" not in said
 
 
 @pytest.mark.parametrize(
@@ -129,7 +134,8 @@ def test_a_layer_that_the_engine_refuses_leaves_the_cache_unless_its_disk_is_ful
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(ImageStore, "layers_held", lambda *given: 0)
-    server.items, cache = [{"error": said}], LayerCache(Workspace(tmp_path / "matrix.yaml"))
+    server.items = [{"error": said}]
+    cache = LayerCache(Workspace(tmp_path / "matrix.yaml"))
     layer = cache.add_tar(tar_of({"a": b"b"}))
     with pytest.raises(StepError, match=said):
         ImageStore(Engine("test"), cache, 60).load(

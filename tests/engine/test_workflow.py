@@ -21,7 +21,8 @@ JOBS = yaml.safe_load((Path(__file__).parents[2] / ".github/workflows/images.yml
 
 class Runner:
     def __init__(self, folder, scratch, server):
-        self.folder, self.output = folder, scratch / "output"
+        self.folder = folder
+        self.output = scratch / "output"
         self.environment = os.environ | {
             "PATH": f"{folder.program.parent}:{os.environ['PATH']}",
             "DOCKER_CONFIG": server.login(),
@@ -34,7 +35,8 @@ class Runner:
         }
 
     def shell(self, script, exit_code=0, **variables):
-        command, environment = ["bash", "-eo", "pipefail", "-c", script], self.environment | variables
+        command = ["bash", "-eo", "pipefail", "-c", script]
+        environment = self.environment | variables
         done = subprocess.run(command, cwd=self.folder.path, env=environment, capture_output=True, text=True)
         assert done.returncode == exit_code, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout
@@ -56,7 +58,9 @@ class Runner:
 
 def test_build_validate_publish_and_pull(real, engine, new_registry, tmp_path):
     server = new_registry(password=True)
-    runner, matrix, lock = Runner(real, tmp_path, server), real.workspace.matrix_file, real.workspace.lock_file
+    runner = Runner(real, tmp_path, server)
+    matrix = real.workspace.matrix_file
+    lock = real.workspace.lock_file
     saved = {path: path.read_text() for path in (matrix, lock)}
     matrix.write_text(saved[matrix].replace("python: 3.10", "python: [3.9, 3.10]"))
 
@@ -70,7 +74,8 @@ def test_build_validate_publish_and_pull(real, engine, new_registry, tmp_path):
         for shard in shards:
             runner.job("build", upload=f"cpu-{shard['name']}", CELLS=shard["cells"])
         (job,) = runner.job("passed", RUNNERS='["t4"]')
-        assert (job["runner"], job["cells"].split()) == ("t4", [shard["cells"] for shard in shards])
+        assert job["runner"] == "t4"
+        assert job["cells"].split() == [shard["cells"] for shard in shards]
         runner.job("validate", exit_code=3, CELLS=job["cells"])
         runner.job("validate", edit=lambda run: run.replace("require", "off"), upload="gpu", CELLS=job["cells"])
         runner.shell("tfmatrix publish --report results", exit_code=1)
@@ -87,8 +92,10 @@ def test_build_validate_publish_and_pull(real, engine, new_registry, tmp_path):
         assert built["image_id"] not in {image["Id"] for image in engine.api.images()}
         pulled = json.loads(runner.shell(f"tfmatrix pull {server.repository} --python 3.9 --gpu T4 --json"))
         (again,) = json.loads(runner.shell(f"tfmatrix validate --image {pulled['image']} --json"))["cells"]
-        assert (again["digest"], again["image_id"]) == (built["digest"], built["image_id"])
-        assert (again["status"], again["cudnn_loaded"]) == ("preflight-passed", "8.5.0")
+        assert again["digest"] == built["digest"]
+        assert again["image_id"] == built["image_id"]
+        assert again["status"] == "preflight-passed"
+        assert again["cudnn_loaded"] == "8.5.0"
         runner.shell(f"tfmatrix pull {server.repository} --python 3.9 --gpu T4 --validate", exit_code=3)
         engine.api.remove_image(pulled["image"])
     finally:

@@ -18,7 +18,8 @@ def serve():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if not (answer := server.answer(self.path)):
+            answer = server.answer(self.path)
+            if not answer:
                 over.wait()
                 return
             self.send_response(answer[0])

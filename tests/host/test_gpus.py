@@ -104,7 +104,8 @@ def test_the_engine_is_asked_for_the_chosen_gpus_alone(machine, ask, capsys):
     assert ask(None).options == ["--gpus=all", "--group-add=44"]
     machine("lr")
     access = ask(None)
-    assert (access.request["DeviceIDs"], access.identity) == ([SECOND], "Tesla T4")
+    assert access.request["DeviceIDs"] == [SECOND]
+    assert access.identity == "Tesla T4"
     assert access.options == [f'--gpus="device={SECOND}"', "--group-add=44", f"--env=NVIDIA_VISIBLE_DEVICES={SECOND}"]
     assert "GPU 0 is passed over: the driver has lost it" in capsys.readouterr().out
     machine("rrr")

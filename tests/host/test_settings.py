@@ -78,4 +78,5 @@ def test_the_pip_that_installs_uv_trusts_a_mirror_with_no_tls(index, trusted):
     lines = (DOCKERFILES / "tools/setup").read_text().partition("ca-certificates.crt\n\n")[2]
     script = f"set -eu; python3() {{ echo ${{PIP_TRUSTED_HOST:-}}; }}\n{lines}"
     done = subprocess.run(["sh", "-c", script], env={"PIP_INDEX_URL": index}, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.strip()) == (0, trusted)
+    assert done.returncode == 0
+    assert done.stdout.strip() == trusted

@@ -27,7 +27,8 @@ def stalls_once(tmp_path, monkeypatch):
     for platform, packages in {"linux-64": {"tiny-1.0-0.tar.bz2": RECORD}, "noarch": {}}.items():
         (tmp_path / platform).mkdir()
         (tmp_path / platform / "repodata.json").write_text(json.dumps({"packages": packages}))
-    first, over = threading.Lock(), threading.Event()
+    first = threading.Lock()
+    over = threading.Event()
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -75,7 +76,8 @@ def test_a_pinned_package_is_asked_for_again_needs_no_index_and_is_checked(stall
     for index_file in tmp_path.glob("*/repodata.json"):
         index_file.unlink()
     monkeypatch.setattr(conda_install, "_TIMEOUT", 1)
-    pin, conda = write_package(tmp_path / "noarch", "tiny"), conda_install.Conda(tmp_path / "c", host_with(stalls_once))
+    pin = write_package(tmp_path / "noarch", "tiny")
+    conda = conda_install.Conda(tmp_path / "c", host_with(stalls_once))
     conda.install(Packages((pin,)), tmp_path / "right")
     assert (tmp_path / "right/tiny").exists()
     with pytest.raises(StepError, match="mismatch"):
@@ -84,7 +86,8 @@ def test_a_pinned_package_is_asked_for_again_needs_no_index_and_is_checked(stall
 
 def test_many_pinned_packages_come_from_a_mirror_that_allows_few_connections(tmp_path):
     (tmp_path / "linux-64").mkdir()
-    names, allowed = [f"p{number}" for number in range(24)], threading.Semaphore(8)
+    names = [f"p{number}" for number in range(24)]
+    allowed = threading.Semaphore(8)
     pins = tuple(write_package(tmp_path / "linux-64", name) for name in names)
 
     class Handler(SimpleHTTPRequestHandler):
@@ -108,7 +111,8 @@ def test_many_pinned_packages_come_from_a_mirror_that_allows_few_connections(tmp
 
 def test_a_download_that_breaks_off_is_tried_again(tmp_path):
     (tmp_path / "noarch").mkdir()
-    pin, breaks = write_package(tmp_path / "noarch", "tiny"), [20, 20]
+    pin = write_package(tmp_path / "noarch", "tiny")
+    breaks = [20, 20]
 
     class Handler(SimpleHTTPRequestHandler):
         def copyfile(self, source, output):
@@ -119,7 +123,8 @@ def test_a_download_that_breaks_off_is_tried_again(tmp_path):
         conda = conda_install.Conda(tmp_path / "cache", host_with(f"http://127.0.0.1:{server.server_port}"))
         conda.install(Packages((pin,)), tmp_path / "prefix")
         server.shutdown()
-    assert (breaks, (tmp_path / "prefix/tiny").exists()) == ([], True)
+    assert breaks == []
+    assert (tmp_path / "prefix/tiny").exists() is True
 
 
 def test_a_locked_package_that_has_left_the_index_is_still_found_and_can_be_added_to(tmp_path, monkeypatch):

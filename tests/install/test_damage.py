@@ -31,7 +31,8 @@ def test_a_file_that_a_program_keeps_in_the_folder_is_no_damage(user, warm):
 
 def test_a_deleted_file_comes_back_though_every_cache_was_purged_too(user, warm):
     project, folder = warm
-    store, imports = folder.parents[1] / ".store", "import colorsys, six, toolz.itertoolz"
+    store = folder.parents[1] / ".store"
+    imports = "import colorsys, six, toolz.itertoolz"
     user.run(project, *RUN, imports)  # it is known to be quick now, and so gets only the quick check
     purged = [
         *folder.glob(f"{SITE}/toolz/itertoolz.py"),

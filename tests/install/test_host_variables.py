@@ -72,7 +72,8 @@ def test_another_pythons_home_and_standard_library_are_not_used(user, first):
 
 @pytest.mark.slow
 def test_the_readmes_command_works_in_a_real_notebooks_shell_cell(user, tmp_path):
-    uv, notebook = find_uv_bin(), tmp_path / "notebook"
+    uv = find_uv_bin()
+    notebook = tmp_path / "notebook"
     subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, notebook], check=True)
     subprocess.run([uv, "pip", "install", "--quiet", "--python", notebook, "ipykernel", "matplotlib"], check=True)
     train = "import matplotlib.pyplot as plt, tensorflow as tf\nplt.plot([1])\nprint('trained on', tf.__version__)"

@@ -118,6 +118,7 @@ def test_a_layer_is_the_same_from_a_folder_and_from_the_engines_tar_and_is_named
         saved.add(tmp_path / "out", "out")
     layer = write_layer(tar_of_folder(tmp_path / "out", 7), tmp_path / "layer")
     tar = b"".join(tar_of_archive([(tmp_path / "saved").read_bytes()], 7))
-    assert (layer.diff_id[7:], layer.tar_size) == (hashlib.sha256(tar).hexdigest(), len(tar))
+    assert layer.diff_id[7:] == hashlib.sha256(tar).hexdigest()
+    assert layer.tar_size == len(tar)
     assert read_layer(layer.file) == layer
     assert [entry.mtime for entry, _ in read_tar(layer.tar())] == [7, 7.5, 7, 7]

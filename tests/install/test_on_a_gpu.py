@@ -39,7 +39,8 @@ def no_exec(root, tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(user, first, no_exec):
     """A project made on a login node whose /tmp can run nothing, and the variables of a node with two GPUs."""
-    project, driver = user.project("cluster", like=first[0]), user.home / "driver"
+    project = user.project("cluster", like=first[0])
+    driver = user.home / "driver"
     made = user.env(project, "--gpu", "RTX 4090", TMPDIR=no_exec)
     assert made["status"] == "preflight-passed"
 

@@ -63,4 +63,5 @@ def test_a_yanked_release_that_a_package_pins(uv_says, indexes):
 
 def test_an_index_that_does_not_answer(uv_says, closed_port):
     said = uv_says("first", UV_INDEX=f"http://127.0.0.1:{closed_port}", UV_HTTP_RETRIES="0")
-    assert (bool(uv_messages.UNREACHABLE.search(said)), bool(uv_messages.NO_SOLUTION.search(said))) == (True, False)
+    assert bool(uv_messages.UNREACHABLE.search(said)) is True
+    assert bool(uv_messages.NO_SOLUTION.search(said)) is False

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support import install_recipe
+from tfmatrix._core import public_indexes
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
@@ -43,7 +44,7 @@ def test_a_name_on_a_private_index_is_taken_elsewhere_only_by_an_exact_pin(publi
 
 def test_a_well_known_public_index_hides_nothing(publish, monkeypatch):
     publish("main", "alpha", "2.0")
-    monkeypatch.setattr("tfmatrix._core.public_indexes._OF_VENDORS", re.compile("127.0.0.1"))
+    monkeypatch.setattr(public_indexes, "_OF_VENDORS", re.compile("127.0.0.1"))
     assert versions("alpha") == ["alpha==2.0"]
 
 

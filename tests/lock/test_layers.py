@@ -68,7 +68,8 @@ def test_an_unfit_base_is_refused_with_the_cause(output, said):
 
 
 def test_the_lock_keeps_the_survey_and_takes_no_command_from_it(tmp_path):
-    lock, path = replace(SHIPPED, survey=survey(RUNTIME)), tmp_path / "matrix.lock"
+    lock = replace(SHIPPED, survey=survey(RUNTIME))
+    path = tmp_path / "matrix.lock"
     path.write_text(format_lock(lock))
     assert read_lock(path) == lock
     path.write_text(format_lock(lock).replace("libcudart", "$(id)"))

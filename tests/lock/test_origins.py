@@ -145,7 +145,8 @@ def test_with_another_tensorflow_a_hashed_pin_moves_but_never_to_a_namesake(lock
     indexes.add("main", "user", "1.0", "low>=2")
     text = "tensorflow==2.18.0\nuser\nlow==1.0 --hash=sha256:"
     pins = lock({"requirements.txt": text + old}, "as-of: 2025-01-01")
-    assert (pins["low"].sha256, "low==1.0 is locked as low==2.0" in capsys.readouterr().out) == ((new,), True)
+    assert pins["low"].sha256 == (new,)
+    assert "low==1.0 is locked as low==2.0" in capsys.readouterr().out
     assert keeps_to_origins(lock.request, Lock(packages={lock.request.key: (*pins.values(),)}), read_host_settings())
     with pytest.raises(StepError, match="may be a stranger's package"):
         lock({"requirements.txt": text + "0" * 64}, "as-of: 2025-01-01")
@@ -156,7 +157,8 @@ def test_a_pin_with_metadata_that_only_an_old_pip_took_is_kept(lock, indexes):
     indexes.add("main", "frames", "0.24", "zones (>=2011k)")
     indexes.add("main", "frames", "0.25")
     pins = lock({"requirements.txt": "frames==0.24"})
-    assert (pins["frames"].version, pins["zones"].version) == ("0.24", "2019.1")
+    assert pins["frames"].version == "0.24"
+    assert pins["zones"].version == "2019.1"
 
 
 @pytest.mark.parametrize(("pin", "locked"), [("3.4.0.12", "3.4.1"), ("3.3.0", "3.5.0"), ("2.9", "4.0.0")])

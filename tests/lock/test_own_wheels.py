@@ -36,7 +36,8 @@ def plan(cli, tmp_path):
 def test_a_build_for_blackwell_serves_it_and_is_held_to_the_same_rules(plan, write_wheel, tmp_path):
     write_wheel(tmp_path / NAME, contents())
     (cell,) = plan(NAME, "gpus: RTX 5090")
-    assert (cell["id"], cell["verdict"]) == ("tf2.20.0-py3.12-cuda12.8-cudnn9.8-custom", "works")
+    assert cell["id"] == "tf2.20.0-py3.12-cuda12.8-cudnn9.8-custom"
+    assert cell["verdict"] == "works"
     assert "[gpu-too-old]" in plan(NAME, "gpus: T4")[1]
     assert "[cudnn-older-than-compiled]" in plan(NAME, "  cudnn: 9.5")[1]
     assert "[no-wheel-for-python]" in plan(NAME, "  python: 3.11")[1]
@@ -49,12 +50,14 @@ def test_what_a_wheel_does_not_say_is_asked_for_and_what_it_says_stands(plan, wr
     assert "its `cuda` is 10.0, and not 10.1" in plan(f"{{path: {name}, cudnn: 7.4, cuda: 10.1}}")[1]
     assert "which is not cuDNN 8.0" in plan(f"{{path: {name}, cudnn: 8.0}}")[1]
     (cell,) = plan(f"{{path: {name}, cudnn: 7.4, name: kepler}}", "gpus: GTX 870M")
-    assert (cell["id"], cell["verdict"]) == ("tf1.14.0-py3.7-cuda10.0-cudnn7.6-kepler", "degraded")
+    assert cell["id"] == "tf1.14.0-py3.7-cuda10.0-cudnn7.6-kepler"
+    assert cell["verdict"] == "degraded"
     assert [reason["code"] for reason in cell["reasons"]] == ["ptxas-missing"]
 
 
 def test_a_url_needs_the_right_hash_and_its_password_goes_nowhere(plan, cli, write_wheel, private_index, tmp_path):
-    sha256, url = write_wheel(private_index.folder / NAME, contents()), f"{private_index.url}/{NAME}"
+    sha256 = write_wheel(private_index.folder / NAME, contents())
+    url = f"{private_index.url}/{NAME}"
     refusals = [plan(f'{{url: "{url}"}}'), plan(f'"{url}"'), plan(f'{{url: "{url}", sha256: {"0" * 64}}}')]
     assert [code for code, _ in refusals] == [2, 2, 2]
     assert f"its SHA-256 is {sha256}" in refusals[-1][1]

@@ -74,7 +74,8 @@ def test_a_package_is_resolved_for_the_python_patch_that_the_image_gets(lock):
     "pyproject", ["", "[build-system]\nrequires = []\nbuild-backend = 'setup'\nbackend-path = ['.']"]
 )
 def test_a_source_archive_is_locked_without_being_run(lock, cli, private_index, tmp_path, monkeypatch, pyproject):
-    name, marker = f"awkward{len(pyproject)}", tmp_path / "ran"
+    name = f"awkward{len(pyproject)}"
+    marker = tmp_path / "ran"
     files = {
         "setup.py": f"open({str(marker)!r}, 'w')\nsetup(install_requires=['toolz'])",
         "PKG-INFO": f"Metadata-Version: 1.0\nName: {name}\nVersion: 1.0\n",
@@ -87,3 +88,22 @@ def test_a_source_archive_is_locked_without_being_run(lock, cli, private_index, 
     assert lock("2.19", name).exit_code == 0
     assert {name, "toolz"} <= {line.partition("==")[0] for line in cli("export", "requirements").stdout.splitlines()}
     assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_loosened"),
+    [
+        ("", False),
+        ("best-effort: true", True),
+        ("as-of: 2025-09-01", True),
+        ("as-of: 2025-09-01\nbest-effort: false", False),
+    ],
+)
+def test_a_pin_is_loosened_only_in_best_effort_mode(lock, settings, is_loosened):
+    result = lock("2.19", f"pandas==2.2.99\n{settings}")
+    if is_loosened:
+        assert result.exit_code == 0, result.stderr
+        assert "pandas==2.2.99 is locked as 2.2.3" in result.stderr
+    else:
+        assert result.exit_code == 1
+        assert "The index has no pandas 2.2.99" in result.stderr

@@ -43,7 +43,8 @@ def test_locked_refuses_a_stale_lock_and_leaves_it(cli, lock_file):
     before = lock_file.read_bytes()
     edit(lock_file.with_suffix(".yaml"), "2.13,", "2.12,")
     result = cli("lock", "--locked")
-    assert (result.exit_code, lock_file.read_bytes()) == (2, before)
+    assert result.exit_code == 2
+    assert lock_file.read_bytes() == before
     assert "it lacks conda for TensorFlow 2.12.1" in result.stderr
 
 
@@ -93,7 +94,8 @@ def test_an_index_that_is_down_is_the_host_s_fault_and_its_password_is_not_shown
     monkeypatch.setenv("PIP_INDEX_URL", f"http://me:hunter2@127.0.0.1:{closed_port}/simple")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     result = cli("lock", "--upgrade", "tf2.13*")
-    assert (result.exit_code, lock_file.read_bytes()) == (3, before)
+    assert result.exit_code == 3
+    assert lock_file.read_bytes() == before
     assert "PIP_INDEX_URL" in result.stderr
     assert "hunter2" not in result.output
 
@@ -116,7 +118,8 @@ def test_locked_refuses_pins_that_were_edited(cli, lock_file, change):
     lock_file.write_text(change(lock_file.read_text()))
     for command in ("lock", "render"):
         refused = cli(command, "--locked")
-        assert (refused.exit_code, "were edited" in refused.stderr) == (2, True)
+        assert refused.exit_code == 2
+        assert "were edited" in refused.stderr
 
 
 @pytest.mark.network
@@ -155,4 +158,5 @@ def test_an_extra_index_that_does_not_answer_is_named(cli, lock_file, closed_por
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     lock_file.with_suffix(".yaml").write_text("matrix: {tensorflow: 2.19}\npip: tqdm")
     done = cli("lock")
-    assert (done.exit_code, f"The extra index at 127.0.0.1:{closed_port}" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert f"The extra index at 127.0.0.1:{closed_port}" in done.stderr

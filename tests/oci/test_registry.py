@@ -56,7 +56,9 @@ def test_the_cause_in_an_errors_body_is_told(mock):
 
 
 def test_an_upload_goes_on_from_the_byte_that_the_registry_names(mock):
-    content, held, patches = bytes(range(256)) * 100, bytearray(), []
+    content = bytes(range(256)) * 100
+    held = bytearray()
+    patches = []
 
     def answer(request):
         if request.command in ("PATCH", "PUT"):
@@ -73,7 +75,8 @@ def test_an_upload_goes_on_from_the_byte_that_the_registry_names(mock):
         )
 
     mock(answer).send_blob(blob_of("", content), None, lambda count: None)
-    assert (held, patches) == (content, [None, "1000-25599"])
+    assert held == content
+    assert patches == [None, "1000-25599"]
 
 
 @pytest.mark.filterwarnings("ignore:docker-credential-gone")
@@ -84,7 +87,8 @@ def test_a_build_gets_the_logins_of_the_images_that_it_names_and_no_others(tmp_p
     ours = "ARG BASE=sha256:abc\nFROM sha256:def AS tools\nFROM ${BASE}\nCOPY --from=tools /a /b\n"
 
     def sent_for(dockerfile):
-        api, headers = docker.APIClient(version="1.44"), {}
+        api = docker.APIClient(version="1.44")
+        headers = {}
         use_logins_for(dockerfile, api)
         api._set_auth_headers(headers)
         sent = json.loads(base64.urlsafe_b64decode(headers["X-Registry-Config"]))
@@ -98,20 +102,26 @@ class Uploads:
     """Keeps one blob. `faults` has, by method, the statuses to give before it behaves."""
 
     def __init__(self, **faults):
-        self.faults, self.held, self.closed, self.open = faults, b"", False, False
+        self.faults = faults
+        self.held = b""
+        self.closed = False
+        self.open = False
 
     def __call__(self, request):
-        method, body = request.command, request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        method = request.command
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         method = "MOUNT" if "mount=" in request.path else method
         if self.faults.get(method):
             return self.faults[method].pop(), {"Retry-After": 0}, {}
         if method == "HEAD":
             return 404, {}, ""
         if method == "POST":
-            self.held, self.open = b"", True
+            self.held = b""
+            self.open = True
         self.held += body
         if method == "PUT":
-            self.closed, self.open = self.open, False
+            self.closed = self.open
+            self.open = False
         return 202, {"Location": "/up", "Range": f"0-{max(len(self.held) - 1, 0)}"}, ""
 
 
@@ -124,7 +134,9 @@ class Uploads:
 def test_a_push_survives(mock, faults):
     uploads = Uploads(**faults)
     mock(uploads).send_blob(blob_of("", b"layer"), "other" if "MOUNT" in faults else None, lambda count: None)
-    assert (uploads.held, uploads.closed, any(faults.values())) == (b"layer", True, False)
+    assert uploads.held == b"layer"
+    assert uploads.closed is True
+    assert any(faults.values()) is False
 
 
 def test_an_upload_that_was_closed_with_no_answer_is_not_sent_again(mock):
@@ -183,7 +195,8 @@ def test_a_token_that_expires_is_asked_for_again(mock, helper):
 def test_an_empty_helper_means_the_login_in_the_file(helper):
     settings = {"credsStore": "ours", "credHelpers": {"a.example": ""}, "auths": {"a.example": {"auth": "dTpw"}}}
     helper.with_name("config.json").write_text(json.dumps(settings))
-    assert (stored_login("a.example")["password"], stored_login("b.example")["password"]) == ("p", "first")
+    assert stored_login("a.example")["password"] == "p"
+    assert stored_login("b.example")["password"] == "first"
 
 
 def test_no_cookie_is_sent_back_as_harbor_would_then_demand_a_csrf_token(mock):

@@ -106,7 +106,9 @@ ODD = ["", "null", "[]", "{}", "-1", "1e999", "true", '"\\ud800"', '""', '"x"', 
 def test_a_damaged_file_is_read_or_refused_and_never_a_traceback(tmp_path, kind):
     sample, read = READERS[kind]
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
-    chance, words, refused = random.Random(kind), re.split(r'("[^"]*"|[\w.]+)', sample()), 0
+    chance = random.Random(kind)
+    words = re.split(r'("[^"]*"|[\w.]+)', sample())
+    refused = 0
     for _ in range(150):
         damaged = list(words)
         damaged[chance.randrange(1, len(words), 2)] = chance.choice([*ODD, chance.choice(words)])

@@ -39,7 +39,8 @@ def test_versions_are_ordered_as_packaging_orders_them(axis):
 
 
 def test_a_range_gives_the_newest_patch_of_each_minor_in_it():
-    chance, releases = random.Random(1), TABLES.known["tensorflow"]
+    chance = random.Random(1)
+    releases = TABLES.known["tensorflow"]
     for _ in range(100):
         low, high = sorted(chance.sample(releases, 2))
         inside = releases[releases.index(low) : releases.index(high) + 1]

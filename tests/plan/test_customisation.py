@@ -12,8 +12,11 @@ def test_a_rule_adds_to_the_cells_that_it_matches(plan_of):
     old, new = plan_of(
         AXES + "pip: pandas\nrules:\n- {match: {tf: '>=2.16'}, pip: [rich], apt: git, tests: 'true'}"
     ).cells
-    assert (old.customisation.pip, old.customisation.apt, old.customisation.tests) == (("pandas",), (), ())
-    assert (new.customisation.pip, new.customisation.apt) == (("pandas", "rich"), ("git",))
+    assert old.customisation.pip == ("pandas",)
+    assert old.customisation.apt == ()
+    assert old.customisation.tests == ()
+    assert new.customisation.pip == ("pandas", "rich")
+    assert new.customisation.apt == ("git",)
     assert new.customisation.tests == (UserTest("true", "true", False),)
 
 

@@ -54,7 +54,8 @@ def test_only_the_default_branch_and_releases_start_a_job(event, reference, publ
 def test_a_job_that_runs_out_of_time_uploads_its_finished_results(name):
     *_, room, work, upload = (job := IMAGES["jobs"][name])["steps"]
     assert 4 * 60 < work["timeout-minutes"] < job.get("timeout-minutes", 360)
-    assert (upload["if"], room["name"].startswith("Make room")) == ("always()", True)
+    assert upload["if"] == "always()"
+    assert room["name"].startswith("Make room") is True
 
 
 def test_a_runner_with_a_python_of_its_own_does_not_need_setup_python(tmp_path):
@@ -70,7 +71,8 @@ def test_the_generated_workflows_publish_from_one_branch_and_make_room(cli, tmp_
     write_files(tmp_path, {".git/refs/remotes/origin/HEAD": "ref: refs/remotes/origin/trunk\n"})
     assert cli("init", "--workflow").exit_code == 0
     workflow = yaml.safe_load((tmp_path / ".github/workflows/tfmatrix.yml").read_text())
-    assert (workflow[True]["push"], workflow["concurrency"]) == ({"branches": ["trunk"]}, "images")
+    assert workflow[True]["push"] == {"branches": ["trunk"]}
+    assert workflow["concurrency"] == "images"
     steps = yaml.safe_load(workflow_file("a/b@c", tmp_path / "matrix.yaml", tests=True))["jobs"]["test"]["steps"]
     assert "Make room" in steps[2]["name"]
 
@@ -80,7 +82,9 @@ def test_a_large_matrix_stays_within_the_limits_and_each_runner_gets_every_cell(
     cells = sorted(cell["id"] for cell in json.loads(cli("plan", "--json").stdout)["cells"])
     runners = ["t4", ["self-hosted", "a100"]]
     planned = outputs(cli, "--runners", json.dumps(runners), "--repository", "ghcr.io/Some-Team/Images")
-    assert (len(cells) > 1000, planned["any"], planned["repository"]) == (True, "true", "ghcr.io/some-team/images")
+    assert len(cells) > 1000
+    assert planned["any"] == "true"
+    assert planned["repository"] == "ghcr.io/some-team/images"
     assert len(planned["jobs"]) <= 128
     for runner in runners:
         assert sorted(c for job in planned["jobs"] if job["runner"] == runner for c in job["cells"].split()) == cells
@@ -97,7 +101,8 @@ def test_an_empty_matrix_is_flagged(cli, matrix_file):
 def test_bad_inputs_write_no_output(cli, matrix_file, arguments):
     matrix_file("matrix: {tensorflow: 2.19}")
     result = cli("plan", "--format", "github", *arguments)
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.exit_code == 2
+    assert result.stdout == ""
 
 
 @pytest.mark.parametrize("example", sorted(CHECKOUT.glob("examples/**/*.yaml")), ids=lambda path: path.name)

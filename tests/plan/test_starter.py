@@ -33,7 +33,8 @@ def test_init_says_what_stands_in_the_way(cli, tmp_path):
 def test_init_gives_the_rtx_50_series_the_best_image_and_says_what_its_first_start_costs(cli):
     said = cli("init", "--gpu", "RTX 5090").stderr
     (cell,) = json.loads(cli("plan", "--json").stdout)["cells"]
-    assert (cell["id"], cell["verdict"]) == ("tf2.21.0-py3.13-cuda12.9-cudnn9.24", "degraded")
+    assert cell["id"] == "tf2.21.0-py3.13-cuda12.9-cudnn9.24"
+    assert cell["verdict"] == "degraded"
     assert "first start" in said
 
 
@@ -77,7 +78,8 @@ def test_a_compose_file_and_a_devcontainer_ask_for_the_gpus(cli, matrix_file):
     assert service["ports"] == ["127.0.0.1:8888:8888"]
     container = json.loads(cli("export", "devcontainer", "*-jupyter").stdout)
     assert container["image"] == service["image"] == "team/tf:tf2.19.1-py3.12-cuda12.5-cudnn9.3-jupyter"
-    assert (container["hostRequirements"], "gpus" in str(container["runArgs"])) == ({"gpu": "optional"}, False)
+    assert container["hostRequirements"] == {"gpu": "optional"}
+    assert "gpus" not in str(container["runArgs"])
     assert container["containerUser"] in service["user"]
     assert "deploy" not in cli("export", "compose", "--no-gpu", "*-jupyter").stdout
     assert "docker://team/tf:tf2.19.1" in cli("export", "slurm", "*-jupyter").stdout

@@ -30,7 +30,8 @@ def transforms(points):
 
 def winograd(images, filters, points, rounded):
     of_output, of_filter, of_input = transforms(points)
-    (step, size), (height, width) = of_output.shape, np.subtract(images.shape[1:3], 2)
+    (step, size) = of_output.shape
+    (height, width) = np.subtract(images.shape[1:3], 2)
     padded = np.pad(images, [(0, 0), (0, size), (0, size), (0, 0)])
     output = np.zeros((len(images), height + size, width + size, filters.shape[-1]))
     taps = rounded(np.einsum("ai,bj,ijco->abco", of_filter, of_filter, filters))
@@ -60,7 +61,8 @@ def test_winograd_in_tensorfloat_32_is_well_within_the_convolutions_tolerance(po
 
 @pytest.mark.parametrize("name", [name for name, one in WORKLOADS.items() if one.tolerance == ROUNDED])
 def test_rounded_inputs_are_well_within_the_other_tolerances(name):
-    workload, random = WORKLOADS[name], np.random.RandomState(0)
+    workload = WORKLOADS[name]
+    random = np.random.RandomState(0)
     rounded = [array * (1 + random.uniform(-1, 1, array.shape) / 2**11) for array in workload.inputs()]
     assert require_close(workload.reference(*rounded), workload.reference(*workload.inputs()), ROUNDED / 10, "") > 0
 

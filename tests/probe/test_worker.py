@@ -10,6 +10,7 @@ import pytest
 from tests.support import cell_of, graph_of
 from tfmatrix._render.context import write_context
 from tfmatrix._render.probe_files import portable_probe
+from tfmatrix.probe import _compiler, _worker
 from tfmatrix.probe._checks import CheckFailedError, Context, shortened
 from tfmatrix.probe._compiler import _is_whole_bitcode, ptxas
 from tfmatrix.probe._imports import modules_in
@@ -21,7 +22,7 @@ EXPECTED = {"tensorflow": "2.19.1", "python": "{}.{}".format(*sys.version_info),
 @pytest.fixture
 def checks_with(tmp_path, monkeypatch):
     tables = json.loads(portable_probe(".")["./tables.json"])
-    monkeypatch.setattr("tfmatrix.probe._worker.beside_probe", lambda name: tables)
+    monkeypatch.setattr(_worker, "beside_probe", lambda name: tables)
 
     def checks(body, names, limit=Limit(3)):  # noqa: B008
         (tmp_path / "tensorflow.py").write_text(
@@ -83,7 +84,7 @@ def test_checks_that_need_tensorflow_are_skipped_when_it_does_not_import(checks_
     ],
 )
 def test_ptxas_faults(tmp_path, monkeypatch, script, code):
-    monkeypatch.setattr("tfmatrix.probe._compiler._roots", lambda: [tmp_path])
+    monkeypatch.setattr(_compiler, "_roots", lambda: [tmp_path])
     monkeypatch.setenv("PATH", str(tmp_path))
     if script:
         (tmp_path / "ptxas").write_text(f"#!/bin/sh\n{script}\n")
@@ -107,7 +108,9 @@ def test_a_failed_preflight_exits_1_with_json_alone_on_standard_output(tmp_path)
     (probe / "tensorflow.py").write_text("raise ImportError('broken')")
     done = subprocess.run([sys.executable, "-m", "probe", "--json", "--gpu", "off"], cwd=probe, capture_output=True)
     report = json.loads(done.stdout)
-    assert (done.returncode, report["status"], report["device_name"]) == (1, "failed", None)
+    assert done.returncode == 1
+    assert report["status"] == "failed"
+    assert report["device_name"] is None
 
 
 def test_a_long_error_keeps_its_start_and_its_cause():

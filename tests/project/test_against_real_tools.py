@@ -136,6 +136,7 @@ def test_a_setup_py_asks_what_running_it_would_or_is_known_to_need_running(seed,
         )
         with patch("setuptools.setup") as setup:
             exec(text, {})
-        needs, real = ours(tmp_path / "setup.py", text), setup.call_args.kwargs["install_requires"]
+        needs = ours(tmp_path / "setup.py", text)
+        real = setup.call_args.kwargs["install_requires"]
         assert {*needs.requirements} <= {*real} if needs.computed else needs.requirements == real, text
         assert not needs.computed or {*steps} & {*UNCERTAIN}, text

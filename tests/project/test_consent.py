@@ -17,6 +17,7 @@ from tests.conftest import PrivateIndex
 from tests.support import commit_files, write_files
 from tests.user import MATRIX
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._init import ask_index
 
 PACKAGE = {"setup.py": "from setuptools import setup\nsetup(name='helper', version='1')", "helper.py": "SECRET = 1"}
 
@@ -90,7 +91,7 @@ def test_another_folder_of_the_same_repository_needs_no_question(cli, paper):
 
 
 def test_the_folder_that_the_user_gave_to_init_needs_no_question(cli, paper, monkeypatch):
-    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
     write_files(paper.with_name("private"), {"requirements.txt": "tensorflow==2.8.0"})
     assert cli("init", "--force", "--from", "../private").exit_code == 0
     assert cli("render").exit_code == 0

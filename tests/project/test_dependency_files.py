@@ -90,7 +90,8 @@ def read(tmp_path):
 )
 def test_every_format_as_it_is_saved_or_typed_asks_for_the_same(read, files):
     needs = read(files)
-    assert (needs.requirements, needs.tensorflow) == (["pandas==1.3.4"], ["tensorflow==2.6.0"])
+    assert needs.requirements == ["pandas==1.3.4"]
+    assert needs.tensorflow == ["tensorflow==2.6.0"]
 
 
 def test_a_lock_beside_its_manifest_fixes_versions_and_commits(read):
@@ -108,11 +109,9 @@ def test_a_lock_beside_its_manifest_fixes_versions_and_commits(read):
                 a = {git = "https://x.org/a", branch = "main"}""",
         }
     )
-    assert (needs.requirements, needs.constraints, needs.pythons) == (
-        ["pandas<2.0,>=1.3"],
-        ["six==1.16.0"],
-        ["<3.9,>=3.8"],
-    )
+    assert needs.requirements == ["pandas<2.0,>=1.3"]
+    assert needs.constraints == ["six==1.16.0"]
+    assert needs.pythons == ["<3.9,>=3.8"]
     assert needs.git == [f"a @ git+https://x.org/a@{COMMIT}"]
 
 
@@ -135,7 +134,9 @@ def test_git_lines(read, line, kept):
 def test_an_editable_project_brings_its_requirements_and_its_setup_py_is_not_run(read, tmp_path):
     setup = "open(__file__ + '.ran', 'w')\nsetup(install_requires=['a'], extras_require={'x': ['b'], 'y': ['c']})"
     needs = read({"requirements.txt": "-e .[x]\n-c c.txt", "c.txt": "d<2", "setup.py": setup})
-    assert (needs.requirements, needs.constraints, needs.folders) == (["a", "b"], ["d<2"], [tmp_path])
+    assert needs.requirements == ["a", "b"]
+    assert needs.constraints == ["d<2"]
+    assert needs.folders == [tmp_path]
     assert not list(tmp_path.glob("*.ran"))
 
 

@@ -13,8 +13,11 @@ from tests.support import commit_files, write_files
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._environment import container_options
 from tfmatrix._environment.container_options import port_option, volume
+from tfmatrix._init import ask_index
 from tfmatrix._lock.git_packages import GitPackage, archive_of, fetch
+from tfmatrix._project import scripts, source_files
 from tfmatrix._project.git import git_date, ignored_paths
 from tfmatrix._project.requirements import git_line
 from tfmatrix._project.source_files import import_folders, package_files
@@ -26,7 +29,7 @@ PACKAGE = {"setup.py": "setup(name='paper')", "paper/__init__.py": ""}
 
 @pytest.fixture(autouse=True)
 def no_index(monkeypatch):
-    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
 
 
 @pytest.fixture
@@ -54,7 +57,9 @@ def test_a_template_runs_nothing_on_the_host(cli, tmp_path, expression):
     template = f"{EXTENDS}{{% block image %}}# {{{{ {expression} }}}}{{% endblock %}}"
     write_files(tmp_path, {"matrix.yaml": f"{MATRIX}template: t.j2", "t.j2": template})
     done = cli("render")
-    assert (done.exit_code, "t.j2:1: " in done.stderr, (tmp_path / "RAN").exists()) == (2, True, False)
+    assert done.exit_code == 2
+    assert "t.j2:1: " in done.stderr
+    assert (tmp_path / "RAN").exists() is False
 
 
 def test_no_link_or_path_brings_in_a_file_of_the_users(cli, tmp_path, outside):
@@ -68,14 +73,17 @@ def test_no_link_or_path_brings_in_a_file_of_the_users(cli, tmp_path, outside):
     ):
         write_files(tmp_path, {"matrix.yaml": MATRIX + line})
         done = cli("render")
-        assert (done.exit_code, cause in done.stderr, "hunter2" in done.stderr) == (2, True, False)
+        assert done.exit_code == 2
+        assert cause in done.stderr
+        assert "hunter2" not in done.stderr
 
 
 def test_a_variable_in_a_dependency_file_is_not_filled_in(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     write_files(tmp_path, {"matrix.yaml": f"{MATRIX}requirements: r.txt", "r.txt": "git+https://a.example/${SECRET}"})
     done = cli("plan")
-    assert (done.exit_code, "hunter2" in done.stderr) == (2, False)
+    assert done.exit_code == 2
+    assert "hunter2" not in done.stderr
 
 
 def test_gits_configuration_runs_nothing(tmp_path):
@@ -83,7 +91,8 @@ def test_gits_configuration_runs_nothing(tmp_path):
     program = f"touch {tmp_path}/RAN; false"
     for name in ("core.fsmonitor", "core.pager", "core.sshCommand", "remote.origin.uploadpack", "diff.external"):
         git(tmp_path, "config", name, program)
-    assert (str(git_date(tmp_path, ())), ignored_paths(tmp_path)) == ("2021-11-01", {tmp_path / "key"})
+    assert str(git_date(tmp_path, ())) == "2021-11-01"
+    assert ignored_paths(tmp_path) == {tmp_path / "key"}
     tree = git(tmp_path, "rev-parse", f"{commit}^{{tree}}").strip()
     for setting in (
         "remote.origin.promisor=true",
@@ -199,7 +208,7 @@ def test_a_package_is_imported_from_its_folder_only_where_that_finds_it(tmp_path
 
 
 def test_a_package_with_much_data_is_built_without_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfmatrix._project.source_files.MAX_BYTES", 100)
+    monkeypatch.setattr(source_files, "MAX_BYTES", 100)
     write_files(tmp_path, PACKAGE | {"paper/data.bin": "x" * 101})
     assert {path.name for path in package_files(tmp_path)} == {"setup.py", "__init__.py"}
     write_files(tmp_path, {"setup.py": "setup(ext_modules=[x])", "a.c": ""})
@@ -215,9 +224,12 @@ def test_large_files_take_little_memory_and_none_is_skipped_in_silence(cli, tmp_
     tracemalloc.start()
     refused = cli("init", "--from", ".")
     (tmp_path / "pyproject.toml").unlink()
-    done, peak = cli("init", "--from", "."), tracemalloc.get_traced_memory()[1]
+    done = cli("init", "--from", ".")
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (refused.exit_code, done.exit_code, "big.ipynb is not read" in done.stderr) == (2, 0, True)
+    assert refused.exit_code == 2
+    assert done.exit_code == 0
+    assert "big.ipynb is not read" in done.stderr
     assert peak < 100_000_000
 
 
@@ -225,7 +237,8 @@ def test_nested_aliases_in_an_environment_file_are_refused(cli, tmp_path):
     levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 9)}]\n" for n in range(12))
     write_files(tmp_path, {"environment.yml": f"l0: &l0 [a]\n{levels}dependencies: [*l12]"})
     done = cli("init", "--from", ".")
-    assert (done.exit_code, "lists of plain lines" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "lists of plain lines" in done.stderr
 
 
 def test_odd_names(cli, tmp_path):
@@ -233,9 +246,11 @@ def test_odd_names(cli, tmp_path):
         write_files(tmp_path / name, PACKAGE | {"a.py": "import tensorflow"})
     assert cli("init", "--from", "proj [v2]").exit_code == cli("plan").exit_code == 0
     done = cli("init", "--force", "--from", os.fsdecode(b"caf\xe9"))
-    assert (done.exit_code, "is not UTF-8" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "is not UTF-8" in done.stderr
     done = cli("init", "-f", "${{ github.sha }}.yaml", "--workflow")
-    assert (done.exit_code, "as an expression" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "as an expression" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -257,13 +272,11 @@ def test_a_port_is_on_loopback_unless_an_address_is_given(given, option):
 def test_mounts(tmp_path, monkeypatch):
     (data := tmp_path / "a:b/data").mkdir(parents=True)
     monkeypatch.chdir(data.parent)
-    monkeypatch.setattr("tfmatrix._environment.container_options.has_volume", lambda name: name == "kept")
+    monkeypatch.setattr(container_options, "has_volume", lambda name: name == "kept")
     assert volume("./data:/data:ro").option == f'--mount=type=bind,"source={data}","target=/data","readonly"'
-    assert (volume(f"{data}:/data").source, volume("data").target, volume("kept:/k").source) == (
-        data,
-        str(data),
-        "kept",
-    )
+    assert volume(f"{data}:/data").source == data
+    assert volume("data").target == str(data)
+    assert volume("kept:/k").source == "kept"
     with pytest.raises(InputError, match="no folder or volume dataa"):
         volume("dataa:/data")
     with pytest.raises(InputError, match="-p takes"):
@@ -287,7 +300,7 @@ def test_a_damaged_archive_of_a_git_package_is_fetched_again(tmp_path, damage):
 
 
 def test_scripts_beyond_the_limit_are_counted(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("tfmatrix._project.scripts.MAX_FILES", 2)
+    monkeypatch.setattr(scripts, "MAX_FILES", 2)
     write_files(tmp_path, {f"{name}.py": "import tensorflow" for name in "abcde"})
     assert "and 3 more are not" in cli("init", "--from", ".").stderr
 

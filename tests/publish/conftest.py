@@ -16,7 +16,8 @@ def entry():
     """The entry of a release's best known stack, as if it had been validated on the GPU named, or on none."""
 
     def make(tensorflow, on="T4", date="2026-01-01T00:00:00Z"):
-        cell, gpu = choose(TABLES.tensorflow(tensorflow), ()), on and named_gpu(on)
+        cell = choose(TABLES.tensorflow(tensorflow), ())
+        gpu = on and named_gpu(on)
         digest = "sha256:" + hashlib.sha256(cell.id.encode()).hexdigest()
         facts = (Status.GPU_VALIDATED, (), gpu.name, gpu.capability) if gpu else (Status.PREFLIGHT_PASSED, ())
         result = Result(cell.id, "image", digest, *facts, date=date, inputs="key")

@@ -56,10 +56,8 @@ def test_a_tag_goes_to_the_newest_image_that_a_gpu_validated(entry):
 
 @pytest.mark.parametrize("release", ["format-1", "format-1-5332117"])
 def test_format_1_opens_whole_and_keys_of_later_releases_survive(new_registry, entry, release):
-    registry, text = (
-        open_registry(new_registry().repository),
-        (Path(__file__).parents[1] / "data" / release / "catalog.json").read_text(),
-    )
+    registry = open_registry(new_registry().repository)
+    text = (Path(__file__).parents[1] / "data" / release / "catalog.json").read_text()
     plant(registry, text.replace('"ptxas"', '"added_later": 7, "ptxas"'))
     add(registry, entry("2.8.4"))
     (stored,) = json.loads(text)["images"]
@@ -85,7 +83,8 @@ def test_a_damaged_version_is_named_and_the_intact_ones_still_serve(cli, new_reg
     registry = open_registry(new_registry().repository)
     plant(registry, content)
     alone = cli("pull", registry.repository, "--gpu", "T4", "--dry-run")
-    assert (alone.exit_code, "is damaged" in alone.stderr) == (3, True)
+    assert alone.exit_code == 3
+    assert "is damaged" in alone.stderr
 
     beside = open_registry(f"{registry.repository}-2")
     add(beside, entry("2.8.4"))
@@ -104,7 +103,8 @@ def test_a_newer_format_and_an_empty_repository_are_told_apart(cli, new_registry
 
 def test_a_registry_that_is_down_is_the_host_s_fault(cli, closed_port):
     result = cli("pull", f"127.0.0.1:{closed_port}/team/tensorflow", "--gpu", "T4")
-    assert (result.exit_code, "cannot be reached" in result.stderr) == (3, True)
+    assert result.exit_code == 3
+    assert "cannot be reached" in result.stderr
 
 
 class Tokens(BaseHTTPRequestHandler):
@@ -148,7 +148,8 @@ def test_tls_and_bearer_tokens(new_registry, program, entry, tmp_path, monkeypat
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*tls.values())
     with HTTPServer(("127.0.0.1", 0), Tokens) as tokens:
-        tokens.socket, tokens.tls = context.wrap_socket(tokens.socket, server_side=True), tls
+        tokens.socket = context.wrap_socket(tokens.socket, server_side=True)
+        tokens.tls = tls
         threading.Thread(target=tokens.serve_forever, args=[0.01], daemon=True).start()
         realm = f"https://127.0.0.1:{tokens.server_port}/token"
         auth = {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": tls["certificate"]}

@@ -61,7 +61,8 @@ def repository(new_registry, entry):
 )
 def test_the_choice_and_its_reason(cli, repository, arguments, tensorflow, reason):
     chosen = json.loads(cli("pull", repository, "--dry-run", "--json", *arguments.split()).stdout)
-    assert (chosen["tensorflow"], chosen["pulled"]) == (tensorflow, False)
+    assert chosen["tensorflow"] == tensorflow
+    assert chosen["pulled"] is False
     assert chosen["command"] == f"docker run --rm -it --gpus all {repository}@{chosen['digest']}"
     assert reason in " ".join(chosen["reasons"])
 
@@ -83,7 +84,8 @@ def test_the_choice_and_its_reason(cli, repository, arguments, tensorflow, reaso
 )
 def test_a_refusal_names_what_stands_in_the_way(cli, repository, arguments, code, cause):
     result = cli("pull", repository, "--dry-run", *arguments.split())
-    assert (result.exit_code, result.stdout) == (code, "")
+    assert result.exit_code == code
+    assert result.stdout == ""
     assert cause in result.stderr
 
 

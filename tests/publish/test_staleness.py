@@ -47,12 +47,15 @@ def test_a_change_makes_a_pass_stale_for_every_command(cli, tmp_path, passed, ch
     def planned():
         return json.loads(cli("plan", "--json", "--passed", "build").stdout)["cells"]
 
-    assert (cli("report").exit_code, len(planned())) == (0, 1)
+    assert cli("report").exit_code == 0
+    assert len(planned()) == 1
     write_files(tmp_path, change)
     for cached in (templates._users_template, templates._environment):  # as in a new process
         cached.cache_clear()
     done = cli("report", "--json")
-    assert (done.exit_code, json.loads(done.stdout)["cells"], planned()) == (1, [], [])
+    assert done.exit_code == 1
+    assert json.loads(done.stdout)["cells"] == []
+    assert planned() == []
     assert "preflight-passed" not in (tmp_path / "build/report.md").read_text()
     assert cli("validate", "--pushed", "build").exit_code == 2
 
@@ -63,7 +66,8 @@ def test_a_cell_that_was_added_or_left_unfinished_is_not_green(cli, tmp_path, pa
     other = passed.id.replace("2.19", "2.18")
     keep_results(tmp_path / "build/report.json", Report((), (other,), {}), [passed.id, other])
     done = cli("report")
-    assert (done.exit_code, "did not finish" in done.stderr) == (1, True)
+    assert done.exit_code == 1
+    assert "did not finish" in done.stderr
 
 
 @pytest.mark.parametrize(

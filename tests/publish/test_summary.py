@@ -75,7 +75,8 @@ def test_junit_counts_what_it_lists(reported, tmp_path):
 
 def test_a_stored_report_of_format_1_opens_whole(cli):
     result = cli("report", "--json", str(FORMAT_1))
-    assert (result.exit_code, json.loads(result.stdout)["cells"]) == (0, json.loads(FORMAT_1.read_text())["cells"])
+    assert result.exit_code == 0
+    assert json.loads(result.stdout)["cells"] == json.loads(FORMAT_1.read_text())["cells"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,8 @@ def test_a_stored_report_of_format_1_opens_whole(cli):
 def test_a_bad_report_is_refused(cli, tmp_path, content, cause):
     (tmp_path / "r.json").write_text(content)
     done = cli("report", "r.json")
-    assert (done.exit_code, cause in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert cause in done.stderr
 
 
 @pytest.fixture
@@ -97,7 +99,8 @@ def page(reported, program, tmp_path):
     reported(str(FORMAT_1))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium", "google-chrome"))
-        page, events = browser.new_page(viewport={"width": 360, "height": 700}), []
+        page = browser.new_page(viewport={"width": 360, "height": 700})
+        events = []
         page.on("request", lambda request: events.append(request.url))
         page.on("pageerror", events.append)
         page.goto((tmp_path / "build/report.html").as_uri())

@@ -72,7 +72,8 @@ def libraries_of(cell):
 
 def on_the_driver(folder, cell, capability, gpus="h"):
     """The environment in which a program gets these GPUs. says-yes.c explains the letters."""
-    cuda, cudnn = numbers(cell.cuda), numbers(cell.cudnn)
+    cuda = numbers(cell.cuda)
+    cudnn = numbers(cell.cudnn)
     return os.environ | {
         "LD_LIBRARY_PATH": str(folder),
         "SAYS_YES_GPUS": gpus,

@@ -34,7 +34,8 @@ def install_release(cell, folder):
 class Release:
     def __init__(self, version, folder, gpus=()):
         self.cell = choose(TABLES.tensorflow(version), gpus)
-        self.python, self.driver = folder / "bin/python", folder / "driver"
+        self.python = folder / "bin/python"
+        self.driver = folder / "driver"
         self.capability = gpus[0].capability if gpus else "8.0" if self.cell.cuda >= "11.0" else "7.0"
         self.toolkit = install_release(self.cell, folder)
         if self.cell.is_retargeted:

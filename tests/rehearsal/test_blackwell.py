@@ -94,7 +94,8 @@ def test_the_package_says_that_it_was_changed_and_its_record_is_true(release):
 def can_be_loaded(module, capability):
     if module.startswith(b"\x7fELF"):
         return int(capability.replace(".", "")) in module[48:50]  # its flags, in either of ptxas's two layouts
-    if fatbins := count_fatbins(io.BytesIO(module)):
+    fatbins = count_fatbins(io.BytesIO(module))
+    if fatbins:
         return all(best_target(targets, capability) for targets in fatbins)
     return not re.search(rb"\.target sm_90a", module)
 

@@ -61,7 +61,8 @@ def test_each_check_gets_as_far_as_its_comparison(release):
         assert others == {}
         return
     assert others == {"gpu0-training": "check-error"}
-    command, variables = [release.python, "-c", OPERATIONS_OF_TRAINING], release.environment("")
+    command = [release.python, "-c", OPERATIONS_OF_TRAINING]
+    variables = release.environment("")
     done = subprocess.run(command, cwd=release.driver, env=variables, stdout=subprocess.PIPE, check=True)
     has_kernel = json.loads(done.stdout)
     assert has_kernel.keys() >= {"Conv2D", "Conv2DBackpropFilter", "MatMul", "ReluGrad"}

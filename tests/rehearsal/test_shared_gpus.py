@@ -48,7 +48,9 @@ def test_a_gpu_that_cannot_be_used_hides_no_other_and_does_not_fail_the_image(dr
 
 def test_with_every_gpu_full_the_image_has_passed_the_preflight_and_no_more(driver):
     result = result_of(on(driver, "ff"), 3)
-    assert (result.status, result.missed_its_gpus, result.device_name) == (Status.PREFLIGHT_PASSED, True, None)
+    assert result.status == Status.PREFLIGHT_PASSED
+    assert result.missed_its_gpus is True
+    assert result.device_name is None
 
 
 def test_only_the_visible_gpus_are_tried(driver):

@@ -24,7 +24,8 @@ def rendered(cell):
 
 
 def some_cells(count):
-    chance, cells = random.Random(4), []
+    chance = random.Random(4)
+    cells = []
     while len(cells) < count:
         values = [chance.choice([AUTO, chance.choice(TABLES.known[axis])]) for axis in ("python", "cuda", "cudnn")]
         cell = choose(TABLES.tensorflow(chance.choice(TABLES.known["tensorflow"])), (), *values)

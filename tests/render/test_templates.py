@@ -44,7 +44,8 @@ def test_a_users_stage_may_have_the_name_of_one_of_ours(render, tmp_path, name):
     assert (
         render(with_blocks(stages=f"FROM busybox AS {name}\nRUN id", image=f"COPY --from={name} /a /a")).exit_code == 0
     )
-    found, names = tasks(tmp_path), re.findall(r"^FROM .* AS (\S+)", context(tmp_path)["Dockerfile"].decode(), re.M)
+    found = tasks(tmp_path)
+    names = re.findall(r"^FROM .* AS (\S+)", context(tmp_path)["Dockerfile"].decode(), re.M)
     assert len(names) == len({name.lower() for name in names})
     users = found.pop(name.lower())
     assert users.stage.parent == "busybox"

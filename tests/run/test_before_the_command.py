@@ -19,6 +19,7 @@ from tfmatrix._engine.foreground import Ended
 from tfmatrix._engine.gpu_request import GpuAccess
 from tfmatrix._host import chosen_gpus
 from tfmatrix._images.build_images import Built
+from tfmatrix._init import ask_index
 from tfmatrix._prepare import prepare_image
 
 MATRIX = "matrix: {tensorflow: 2.19}\n"
@@ -50,7 +51,7 @@ def world(monkeypatch):
     monkeypatch.setattr(prepare_image, "build_images", build_images)
     monkeypatch.setattr(foreground, "run_attached", run_attached)
     monkeypatch.setattr(foreground, "has_images", lambda ids: True)
-    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
     return world
 
 
@@ -69,12 +70,11 @@ def test_which_failures_stop_the_command_and_that_none_is_measured_twice(world, 
     matrix_file(MATRIX)
     world.checks = (Check(name, "failed", f"{code}: so", code),)
     for done in (cli("run", "true"), cli("run", "true")):
-        assert (done.exit_code, f"{'error' if stops else 'warning'}: the check {name} failed" in done.stderr) == (
-            stops,
-            True,
-        )
+        assert done.exit_code == stops
+        assert f"{'error' if stops else 'warning'}: the check {name} failed" in done.stderr
     assert len(world.started) == (0 if stops else 2)
-    assert (cli("run", "--ignore-checks", "true").exit_code, len(world.builds)) == (0, 1)
+    assert cli("run", "--ignore-checks", "true").exit_code == 0
+    assert len(world.builds) == 1
 
 
 def test_a_tensorflow_that_cannot_use_this_gpu_is_kept_and_runs_on_the_cpu(world, cli, tmp_path):
@@ -104,7 +104,8 @@ def test_what_runs_is_what_the_files_ask_for_now(world, cli, tmp_path):
         matrix.write("pip: [pandas]\n")
     write_files(tmp_path, {"requirements.txt": "tensorflow==2.10.0"})
     done = cli("run", "true")
-    assert (done.exit_code, "still has the 2.9.1" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "still has the 2.9.1" in done.stderr
 
 
 def test_an_edit_during_the_build_is_not_missed(world, cli, tmp_path):
@@ -112,7 +113,9 @@ def test_an_edit_during_the_build_is_not_missed(world, cli, tmp_path):
     world.during_build = lambda: write_files(tmp_path, {"r.txt": "pandas"})
     cli("run", "true")
     world.during_build = lambda: None
-    assert (cli("run", "true").exit_code, cli("run", "true").exit_code, len(world.builds)) == (0, 0, 2)
+    assert cli("run", "true").exit_code == 0
+    assert cli("run", "true").exit_code == 0
+    assert len(world.builds) == 2
 
 
 def test_a_state_file_in_the_repository_is_not_read_and_projects_share_no_home(world, cli, tmp_path, monkeypatch):
@@ -149,7 +152,8 @@ def test_a_read_only_repository_can_be_run(world, cli, tmp_path, monkeypatch):
         "os.access", lambda path, mode: access(path, mode) and (mode != os.W_OK or Path(path).resolve() != tmp_path)
     )
     assert cli("run", "true").exit_code == cli("run", "true").exit_code == cli("plan").exit_code == 0
-    assert ([path.name for path in tmp_path.iterdir()], len(world.builds)) == (["requirements.txt"], 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["requirements.txt"]
+    assert len(world.builds) == 1
 
 
 @pytest.mark.parametrize("top", [{".git/HEAD": ""}, {"matrix.yaml": MATRIX}], ids=["git", "matrix"])
@@ -185,7 +189,8 @@ def test_a_home_folder_is_no_projects_root_and_a_repository_may_hold_several_pro
 def test_with_no_engine_run_names_the_other_way_and_does_not_take_it(cli, matrix_file):
     matrix_file(MATRIX)
     done = cli("run", "true")
-    assert (done.exit_code, "run --no-docker" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert "run --no-docker" in done.stderr
 
 
 def test_every_git_folder_is_read_only_and_docker_can_reach_the_home_folder(world, cli, tmp_path):

@@ -9,6 +9,7 @@ import yaml
 from packaging.specifiers import SpecifierSet
 
 from tests.support import PROJECTS, commit_files, write_files, write_project
+from tfmatrix._init import ask_index as ask_index
 
 QUICK = ("macos-conda-freeze", "robot-policy-git-line")
 
@@ -21,7 +22,7 @@ def no_engine(monkeypatch):
 @pytest.fixture
 def start(cli, tmp_path, monkeypatch):
     """With an index that knows nothing, so that only the files and the date decide."""
-    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
 
     def run(files, *arguments):
         write_files(tmp_path, files)
@@ -170,10 +171,8 @@ def test_imports_complete_the_dependency_files(start):
     }
     _, matrix, said = start(files)
     wanted = ["acme-data", "acme-plots>=2", "pandas", "pillow", "pyacme", "scipy<1.3", "tqdm==4.50.0"]
-    assert ([text.replace("_", "-") for text in matrix["optional"]], matrix["apt"]) == (
-        wanted,
-        ["espeak", "libportaudio2"],
-    )
+    assert [text.replace("_", "-") for text in matrix["optional"]] == wanted
+    assert matrix["apt"] == ["espeak", "libportaudio2"]
     assert all(
         text in said for text in ("any name: stranger.", "often optional: horovod.", "b.ipynb installs packages")
     )
@@ -192,7 +191,9 @@ def test_sources_get_a_compiler_or_the_reason_why_not(start, tensorflow, file, f
     _, matrix, output = start(
         {"requirements.txt": f"tensorflow=={tensorflow}", file: '#include "tensorflow/core/framework/op.h"'}
     )
-    assert (matrix["matrix"].get("flavour"), matrix.get("apt"), said in output) == (flavour, apt, True)
+    assert matrix["matrix"].get("flavour") == flavour
+    assert matrix.get("apt") == apt
+    assert said in output
 
 
 def test_the_date_is_never_before_the_tensorflow_that_is_used(start):
@@ -297,14 +298,16 @@ def test_only_the_projects_own_range_is_searched_for_a_gpu(
     files = {"train.py": code, **({"requirements.txt": requirements} if requirements else {})}
     chosen, _, output = start(files, "--gpu", gpu, "--as-of", day)
     (cell,) = json.loads(cli("plan", "--json").stdout)["cells"]
-    assert (chosen.split()[0], output.count("so it runs on the CPU. For a GPU, ")) == (tensorflow, on_cpu)
+    assert chosen.split()[0] == tensorflow
+    assert output.count("so it runs on the CPU. For a GPU, ") == on_cpu
     assert ("cpu-only" in [reason["code"] for reason in cell["reasons"]]) == on_cpu
     assert cell["verdict"] == "degraded" or not on_cpu
 
 
 def test_a_driver_that_is_too_old_does_not_change_a_pinned_tensorflow(start):
     chosen, _, output = start({"requirements.txt": "tensorflow==2.19.0"}, "--gpu", "T4", "--driver", "470")
-    assert (chosen.split()[0], "For a GPU, upgrade the driver to 525" in output) == ("2.19.0", True)
+    assert chosen.split()[0] == "2.19.0"
+    assert "For a GPU, upgrade the driver to 525" in output
 
 
 @pytest.mark.parametrize(
@@ -334,13 +337,14 @@ def test_an_import_that_may_be_the_repositorys_own_or_optional_is_listed_and_not
 def test_an_unknown_import_is_listed_and_the_repositorys_own_package_is_not_sought_from_inside(
     cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfmatrix._init.ask_index.files_by_package", lambda host, names: {})
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
     commit_files(tmp_path, {"gcn/train.py": "import tensorflow, acme_utils, six\nfrom gcn.utils import load"})
     (tmp_path / "six").symlink_to("nowhere")
     monkeypatch.chdir(tmp_path / "gcn")
     said = cli("init", "--from", ".").stderr
     assert not {"pip", "optional"} & yaml.safe_load((tmp_path / "gcn/matrix.yaml").read_text()).keys()
-    assert ("any name: acme_utils." in said, "has that name: six." in said) == (True, True)
+    assert "any name: acme_utils." in said
+    assert "has that name: six." in said
 
 
 def test_a_project_s_patch_outranks_the_matrix_s_minor_and_not_its_patch(plan_of, tmp_path):
@@ -382,7 +386,8 @@ def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project,
         project["date"],
         *(["--gpu", project["gpu"]] if "gpu" in project else []),
     )
-    assert (done.exit_code, project.get("expect_said", "") in done.stderr) == (0, True)
+    assert done.exit_code == 0
+    assert project.get("expect_said", "") in done.stderr
     apt = yaml.safe_load((tmp_path / "matrix.yaml").read_text()).get("apt", [])
     assert {*project.get("expect_apt", ()), *project.get("expect_programs", ())} <= {*apt}
     pins, said = locked(cli)
@@ -415,5 +420,7 @@ def test_an_optional_package_gives_way_and_moves_no_pin(cli, matrix_file):
         "optional: [xarray==2023.1.0, pandas<1, pywin32, tqdm]"
     )
     pins, said = locked(cli)
-    assert (pins["pandas"], "tqdm" in pins, "pywin32" in pins) == ("1.1.5", True, False)
+    assert pins["pandas"] == "1.1.5"
+    assert "tqdm" in pins
+    assert "pywin32" not in pins
     assert all(text in said for text in ("xarray==2023.1.0 is locked as", "pywin32 is left out"))

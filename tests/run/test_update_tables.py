@@ -61,7 +61,9 @@ def test_a_release_past_the_tables_is_unknown_and_gets_the_stack_of_its_wheel(fo
     forgetful("tfmatrix", "lock")
     (cell,) = json.loads(forgetful("tfmatrix", "plan", "--json"))["cells"]
     assert cell["verdict"] == "unknown"
-    assert (cell["python"], cell["cuda"], cell["cudnn"]) == (real.pythons[-1], real.best_cuda, real.best_cudnn)
+    assert cell["python"] == real.pythons[-1]
+    assert cell["cuda"] == real.best_cuda
+    assert cell["cudnn"] == real.best_cudnn
     forgetful("tfmatrix", "render", "--locked")
     assert real.collectives[0] in (tmp_path / "build" / cell["id"] / "Dockerfile").read_text()
 

@@ -24,14 +24,16 @@ def test_the_hidden_libraries_are_named_and_the_fix_makes_it_pass(cli, program, 
         pytest.skip("it has no wheel for this Python")
     program("cc")
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    uv, environment = [find_uv_bin(), "--quiet", "--no-cache"], tmp_path / "an environment"
+    uv = [find_uv_bin(), "--quiet", "--no-cache"]
+    environment = tmp_path / "an environment"
     subprocess.run([*uv, "venv", "--python", sys.executable, environment], check=True)
     try:
         subprocess.run([*uv, "pip", "install", "--python", environment, f"tensorflow[and-cuda]=={version}"], check=True)
         result = cli("validate", "--python", environment.name, "--gpu", "off", "--json")
         (cell,) = json.loads(result.stdout)["cells"]
         checks = {check["name"]: check for check in cell["checks"]}
-        assert (result.exit_code, checks["discovery"]["code"]) == (1, "and-cuda-library-discovery")
+        assert result.exit_code == 1
+        assert checks["discovery"]["code"] == "and-cuda-library-discovery"
         assert [finding["code"] for finding in cell["findings"]] == ["and-cuda-library-discovery"]
         named = set(re.findall(r"(\S+): cannot open", checks["libraries"]["detail"]))
         assert named >= hidden
@@ -47,5 +49,6 @@ def test_the_hidden_libraries_are_named_and_the_fix_makes_it_pass(cli, program, 
 def test_an_environment_without_tensorflow_fails_and_a_wrong_path_is_bad_input(cli, program):
     program("cc")
     result = cli("validate", "--python", sys.executable, "--gpu", "off")
-    assert (result.exit_code, "No module named 'tensorflow'" in result.stdout) == (1, True)
+    assert result.exit_code == 1
+    assert "No module named 'tensorflow'" in result.stdout
     assert cli("validate", "--python", "absent").exit_code == 2

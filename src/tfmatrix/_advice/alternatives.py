@@ -15,7 +15,10 @@ from tfmatrix._core.versions import Version, numbers
 
 
 def _usable(wanted: Mapping[str, str], machine: Machine) -> Iterator[Cell]:
-    """Nearest first. Each runs there both as an image and when it is installed by hand."""
+    """Yield the cells that work on the machine, nearest first.
+
+    Each works both as an image and when it is installed by hand.
+    """
     releases = {wanted["tensorflow"], *(tf.version for tf in newest_patches().values())}
     known = {axis: value if value in TABLES.known[axis] else AUTO for axis, value in wanted.items()}
     for cell in dict.fromkeys(neighbours({**known, "tensorflow": wanted["tensorflow"]}, machine.gpus, releases)):
@@ -26,7 +29,7 @@ def _usable(wanted: Mapping[str, str], machine: Machine) -> Iterator[Cell]:
 
 
 def _choice(usable: list[Cell], wanted: Mapping[str, str]) -> tuple[Cell, ...]:
-    """Of the least bad: the nearest, one that keeps the CUDA and cuDNN, and the newest."""
+    """Choose among the best cells: the nearest, one that keeps the CUDA and cuDNN, and the newest."""
     least = min(badness(cell.reasons) for cell in usable)
     best = [cell for cell in usable if badness(cell.reasons) == least]
     keeping = [cell for cell in best if (cell.cuda, cell.cudnn) == (wanted.get("cuda"), wanted.get("cudnn"))]
@@ -34,13 +37,17 @@ def _choice(usable: list[Cell], wanted: Mapping[str, str]) -> tuple[Cell, ...]:
 
 
 def alternatives(wanted: Mapping[str, str], machine: Machine) -> tuple[tuple[Cell, ...], tuple[str, ...]]:
-    """The cells, and the steps to take before they work. Both are empty if no image supports the GPUs."""
-    other_driver, other_system = replace(machine, driver=None), replace(machine, os="linux", driver=None)
+    """Return the cells, and the steps to take before they work. Both are empty if no image supports the GPUs."""
+    other_driver = replace(machine, driver=None)
+    other_system = replace(machine, os="linux", driver=None)
     for changed in dict.fromkeys([machine, other_driver, other_system]):
-        if usable := list(_usable(wanted, changed)):
+        usable = list(_usable(wanted, changed))
+        if usable:
             cells = _choice(usable, wanted)
             driver: Version = max(driver_floor(cell).on(changed) for cell in cells)
-            kepler = ", up to 470" if any(gpu.capability < "5" for gpu in machine.gpus) else ""
+            kepler = ""
+            if any(gpu.capability < "5" for gpu in machine.gpus):
+                kepler = ", up to 470"
             steps = {
                 other_system: (f"Run Linux on that machine, with driver {driver} or later{kepler}.",),
                 other_driver: (f"Install driver {driver} or later{kepler}.",),

@@ -74,17 +74,24 @@ def _unknown_versions(tf: TensorFlow, asked: Mapping[str, Version]) -> Iterator[
 
 
 def _nearest_taker(cell: Cell, asked: Mapping[str, Version]) -> TensorFlow | None:
-    """For a release that cannot load the CUDA or cuDNN that someone already has: the nearest that can."""
+    """Find the nearest release that can load the CUDA and cuDNN that the user already has."""
     given = {axis: asked[axis] for axis in ("cuda", "cudnn") if axis in asked}
     if not (given and any(reason.code == "missing-soname" for reason in cell.reasons)):
         return None
     nowhere = Installation(Machine((), None, "linux"), {}, and_cuda=False)
     takers = [tf for tf in newest_patches().values() if best_fit([tf], given, nowhere)[1].verdict is not Verdict.FAILS]
-    return (takers[0] if takers[0].version > cell.tensorflow else takers[-1]) if takers else None
+    if not takers:
+        return None
+    if takers[0].version > cell.tensorflow:
+        return takers[0]
+    return takers[-1]
 
 
 def _says_taker(taker: TensorFlow, cell: Cell, asked: Mapping[str, Version]) -> Reason:
-    end = "first" if taker.version > cell.tensorflow else "last"
+    if taker.version > cell.tensorflow:
+        end = "first"
+    else:
+        end = "last"
     stack = " and ".join(f"{NAMES[axis]} {asked[axis].major_minor}" for axis in ("cuda", "cudnn") if axis in asked)
     return Reason(
         Verdict.FAILS, "missing-soname", f"TensorFlow {taker.version.major_minor} is the {end} that takes {stack}."
@@ -92,12 +99,13 @@ def _says_taker(taker: TensorFlow, cell: Cell, asked: Mapping[str, Version]) -> 
 
 
 def _steps_by_hand(tf: TensorFlow, cell: Cell, taker: TensorFlow | None, machine: Machine) -> Iterator[str]:
-    """What the list of working images leaves unsaid."""
+    """Yield what the list of working images leaves unsaid."""
     codes = {reason.code for reason in cell.reasons if reason.verdict is Verdict.FAILS}
     yield from filter(None, [how_to_bridge(tf, machine.gpus)])
     if codes == {"missing-soname"} and tf.source == "official":  # no image has it
         yield f"To keep TensorFlow {tf.version.major_minor}, {install_step(tf)}."
-        yield from [f"To keep CUDA {cell.cuda} instead, run {pip_command(taker)}."] if taker else []
+        if taker:
+            yield f"To keep CUDA {cell.cuda} instead, run {pip_command(taker)}."
         yield f"To keep both, which TensorFlow did not test: {source_build(tf, cell.cuda, cell.cudnn, machine)}"
     elif "gpu-too-new" in codes:
         if release_for(tf, machine.gpus).retargeted:
@@ -121,13 +129,17 @@ def _why_it_works(tf: TensorFlow, cell: Cell) -> Reason:
 
 
 def _image(cell: Cell, asked: Mapping[str, Version], machine: Machine) -> Cell | None:
-    """The image that `plan` gives for the same question, if it can be built and runs there (on Windows, in WSL2)."""
+    """Return the image that `plan` gives for the same question, if it can be built and runs there (on Windows, in
+    WSL2).
+    """
     if cell.tensorflow not in TABLES.tensorflows or cell.cudnn not in TABLES.known["cudnn"]:
         return None
     fixed = {axis: cell.versions[axis] for axis in AXES[1:] if "." in asked.get(axis, "")}
     image = choose(TABLES.tensorflows[cell.tensorflow], machine.gpus, **fixed)
     runs_there = driver_floor(image).admits(machine) and not judge_machine_for_images(machine)
-    return image if image.verdict is not Verdict.FAILS and runs_there else None
+    if image.verdict is not Verdict.FAILS and runs_there:
+        return image
+    return None
 
 
 def _with_way_on(answer: Answer, wanted: Mapping[str, str], machine: Machine) -> Answer:
@@ -156,13 +168,19 @@ def _read_versions(given: Mapping[str, str]) -> dict[str, Version]:
 def answer_question(
     given: Mapping[str, str], gpus: Sequence[str], driver: str | None, os: str, *, and_cuda: bool
 ) -> Answer:
-    """`given` has versions as people write them, by name; so have `gpus` and `driver`."""
-    asked, wanted = _read_versions(given), given.get("tensorflow", "")
-    wanted = TABLES.known["tensorflow"][-1] if wanted.lower() == "latest" else wanted
+    """Judge a combination of versions on a machine.
+
+    `given` has versions as people write them, by name; so have `gpus` and `driver`.
+    """
+    asked = _read_versions(given)
+    wanted = given.get("tensorflow", "")
+    if wanted.lower() == "latest":
+        wanted = TABLES.known["tensorflow"][-1]
     releases = releases_meant(spelling.tensorflow(wanted) if wanted else None)
     found = {name: find_gpu(name) for name in gpus}
     machine = Machine(tuple(filter(None, found.values())), driver_version(driver) if driver else None, os)
-    if on_arm := judge_processor(machine.gpus):  # no other versions would help
+    on_arm = judge_processor(machine.gpus)
+    if on_arm:  # no other versions would help
         return Answer(on_arm, None, steps=(cause_table().finding(ARM).fix,), gpus=tuple(map(str, machine.gpus)))
     strangers = (name for name, gpu in found.items() if not gpu)
     doubts = (*releases.doubts, *(_unknown(f"tfmatrix knows no GPU {name[:80]!r}.") for name in strangers))
@@ -173,16 +191,21 @@ def answer_question(
 
     tf, cell = best_fit(releases.choices, asked, Installation(machine, asked, and_cuda))
     reasons = (*cell.reasons, *doubts, *_unknown_versions(tf, asked))
-    reasons += (_why_it_works(tf, cell),) if worst(reasons) is Verdict.WORKS else ()
+    if worst(reasons) is Verdict.WORKS:
+        reasons += (_why_it_works(tf, cell),)
     not_judged = [
         _unknown(f"{name} {asked[name]} is not judged: tfmatrix knows nothing of it with this TensorFlow.")
         for name in packages_not_judged(tf.version, asked)
     ]
     reasons += tuple(not_judged)
-    reasons += (_says_taker(taker, cell, asked),) if (taker := _nearest_taker(cell, asked)) else ()
+    taker = _nearest_taker(cell, asked)
+    if taker:
+        reasons += (_says_taker(taker, cell, asked),)
     answer = Answer(tuple(sorted(reasons, key=lambda reason: -reason.verdict.rank)), cell, gpus=named)
     avoids = tuple(dict.fromkeys(reason.code for reason in reasons if _IMAGES_AVOID.fullmatch(reason.code)))
-    image = _image(cell, asked, machine) if avoids or answer.verdict is Verdict.FAILS else None
+    image = None
+    if avoids or answer.verdict is Verdict.FAILS:
+        image = _image(cell, asked, machine)
     if image and image.is_retargeted:
         avoids += ("gpu-too-new",)
     if image and avoids:

@@ -14,28 +14,37 @@ from tfmatrix._core.versions import Version
 
 
 def _stack(tf: TensorFlow, cuda: Version, cudnn: Version, gpus: tuple[Gpu, ...] = ()) -> Stack:
-    """NVIDIA has builds of a cuDNN for more CUDAs than there are packages of."""
+    """Describe the stack of these versions. NVIDIA has builds of a cuDNN for more CUDAs than there are packages of."""
     any_build = next((build for build in TABLES.cudnns if build.version == cudnn), None)
     return Stack(tf, TABLES.cudas[cuda], cudnn, TABLES.cudnn_build(cudnn, cuda) or any_build, gpus)
 
 
 def _candidates(axis: str, asked: Version | None, tf: TensorFlow) -> list[Version]:
-    """The versions that `asked` leaves open and that the release does not rule out, best first; or else the nearest."""
+    """Return the versions that `asked` leaves open and that the release does not rule out, best first; or else the
+    nearest.
+    """
     if asked and "." in asked and (axis == "cudnn" or asked.major_minor in TABLES.cudas):
         return [asked.major_minor]
     every = nearest_first(TABLES.known[axis], tf.best_cuda if axis == "cuda" else tf.best_cudnn)
     left = [value for value in every if value.major == (asked or value).major] or every
-    cuda = tf.cuda if tf.cuda in TABLES.cudas else every[0]
+    if tf.cuda in TABLES.cudas:
+        cuda = tf.cuda
+    else:
+        cuda = every[0]
 
     def loads(value: Version) -> bool:
-        stack = _stack(tf, value, tf.cudnn) if axis == "cuda" else _stack(tf, cuda, value)
+        if axis == "cuda":
+            stack = _stack(tf, value, tf.cudnn)
+        else:
+            stack = _stack(tf, cuda, value)
         return all(reason.basis == "field" or reason.verdict is not Verdict.FAILS for reason in judge(stack))
 
     return list(filter(loads, left)) or left[:1]
 
 
 def judge_installation(tf: TensorFlow, cuda: Version, cudnn: Version, here: Installation) -> Cell:
-    python, stack = here.versions.get("python", tf.pythons[-1]), _stack(tf, cuda, cudnn, here.machine.gpus)
+    python = here.versions.get("python", tf.pythons[-1])
+    stack = _stack(tf, cuda, cudnn, here.machine.gpus)
     reasons = (*judge_python(tf, python), *judge(stack), *judge_manual_install(stack, here))
     return Cell(tf.version, python, cuda, cudnn, reasons)
 

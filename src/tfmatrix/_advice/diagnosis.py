@@ -25,11 +25,12 @@ CONTEXT_SIGNS = (
     r"x86_64(?P<x86>)",
 )
 
-_FIRST_AFTER_CUDA_10, _BLACKWELL = (8, 0), (10, 0)
+_FIRST_AFTER_CUDA_10 = (8, 0)
+_BLACKWELL = (10, 0)
 
 
 def _ruled_out(seen: Seen) -> set[str]:
-    """The causes that the GPUs and versions in the log speak against."""
+    """Return the causes that the GPUs and versions in the log speak against."""
     sightings = [one for sign in CONTEXT_SIGNS for one in seen.get(sign, ())]
     named = (find_gpu(one.text) for one in sightings if "gpu" in one.groups)
     capabilities = {numbers(one.groups["capability"]) for one in sightings if "capability" in one.groups}
@@ -56,7 +57,9 @@ def _with_its_release(library: str) -> str:
     if cudas:
         return f"{library} (CUDA {cudas[0]}" + (f" to {cudas[-1]})" if cudas[1:] else ")")
     major = re.fullmatch(r"(?:lib)?cudnn\w*?(?:\.so\.|64_)(\d+)(?:\.dll)?", library)
-    return f"{library} (cuDNN {major[1]})" if major else library
+    if major:
+        return f"{library} (cuDNN {major[1]})"
+    return library
 
 
 def diagnose(log: TextIO) -> list[Finding]:
@@ -66,11 +69,13 @@ def diagnose(log: TextIO) -> list[Finding]:
 
 def with_findings(result: Result) -> Result:
     """Add doctor's explanation to a failed result. Where a check's code is vague, its output is read as a log."""
-    failed, table = [check for check in result.checks if check.outcome == "failed"], cause_table()
+    failed = [check for check in result.checks if check.outcome == "failed"]
+    table = cause_table()
     if result.findings or not failed:
         return result
     findings = {check.code: table.finding(check.code) for check in failed if check.code in table.causes}
-    if vague := [check.detail for check in failed if check.code not in table.causes]:
+    vague = [check.detail for check in failed if check.code not in table.causes]
+    if vague:
         read = diagnose(io.StringIO(re.sub(r"[\0-\x08\x0e-\x1a\x1c-\x1f\x7f]", "", "\n".join([*vague, result.output]))))
         findings |= {finding.code: finding for finding in read if finding.severity != "info"}
     return replace(result, findings=tuple(finding._asdict() for finding in table.in_order(findings.values())))

@@ -27,7 +27,7 @@ BLOCKLISTED_PTXAS = "12.3.103"
 class Installation:
     machine: Machine
     versions: Mapping[str, Version]
-    """Of python, ptxas, gcc and Python packages, as far as they are known."""
+    """The known versions of python, ptxas, gcc and Python packages."""
     and_cuda: bool
 
 
@@ -44,11 +44,14 @@ def _system(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _driver_for_cuda(stack: Stack, here: Installation) -> Iterator[Reason]:
-    cuda, driver, linux = stack.cuda, here.machine.driver, here.machine.os == "linux"
+    cuda = stack.cuda
+    driver = here.machine.driver
+    linux = here.machine.os == "linux"
     if not driver:
         return
     floor = min(cuda.driver, cuda.jit_driver)
-    floor = floor if linux else cuda.windows_driver or Version(floor.major)
+    if not linux:
+        floor = cuda.windows_driver or Version(floor.major)
     if not at_least(driver, floor):
         yield Reason(Verdict.FAILS, "driver-too-old", f"CUDA {cuda.version} needs driver {floor}, not {driver}.")
     elif linux and driver.major < cuda.jit_driver.major:
@@ -61,7 +64,8 @@ def _driver_for_cuda(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _driver_for_gpus(stack: Stack, here: Installation) -> Iterator[Reason]:
-    if not (driver := here.machine.driver):
+    driver = here.machine.driver
+    if not driver:
         return
     for gpu in here.machine.gpus:
         if driver.major < (branch := TABLES.first_cuda(gpu.capability).jit_driver.major):
@@ -94,7 +98,8 @@ def _ptxas(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _host_compiler(stack: Stack, here: Installation) -> Iterator[Reason]:
-    gcc, cuda = here.versions.get("gcc"), stack.cuda
+    gcc = here.versions.get("gcc")
+    cuda = stack.cuda
     if gcc and not cuda.max_gcc:
         yield Reason(Verdict.UNKNOWN, "not-known", f"The host compilers of CUDA {cuda.version} are not known.")
     elif gcc and gcc.major > int(cuda.max_gcc):
@@ -117,18 +122,19 @@ def _packages(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _bounds(stack: Stack, here: Installation) -> Iterator[Reason]:
-    """For what the rule above has not explained."""
-    version, explained = (
-        stack.tf.version,
-        " ".join(reason.code for reason in _packages(stack, here) if reason.verdict is Verdict.FAILS),
-    )
+    """Yield a reason for each bound on a package that the other rules have not explained."""
+    version = stack.tf.version
+    explained = " ".join(reason.code for reason in _packages(stack, here) if reason.verdict is Verdict.FAILS)
     ours = {Requirement(row["requirement"]).name: row for row in rows_for("bounds.tsv", version)}
     for name, installed in here.versions.items():
         if name in explained:
             continue
         if installed not in (declared := declared_by(version).get(name, SpecifierSet())):
             too_old = any(one.operator[0] == ">" and installed not in one for one in declared)
-            code = f"{name}-too-old" if too_old and name in ("numpy", "protobuf") else "dependency-conflict"
+            if too_old and name in ("numpy", "protobuf"):
+                code = f"{name}-too-old"
+            else:
+                code = "dependency-conflict"
             message = f"Its wheel declares {name}{declared}, so pip refuses {name} {installed}, or replaces it."
             yield Reason(Verdict.FAILS, code, message, "wheel")
         elif name in ours and installed not in Requirement(bound := ours[name]["requirement"]).specifier:
@@ -138,19 +144,25 @@ def _bounds(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _companions(stack: Stack, here: Installation) -> Iterator[Reason]:
-    """The table has the versions that were made for each release. It does not show that the others fail."""
+    """Yield a caution for each companion package that was made for another TensorFlow.
+
+    The table has the versions that were made for each release. It does not show that the others fail.
+    """
     version = stack.tf.version
     for name, companion in companions(version).items():
         if name not in here.versions or name in declared_by(version):
             continue
         if not companion.fits(SpecifierSet(f"=={here.versions[name]}.*")):
-            instead = f"{name}{companion.versions} is" if companion.versions else f"No version of {name} is"
+            if companion.versions:
+                instead = f"{name}{companion.versions} is"
+            else:
+                instead = f"No version of {name} is"
             message = f"{name} {here.versions[name]} is not made for TensorFlow {version}. {instead}."
             yield Reason(Verdict.UNKNOWN, "companion-mismatch", message)
 
 
 def packages_not_judged(tensorflow: Version, names: Iterable[str]) -> list[str]:
-    """Those of which no rule knows anything, for this release."""
+    """Return the packages that no rule covers for this release."""
     triggers = (row["trigger"] for row in rows("install-issues.tsv"))
     bounds = (row["requirement"] for row in rows_for("bounds.tsv", tensorflow))
     judged = {*declared_by(tensorflow), *companions(tensorflow), *map(name_of, filter(None, [*triggers, *bounds]))}

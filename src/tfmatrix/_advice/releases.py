@@ -31,7 +31,7 @@ def tested_builds() -> dict[str, Row]:
 
 @cache
 def newest_patches() -> dict[Version, TensorFlow]:
-    """The newest patch of each, oldest first."""
+    """Return the newest patch of each minor release, oldest first."""
     releases = {}
     for name, row in tested_builds().items():
         if row["pythons"]:
@@ -53,9 +53,10 @@ def _doubt(message: str) -> tuple[Reason, ...]:
 
 
 def _nightly(version: PackageVersion, name: Version) -> Meaning:
-    """It is built like the release before it until, some day, it is built like its own."""
+    """Find what a nightly build may be. It is built like the release before it, and later like its own release."""
     names = list(newest_patches())
-    own, before = newest_patches()[name], newest_patches()[names[max(names.index(name) - 1, 0)]]
+    own = newest_patches()[name]
+    before = newest_patches()[names[max(names.index(name) - 1, 0)]]
     if 0 < (version.dev or 0) <= _LAST_NIGHTLY_LIKE_PREVIOUS.get(name, 0):
         return Meaning((replace(before, version=Version(version)),))
     either = tuple(replace(release, version=Version(version)) for release in (own, before))
@@ -65,15 +66,16 @@ def _nightly(version: PackageVersion, name: Version) -> Meaning:
 
 
 def releases_meant(version: PackageVersion | None) -> Meaning:
-    """With no version, or a major alone, every release that can be advised."""
+    """Find the releases that a version stands for. No version, or a major alone, stands for all that can be advised."""
     if version is None or len(version.release) == 1:
         read = [release for release in reversed(newest_patches().values()) if release.version >= _FIRST_ADVISED]
         choices = tuple(r for r in read if version is None or r.version.major == version.major)
         return Meaning(choices, () if choices else _doubt(f"tfmatrix knows no TensorFlow {version}."))
-    name, exact = (
-        Version(f"{version.major}.{version.minor}"),
-        version.public if version.post else version.base_version,
-    )
+    name = Version(f"{version.major}.{version.minor}")
+    if version.post:
+        exact = version.public
+    else:
+        exact = version.base_version
     if name not in newest_patches():
         first, *_, last = newest_patches()
         return Meaning((), _doubt(f"tfmatrix knows TensorFlow {first} to {last}, and not {name}."))
@@ -85,5 +87,6 @@ def releases_meant(version: PackageVersion | None) -> Meaning:
         return Meaning(tuple(patches) or (release,))
     if exact in TABLES.tensorflows:
         return Meaning((TABLES.tensorflows[exact],))
-    doubts = () if version.is_prerelease else _doubt(f"tfmatrix knows no TensorFlow {exact}; it is judged as {name}.")
-    return Meaning((release,), doubts)
+    if version.is_prerelease:
+        return Meaning((release,))
+    return Meaning((release,), _doubt(f"tfmatrix knows no TensorFlow {exact}; it is judged as {name}."))

@@ -23,12 +23,15 @@ _NEW_ENTRY = re.compile(r"\d{4}-\d\d-\d\d|[IWEF]\d{4} ")
 
 
 def _unescaped(text: str) -> str:
-    """A notebook or a JSON log is read block by block, like any other, so it is not parsed as a whole."""
+    """Undo JSON's escapes.
+
+    A notebook or a JSON log is read block by block, like any other, so it is not parsed as a whole.
+    """
     return _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[0][0] == "\\" else "", text)
 
 
 def _unwrapped(text: str) -> str:
-    """Without the line breaks that a terminal makes, which are at the longest or the commonest length of line."""
+    """Remove the line breaks that a terminal made. They are at the longest or the most common line length."""
     lines = text.split("\n")
     lengths = Counter(len(line) for line in lines if len(line) >= _NARROWEST)
     widths = {max(lengths, default=-1), *(length for length, count in lengths.most_common(1) if count > 1)}
@@ -39,8 +42,11 @@ def _unwrapped(text: str) -> str:
 
 
 def _blocks(log: TextIO) -> Iterator[str]:
-    """They overlap, and all but the last end with a line or a word. Raises InputError if the log is not text."""
-    carried, is_json, any_text, unread = "", False, False, False
+    """Yield the log in overlapping blocks that end with a line or a word. Raise InputError if the log is not text."""
+    carried = ""
+    is_json = False
+    any_text = False
+    unread = False
     while block := log.read(_BLOCK):
         block = block.replace("\xa0", " ")  # as a web page has them
         if not any_text and len(_CONTROL.findall(block[:_OVERLAP])) > len(block[:_OVERLAP]) / 30:
@@ -48,12 +54,12 @@ def _blocks(log: TextIO) -> Iterator[str]:
         any_text = any_text or bool(block.strip("\ufeff\ufffd \t\n"))
         is_json = is_json or bool(re.search(r'\\n"[,\s\]}]|^\W{0,3}\{\s*"', block[:_OVERLAP]))
         text = carried + block
-        end = (
-            len(text)
-            if len(text) < _BLOCK / 4
-            else max(text.rfind(gap, -_OVERLAP // 2) for gap in " \n") + 1 or len(text)
-        )
-        carried, unread = text[-_OVERLAP:], end < len(text)
+        if len(text) < _BLOCK / 4:
+            end = len(text)
+        else:
+            end = max(text.rfind(gap, -_OVERLAP // 2) for gap in " \n") + 1 or len(text)
+        carried = text[-_OVERLAP:]
+        unread = end < len(text)
         yield _COLOUR.sub("", _unescaped(text[:end]) if is_json else text[:end])
     if not any_text:
         raise InputError("The log is empty, so nothing was examined. TensorFlow writes to standard error: add 2>&1.")
@@ -62,13 +68,15 @@ def _blocks(log: TextIO) -> Iterator[str]:
 
 
 def _keyword(sign: str) -> str:
-    """A word that every match has. Searching for it first is what makes a large log quick to read."""
+    """Return a word that every match has. Searching for it first is what makes a large log quick to read."""
     start = _LITERAL.match(sign)
-    return max(start[0].lower().split(), key=len) if start else ""
+    if not start:
+        return ""
+    return max(start[0].lower().split(), key=len)
 
 
 def scan(log: TextIO, signs: Iterable[str]) -> Seen:
-    """The signs that were seen: once for each value of their groups."""
+    """Return the signs that were seen: once for each value of their groups."""
     sought = {sign: _keyword(sign) for sign in signs}
     seen: dict[str, dict[tuple[str, ...], Sighting]] = {}
     for block in _blocks(log):

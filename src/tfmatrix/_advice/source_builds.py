@@ -18,7 +18,10 @@ _OLDEST_CAPABILITY = "3.0"
 
 
 def install_step(tf: TensorFlow) -> str:
-    cudnn = tf.cudnn if tf.source == "official" else tf.best_cudnn
+    if tf.source == "official":
+        cudnn = tf.cudnn
+    else:
+        cudnn = tf.best_cudnn
     return f"install CUDA {tf.cuda}, cuDNN {cudnn} and Python {tf.pythons[-1]}, and then {pip_command(tf)}"
 
 
@@ -27,13 +30,13 @@ def pip_command(tf: TensorFlow) -> str:
 
 
 def source_build(tf: TensorFlow, cuda: Version, cudnn: Version, machine: Machine) -> str:
-    row, capabilities = toolchain_of(tf.version), sorted({gpu.capability for gpu in machine.gpus})
+    row = toolchain_of(tf.version)
+    capabilities = sorted({gpu.capability for gpu in machine.gpus})
     on_windows = machine.os == "windows" and row["windows_tool"]
-    tools = (
-        f"{row['windows_tool']}, {row['windows_compiler']}"
-        if on_windows
-        else f"Bazel {row['bazel']}, {row['compiler']}"
-    )
+    if on_windows:
+        tools = f"{row['windows_tool']}, {row['windows_compiler']}"
+    else:
+        tools = f"Bazel {row['bazel']}, {row['compiler']}"
     settings = configure_settings(tf.version, cuda, cudnn, capabilities)
     answers = " ".join(f"{name}={value}" for name, value in settings.items() if value)
     if on_windows and tools.startswith("CMake"):
@@ -53,8 +56,9 @@ def source_build(tf: TensorFlow, cuda: Version, cudnn: Version, machine: Machine
 
 
 def builder_step(tf: TensorFlow, machine: Machine) -> Iterator[str]:
-    """If a builder image can make this release for these GPUs."""
-    if (cell := builder_cell(tf, machine.gpus, AUTO, AUTO, AUTO)).verdict is not Verdict.FAILS:
+    """Yield the advice to use a builder image, if one can build this release for these GPUs."""
+    cell = builder_cell(tf, machine.gpus, AUTO, AUTO, AUTO)
+    if cell.verdict is not Verdict.FAILS:
         gpus = ", ".join(cell.builds_for)
         yield (
             f"To keep TensorFlow {tf.version.major_minor}, build it from source: {_GUIDE}"
@@ -64,7 +68,7 @@ def builder_step(tf: TensorFlow, machine: Machine) -> Iterator[str]:
 
 
 def _buildable(machine: Machine) -> Sequence[TensorFlow]:
-    """The releases whose own CUDA supports every GPU."""
+    """Return the releases whose own CUDA supports every GPU."""
     capabilities = [gpu.capability for gpu in machine.gpus]
     return [
         tf
@@ -75,7 +79,7 @@ def _buildable(machine: Machine) -> Sequence[TensorFlow]:
 
 
 def ways_left(wanted: Version, machine: Machine) -> Iterator[str]:
-    """For GPUs that no image supports."""
+    """Yield what a user can still do when no image supports the GPUs."""
     if len(machine.gpus) > 1:
         yield "No image supports all these GPUs. Ask about each alone, and choose one with CUDA_VISIBLE_DEVICES."
     older = [
@@ -84,7 +88,8 @@ def ways_left(wanted: Version, machine: Machine) -> Iterator[str]:
         if all(code_for(tf.kernels, gpu.capability).kind is Code.MACHINE for gpu in machine.gpus)
     ]
     yield from (f"An older wheel has code for it: {install_step(tf)}." for tf in older[-1:] if tf.source == "official")
-    if buildable := _buildable(machine) if machine.gpus else ():
+    buildable = _buildable(machine) if machine.gpus else ()
+    if buildable:
         tf = next((one for one in buildable if one.version.major_minor == wanted.major_minor), buildable[-1])
         yield source_build(tf, tf.cuda, tf.cudnn if tf.source == "official" else tf.best_cudnn, machine)
     yield "Or use the CPU: `tfmatrix run --gpu off COMMAND`."

@@ -12,7 +12,7 @@ _NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,6})*"
 
 
 def _bare(text: str, names: str) -> str:
-    """Without a name in front or a wildcard behind."""
+    """Remove a name before the version and a wildcard after it."""
     text = re.sub(rf"^(?:{names})?[\s=_:-]*v?", "", text.strip().strip("'\"").lower())
     return re.sub(r"(\.[x*])+$", "", text)
 

@@ -5,7 +5,7 @@ import click
 from tfmatrix import __version__
 from tfmatrix._cli.group import Commands, CommandsByName
 
-_NAMES = "run env add init export plan lock render build validate clean publish pull report check doctor"
+_NAMES = "init plan lock render build validate publish pull report clean run env add export check doctor"
 
 
 @click.group(
@@ -17,11 +17,12 @@ _NAMES = "run env add init export plan lock render build validate clean publish 
 def main() -> None:
     """Build, validate and publish TensorFlow GPU images from a matrix file.
 
-    In a TensorFlow project, start with `tfmatrix run python train.py`. For images of your own, start with
-    `tfmatrix init`, then `tfmatrix build`. A cell is one combination of versions.
-    GLOBS choose cells by their id, as in 'tf2.19*-py3.11-*'.
+    To make images, start with `tfmatrix init`, and then run `tfmatrix build`. To run an existing TensorFlow project,
+    start with `tfmatrix run python train.py`.
 
-    Completion in bash: eval "$(_TFMATRIX_COMPLETE=bash_source tfmatrix)"; likewise zsh_source and fish_source.
+    A cell is one combination of versions. GLOBS choose cells by their id, as in 'tf2.19*-py3.11-*'.
+
+    Completion in bash: eval "$(_TFMATRIX_COMPLETE=bash_source tfmatrix)". Other shells: zsh_source, fish_source.
 
     Exit codes: 0 fine, 1 a cell or combination fails, 2 bad input, 3 this machine cannot do it.
     """

@@ -51,26 +51,33 @@ def check(
 
     given = {name: text for name, text in versions.items() if text}
     for text in packages:
-        if not (found := re.fullmatch(r"([\w.-]+) ?==? ?(\S+)", text.strip())):
+        found = re.fullmatch(r"([\w.-]+) ?==? ?(\S+)", text.strip())
+        if not found:
             raise InputError(f"--package takes NAME==VERSION, and not {text[:80]!r}.")
         given.setdefault(canonicalize_name(found[1]), found[2])
     answer = answer_question(given, gpu, driver, system or "linux", and_cuda=and_cuda)
     if as_json:
         click.echo(json.dumps(answer.to_json(), indent=2))
     else:
-        judged = answer.judged.versions.items() if answer.judged else ()
-        click.secho(answer.verdict.value, bold=True, nl=False)
-        versions_judged = ", ".join(f"{NAMES[axis]} {version}" for axis, version in judged)
-        click.echo((f": {versions_judged}" if judged else "") + (f", on {' and '.join(answer.gpus)}" if gpu else ""))
+        subject = ""
+        if answer.judged and answer.judged.versions:
+            subject = ": " + ", ".join(f"{NAMES[axis]} {version}" for axis, version in answer.judged.versions.items())
+        if gpu:
+            subject += f", on {' and '.join(answer.gpus)}"
+        click.echo(click.style(answer.verdict.value, bold=True) + subject)
         for reason in answer.reasons:
             click.echo(f"  {reason.message} [{reason.code}; {_BASES[reason.basis]}]")
         if answer.image:
-            where = ", under WSL2," if system == "windows" else ""
+            where = ""
+            if system == "windows":
+                where = ", under WSL2,"
             click.echo(f"\ntfmatrix's image {answer.image.id}{where} avoids {', '.join(answer.avoids)}.")
         for step in answer.steps:
             click.echo(f"\n{step}")
         if answer.alternatives:
-            slowly = ", after a slow first start" if answer.alternatives[0].verdict is Verdict.DEGRADED else ""
+            slowly = ""
+            if answer.alternatives[0].verdict is Verdict.DEGRADED:
+                slowly = ", after a slow first start"
             click.echo(f"\nThese work{slowly}:\ninclude:")
             click.echo("\n".join(f"  - {cell.include_entry}" for cell in answer.alternatives))
     sys.exit(answer.verdict is Verdict.FAILS)

@@ -11,7 +11,7 @@ from tfmatrix._images.clean_project import clean_project
 
 @click.command(epilog=options.examples("clean --base", "clean --keep-images"))
 @options.matrix_file
-@click.option("--base", is_flag=True, help="Also remove the bootstrapped base, which other folders may share.")
+@click.option("--base", is_flag=True, help="Also remove the bootstrapped base, which other projects may share.")
 @click.option("--keep-images", is_flag=True, help="Only free the cache. The images still run, and can be published.")
 def clean(file: Path, base: bool, keep_images: bool) -> None:
     """Remove this project's folders, images and containers, and the cached packages that no other project uses."""

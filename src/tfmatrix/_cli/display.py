@@ -146,7 +146,8 @@ def print_report(report: Report, output_folder: Path | None, *, to_stderr: bool)
 
 
 def print_runs(report: Report, folder: Path) -> None:
-    console, table = _console(), _table("Cell", "Command", "Tests", "Ran on", "Cause")
+    console = _console()
+    table = _table("Cell", "Command", "Tests", "Ran on", "Cause")
     for cell in report.cells:
         outcome = next((check.outcome for check in cell.checks if check.name == "run"), "not run")
         tests = Counter(check.outcome for check in cell.checks if check.name.startswith("run: "))
@@ -172,7 +173,9 @@ class _Progress:
     """A live row per cell at work on a terminal; a line per event elsewhere."""
 
     def __init__(self, console: Console, rows: Progress, bars: Progress) -> None:
-        self._console, self._rows, self._bars = console, rows, bars
+        self._console = console
+        self._rows = rows
+        self._bars = bars
         self._tasks: dict[str, TaskID] = {}
         self._started = self._last_said = time.monotonic()
         self._steps: dict[str, str] = {}
@@ -203,17 +206,16 @@ class _Progress:
 
     @contextmanager
     def meter(self, text: str, total: int) -> Iterator[Advance]:
-        """On a terminal, a bar. Elsewhere, a line every so often."""
-        task, due = (
-            self._bars.add_task(text, total=total, visible=total >= _WORTH_A_BAR),
-            time.monotonic() + _QUIET_SECONDS,
-        )
+        """Show progress: as a bar on a terminal, and otherwise as a line from time to time."""
+        task = self._bars.add_task(text, total=total, visible=total >= _WORTH_A_BAR)
+        due = time.monotonic() + _QUIET_SECONDS
 
         def advance(count: int) -> None:
             nonlocal due
             self._bars.advance(task, count)
             if self._rows.disable and time.monotonic() > due:
-                due, state = time.monotonic() + _QUIET_SECONDS, next(t for t in self._bars.tasks if t.id == task)
+                due = time.monotonic() + _QUIET_SECONDS
+                state = next(t for t in self._bars.tasks if t.id == task)
                 self._event(text, Text(", ").join(column.render(state) for column in _BYTE_COLUMNS) + " left")
 
         try:
@@ -230,7 +232,10 @@ class _Progress:
 
 @contextmanager
 def _heartbeat(progress: _Progress) -> Iterator[None]:
-    """A log has no spinner, and some steps take minutes."""
+    """Print a line from time to time when the output is not a terminal.
+
+    A log has no spinner, and some steps take minutes.
+    """
     done = threading.Event()
 
     def beat() -> None:

@@ -23,14 +23,14 @@ def export() -> None:
 @export.command()
 @selects
 def requirements(selection: Selection) -> None:
-    """The locked Python packages of one cell, as name==version."""
+    """Print the locked Python packages of one cell, as name==version."""
     click.echo(export_cell.export_requirements(selection, note), nl=False)
 
 
 @export.command()
 @selects
 def sbom(selection: Selection) -> None:
-    """The packages of one cell and their licences, as CycloneDX JSON."""
+    """Print the packages of one cell and their licences, as CycloneDX JSON."""
     click.echo(export_cell.export_sbom(selection, note), nl=False)
 
 
@@ -38,7 +38,7 @@ def sbom(selection: Selection) -> None:
 @selects
 @_no_gpu
 def compose(selection: Selection, no_gpu: bool) -> None:
-    """A Compose file for one cell."""
+    """Print a Compose file for one cell."""
     click.echo(export_cell.export_compose(selection, not no_gpu, note), nl=False)
 
 
@@ -46,7 +46,7 @@ def compose(selection: Selection, no_gpu: bool) -> None:
 @selects
 @_no_gpu
 def devcontainer(selection: Selection, no_gpu: bool) -> None:
-    """A devcontainer.json for one cell."""
+    """Print a devcontainer.json for one cell."""
     click.echo(export_cell.export_devcontainer(selection, not no_gpu, note), nl=False)
 
 
@@ -54,7 +54,7 @@ def devcontainer(selection: Selection, no_gpu: bool) -> None:
 @selects
 @_no_gpu
 def apptainer(selection: Selection, no_gpu: bool) -> None:
-    """A Slurm job that runs one cell's image under Apptainer."""
+    """Print a Slurm job that runs one cell's image under Apptainer."""
     click.echo(export_cell.export_slurm(selection, not no_gpu, Kind.IMAGE, note), nl=False)
 
 
@@ -63,11 +63,14 @@ def apptainer(selection: Selection, no_gpu: bool) -> None:
 @_no_gpu
 @click.option("--no-docker", is_flag=True, help="Use a host environment, even if the cell has an image.")
 def slurm(selection: Selection, no_gpu: bool, no_docker: bool) -> None:
-    """A Slurm job for one cell. It uses the image if that is built or has a registry, and else a host environment."""
+    """Print a Slurm job for one cell.
+
+    It uses the image if that is built or has a registry, and else a host environment.
+    """
     click.echo(export_cell.export_slurm(selection, not no_gpu, Kind.HOST if no_docker else None, note), nl=False)
 
 
 @export.command()
 def schema() -> None:
-    """The matrix file's JSON Schema, for an editor."""
+    """Print the matrix file's JSON Schema, for an editor."""
     click.echo(editor_schema(), nl=False)

@@ -15,7 +15,7 @@ _NEED_UNIX = ("run", "env", "export", "build", "validate", "clean")
 
 
 class CommandsByName(UserDict[str, Any]):
-    """Imports a command's file only when the command is used, so that each starts quickly."""
+    """A group that imports a command's module only when the command is used, so that each command starts quickly."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.data:
@@ -62,13 +62,17 @@ def _user_consents(error: TfmatrixError) -> bool:
 
     if not (isinstance(error, ConsentError) and sys.stdin.isatty()):
         return False
-    if agrees := click.confirm(f"{error.question}\nAllow that?", err=True):
+    agrees = click.confirm(f"{error.question}\nAllow that?", err=True)
+    if agrees:
         grant(error.workspace, error.requests)
     return agrees
 
 
 def _interrupt(number: int, frame: object) -> None:
-    """Later signals are ignored, so that cleaning up can finish. A launcher may repeat the terminal's signal."""
+    """Stop the command.
+
+    Later signals are ignored, so that cleaning up can finish. A launcher may repeat the terminal's signal.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise KeyboardInterrupt

@@ -29,7 +29,10 @@ def lock(
     wanted = Upgrade(upgrade, frozenset(map(canonicalize_name, upgrade_package)))
     if locked and wanted != Upgrade():
         raise InputError("--locked never changes the lock file, so it cannot be used with --upgrade.")
-    project = open_to_upgrade(selection, note) if upgrade else open_project(selection, note, online=not locked)
+    if upgrade:
+        project = open_to_upgrade(selection, note)
+    else:
+        project = open_project(selection, note, online=not locked)
     if locked:
         check_lock(project)
     elif failures := lock_packages(project, note, upgrade=wanted, network=network):

@@ -18,7 +18,7 @@ def note(text: str) -> None:
 
 
 def examples(*commands: str) -> str:
-    """For the end of a command's help."""
+    """Format the examples that end a command's help."""
     return "\n  tfmatrix ".join(["\b\nExamples:", *commands])
 
 

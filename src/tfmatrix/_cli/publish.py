@@ -43,27 +43,30 @@ def publish(
     A published image that has since failed on a GPU is marked so, and `pull` no longer offers it for that kind.
     """
 
-    project, wanted = (
-        open_project(selection, note, only_to_read=True),
-        PublishOptions(
-            allow_preflight,
-            repair,
-            compression == "zstd",
-            timeout,
-            sign_key,
-            uploads,
-            not no_sbom,
-            selection.is_partial,
-        ),
+    project = open_project(selection, note, only_to_read=True)
+    wanted = PublishOptions(
+        allow_preflight,
+        repair,
+        compression == "zstd",
+        timeout,
+        sign_key,
+        uploads,
+        not no_sbom,
+        selection.is_partial,
     )
     with live_progress() as progress:
         outcome = publish_images(project, report, wanted, progress)
-    repository, published = project.matrix.repository, []
+    repository = project.matrix.repository
+    published = []
     for entry in outcome.published:
         tags = [tag for tag, digest in outcome.tags.items() if digest == entry.digest]
-        image, status = f"{repository}@{entry.digest}", entry.status.value
+        image = f"{repository}@{entry.digest}"
+        status = entry.status.value
         published.append({"id": entry.id, "image": image, "digest": entry.digest, "status": status, "tags": tags})
-        mark = status if entry.on_gpus else f"{status} (no GPU was used)"
+        if entry.on_gpus:
+            mark = status
+        else:
+            mark = f"{status} (no GPU was used)"
         click.echo(f"Published {entry.id}, {mark}\n  {image}\n  tags: {', '.join(tags) or 'none'}", err=as_json)
     for cell_id, why in outcome.withheld.items():
         note(f"Not published: {cell_id}: {why}")

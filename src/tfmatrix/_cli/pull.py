@@ -45,7 +45,7 @@ def _validate_here(reference: str, timeout: int, gpus: str | None) -> Report:
 )
 @options.machine
 @options.gpus
-@click.option("--dry-run", is_flag=True, help="Only say which image it would pull. ProjectRequirements no engine.")
+@click.option("--dry-run", is_flag=True, help="Only say which image it would pull. This needs no engine.")
 @click.option("--validate", is_flag=True, help="Then validate the image on this machine's GPUs.")
 @click.option(
     "--require-signature", metavar="KEY", help="Pull only an image that cosign finds signed for this public key."
@@ -70,9 +70,11 @@ def pull(
 
     if dry_run and validate:
         raise InputError("--dry-run pulls no image, so it cannot be used with --validate.")
-    repository, machine = repository_name(repository), describe_machine(gpu, driver, system, gpus)
+    repository = repository_name(repository)
+    machine = describe_machine(gpu, driver, system, gpus)
     choice = choose_image(repository, machine, {axis: text for axis, text in versions.items() if text}, flavour, note)
-    entry, reference = choice.entry, f"{repository}@{choice.entry.digest}"
+    entry = choice.entry
+    reference = f"{repository}@{choice.entry.digest}"
     note("\n  ".join([f"{entry.id}, {entry.status.value}, {entry.size / 1e9:.1f} GB", *choice.reasons]))
     if require_signature is not None:
         verify(reference, require_signature)
@@ -80,8 +82,12 @@ def pull(
     if not dry_run:
         note(f"Pulling {reference}")
         pull_image(reference, entry, timeout)
-    report = _validate_here(reference, timeout, gpus) if validate else None
-    port = "-p 127.0.0.1:8888:8888 " if flavour == "jupyter" else ""
+    report = None
+    if validate:
+        report = _validate_here(reference, timeout, gpus)
+    port = ""
+    if flavour == "jupyter":
+        port = "-p 127.0.0.1:8888:8888 "
     command = f"docker run --rm -it --gpus all {port}{reference}"
     if as_json:
         about = {"image": reference, "command": command, "reasons": choice.reasons, "machine": machine.to_json()}

@@ -32,7 +32,8 @@ def report(reports: tuple[Path, ...], file: Path, output: Path | None, as_json: 
         path = (output or workspace.made_folder()) / f"report.{suffix}"
         write_whole(path, text.encode())
         click.echo(path, err=as_json)
-    if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+    job_summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if job_summary:
         markdown = texts["md"].encode()
         if len(markdown) > _JOB_SUMMARY_BYTES:
             markdown = markdown[:_JOB_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n\nCut short; report.md has the rest.\n"

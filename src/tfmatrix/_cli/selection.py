@@ -33,7 +33,7 @@ def _complete_id(ctx: click.Context, parameter: click.Parameter, start: str) -> 
 
 
 def selects(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command a Selection as its first argument."""
+    """Give the command a Selection as its first argument."""
 
     @options.matrix_file
     @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take the I-th of N parts of the cells.")

@@ -40,7 +40,8 @@ from tfmatrix._project.requirements import applies, git_line, parse_requirement
 
 def _named_places(requirements: Iterable[str], matrix_file: Path) -> Iterator[str]:
     for text in requirements:
-        if found := re.search(r"git\+\S+", text):
+        found = re.search(r"git\+\S+", text)
+        if found:
             with suppress(ValueError, StepError):  # reading the matrix reports it
                 yield GitPackage.from_line(git_line(found[0])).url
         elif found := re.fullmatch(r"(?:-e +)?(\..*?)(\[[\w, -]*])?", text):
@@ -48,7 +49,10 @@ def _named_places(requirements: Iterable[str], matrix_file: Path) -> Iterator[st
 
 
 def _require_as_asked(requirements: Iterable[str], cell: Cell, lock: Lock) -> None:
-    """In best-effort mode, locking may loosen a pin or leave a package out. It must not do so with a new one."""
+    """Fail if a new requirement was not locked as written.
+
+    In best-effort mode, locking could loosen it or leave it out.
+    """
     locked = python_packages(cell, lock)
     for text in requirements:
         try:
@@ -60,12 +64,18 @@ def _require_as_asked(requirements: Iterable[str], cell: Cell, lock: Lock) -> No
         if requirement.url or not applies(requirement, cell.python) or cell.flavour == "builder":
             continue
         if not (version and requirement.specifier.contains(version, prereleases=True)):
-            outcome = f"would get {name} {version}" if version else f"would not get {name}"
+            if version:
+                outcome = f"would get {name} {version}"
+            else:
+                outcome = f"would not get {name}"
             raise StepError(f"Nothing was changed: {text} does not fit {cell.id}, which {outcome}.")
 
 
 def _locked_with(selection: Selection, requirements: Sequence[str], note: Note) -> Lock:
-    """Debian's packages are left to the next run or build, so this needs no engine."""
+    """Lock the project with the new requirements.
+
+    Debian's packages are left to the next run or build, so this needs no engine.
+    """
     project = open_project(selection, silent, online=True)
     sources = Sources(read_host_settings(), None)
     lock, refusals = relock(project, project_lock(project), sources, note, save=lambda lock: None)
@@ -77,9 +87,14 @@ def _locked_with(selection: Selection, requirements: Sequence[str], note: Note) 
 
 
 def add_packages(selection: Selection, requirements: Sequence[str], note: Note) -> None:
-    """Neither file changes until the packages are locked. An edit that the user saves meanwhile is kept."""
-    workspace, requirements = Workspace(selection.file), [text.strip() for text in requirements]
-    text_file, draft = workspace.matrix_text_file, workspace.private_folder("drafts") / "matrix.yaml"
+    """Add requirements to the matrix file and to the lock file.
+
+    Neither file changes until the packages are locked. An edit that the user saves meanwhile is kept.
+    """
+    workspace = Workspace(selection.file)
+    requirements = [text.strip() for text in requirements]
+    text_file = workspace.matrix_text_file
+    draft = workspace.private_folder("drafts") / "matrix.yaml"
     selection = replace(selection, draft=draft, named=tuple(_named_places(requirements, selection.file)))
     with workspace.exclusive(note):
         while True:
@@ -88,15 +103,18 @@ def add_packages(selection: Selection, requirements: Sequence[str], note: Note) 
             lock = _locked_with(selection, requirements, note)
             if text_file.read_bytes() == before:
                 break
-        changed = {text_file: after} if after != before else {}
+        changed = {}
+        if after != before:
+            changed = {text_file: after}
         if lock != read_lock(workspace.lock_file):
             changed[workspace.lock_file] = format_lock(lock).encode()
         save_user_files(workspace, changed)
 
 
 def lacking(project: Project, names: Iterable[str]) -> list[str]:
-    """Those that one of the chosen cells would not have, and does not skip."""
-    lock, there = project_lock(project), []
+    """Return the packages that one of the chosen cells would not have, and does not skip."""
+    lock = project_lock(project)
+    there = []
     for cell in (cell for cell in project.chosen.cells if cell.flavour != "builder"):
         asked = (
             name_of(spec) for request in requests_of([cell], lock).values() if request.over for spec in request.specs
@@ -106,7 +124,10 @@ def lacking(project: Project, names: Iterable[str]) -> list[str]:
 
 
 def _bounds_for(failed: Iterable[Check], project: Project) -> list[str]:
-    """Those that TensorFlow accepts, on packages that the project gives no versions for."""
+    """Return the bounds that may mend the failed imports.
+
+    TensorFlow must accept them, and the project must set none.
+    """
 
     def is_open(bound: str, cell: Cell) -> bool:
         said = (*cell.customisation.pip, *cell.customisation.constraints)
@@ -119,7 +140,7 @@ def _bounds_for(failed: Iterable[Check], project: Project) -> list[str]:
 
 
 def add_undeclared(selection: Selection, project: Project, results: Iterable[Result], note: Note) -> bool:
-    """Old packages often need well-known ones, or earlier versions, that they do not ask for. True if any was added.
+    """Add the well-known packages or bounds that old packages need but do not declare. Return True if any was added.
 
     It does this only in best-effort mode.
     """
@@ -128,7 +149,8 @@ def add_undeclared(selection: Selection, project: Project, results: Iterable[Res
         return False
     named = {*filter(is_well_known, missing_packages("\n".join(check.detail for check in failed)))}
     named -= {*package_facts()["slow_to_build"], *package_facts()["tensorflow"]}
-    if not (names := [*lacking(project, sorted(named)), *_bounds_for(failed, project)]):
+    names = [*lacking(project, sorted(named)), *_bounds_for(failed, project)]
+    if not names:
         return False
     try:
         add_packages(replace(selection, bridge=None), names, note)

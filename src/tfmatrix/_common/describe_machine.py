@@ -10,7 +10,7 @@ from tfmatrix._host.nvml import NoGpuError
 
 
 def describe_machine(gpus: Sequence[str], driver: str | None, os: str | None, chosen: str | None = None) -> Machine:
-    """Another machine if GPUs are named. Otherwise this one, with any driver or system that is given.
+    """Describe another machine if GPUs are named. Otherwise describe this one, with any driver or system that is given.
 
     `chosen` is the value of --gpus.
     """
@@ -24,7 +24,10 @@ def describe_machine(gpus: Sequence[str], driver: str | None, os: str | None, ch
 def machine_or_cpu(
     gpus: Sequence[str], driver: str | None, os: str | None, chosen: str | None = None
 ) -> tuple[Machine, str]:
-    """Likewise, but a machine whose GPUs cannot be used has none. The text then says why."""
+    """Describe the machine as `describe_machine` does.
+
+    If its GPUs cannot be used, leave them out and return the reason.
+    """
     try:
         return describe_machine(gpus, driver, os, chosen), ""
     except NoGpuError as error:

@@ -38,12 +38,14 @@ _TIMEOUT = 1800
 
 
 def with_survey(lock: Lock, base: Base, in_base: InBase, workspace: Workspace) -> Lock:
-    """The lock, with what its base holds now: a local image can change under the same name."""
+    """Return the lock, with what its base holds now: a local image can change under the same name."""
     if is_plain_debian(lock.base):
         return lock
-    cache_file, command = workspace.state / "base.json", ["survey", *files_to_survey()]
+    cache_file = workspace.state / "base.json"
+    command = ["survey", *files_to_survey()]
     key = [base.image_id, base_scripts()["base/survey"].decode(), *command]
-    if (known := read_cache(cache_file)).get("key") != key:
+    known = read_cache(cache_file)
+    if known.get("key") != key:
         try:
             known = {"key": key, "output": in_base(command)}
         except StepError as error:
@@ -53,14 +55,17 @@ def with_survey(lock: Lock, base: Base, in_base: InBase, workspace: Workspace) -
 
 
 def _unsound_lists(project: Project, lock: Lock, host: HostSettings) -> frozenset[LockKey]:
-    """A list of the first release has no checksum, so only the index can show an edit."""
+    """Find the lists of pins that were edited by hand. Format 1 has no checksum, so only the index can show an edit."""
     with suppress(HostError):
         return unsound_lists(lock, project.chosen.cells, Sources(host, None))
     return frozenset()
 
 
 def _in_todays_format(lock: Lock, host: HostSettings) -> Lock:
-    """With the file of each conda package. One that the channel does not give now is looked up when it is needed."""
+    """Add the file name of each conda package.
+
+    If the channel does not list it now, it is looked up when it is needed.
+    """
     packages = dict(lock.packages)
     with suppress(HostError):
         for key in (key for key in lock.packages if key.source == "conda"):
@@ -70,21 +75,29 @@ def _in_todays_format(lock: Lock, host: HostSettings) -> Lock:
 
 
 def check_lock(project: Project) -> None:
-    """For `lock --locked`."""
-    lock, host, file = project_lock(project, locked=True), read_host_settings(), project.workspace.lock_file
-    if edited := min(_unsound_lists(project, lock, host), key=str, default=None):
+    """Fail if the lock file does not match the matrix. This is `lock --locked`."""
+    lock = project_lock(project, locked=True)
+    host = read_host_settings()
+    file = project.workspace.lock_file
+    edited = min(_unsound_lists(project, lock, host), key=str, default=None)
+    if edited:
         raise InputError(f"{file} is stale: the pins of {edited} were edited. Run `tfmatrix lock`.")
     if not all(keeps_to_origins(request, lock, host) for request in requests_of(project.chosen.cells, lock).values()):
         raise InputError(f"{file} is stale: the project names other files. Run `tfmatrix lock`.")
 
 
 def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: str | None) -> dict[str, Refusal]:
-    """By id, the cells that cannot be locked. All cells share the base, so it is upgraded only when all are."""
-    workspace, host, one_at_a_time = project.workspace, read_host_settings(), threading.Lock()
+    """Lock the chosen cells, and return by id those that cannot be locked.
+
+    All cells share the base, so it is upgraded only when all cells are.
+    """
+    workspace = project.workspace
+    host = read_host_settings()
+    one_at_a_time = threading.Lock()
 
     @cache
     def open_base(name: str, digest: str) -> tuple[Builder, Base]:
-        """Only when it is needed: most locks need no engine."""
+        """Connect to the engine and get the base. Most locks need no engine, so this is done only on demand."""
         engine = Engine(workspace.id)
         settings = build_settings(engine, host, network, _TIMEOUT)
         builder = stack.enter_context(closing(Builder(engine, workspace, settings, 1)))
@@ -101,7 +114,10 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
             try:
                 lock = replace(lock, base_digest=registry_digest(Engine(workspace.id), lock.base))
             except HostError as error:
-                kept = "keeps its pinned digest" if lock.base_digest else "will be pinned when a build first pulls it"
+                if lock.base_digest:
+                    kept = "keeps its pinned digest"
+                else:
+                    kept = "will be pinned when a build first pulls it"
                 note(f"The base image {kept}. {error}")
         if not is_plain_debian(lock.base):
             lock = with_survey(lock, open_base(lock.base, lock.base_digest)[1], partial(run_script, lock), workspace)
@@ -111,7 +127,8 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
             for key in requests_of(project.chosen.cells, lock)
             for pin in lock.packages.get(key, ())
         }
-        if unknown := sorted(upgrade.packages - pinned):
+        unknown = sorted(upgrade.packages - pinned)
+        if unknown:
             raise InputError(f"{unknown[0]} is not locked for these cells, so it cannot be upgraded.")
         upgrade = replace(upgrade, lists=_unsound_lists(project, lock, host))
 

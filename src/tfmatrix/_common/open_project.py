@@ -28,10 +28,13 @@ class Project:
     whole: Plan
     chosen: Plan
     text: bytes = b""
-    """Of the matrix file, as it was read."""
+    """The bytes of the matrix file, as it was read."""
 
     def save_lock(self, lock: "Lock") -> None:
-        """The caller has the project's lock. Another command may have edited the matrix before it got that."""
+        """Write the lock file.
+
+        The caller holds the project's mutex, but another command may have edited the matrix earlier.
+        """
         from tfmatrix._lock.lock_file import write_lock
 
         if self.text != _text_of(self.workspace):
@@ -42,7 +45,10 @@ class Project:
         return f"{self.matrix.repository}:{cell.id}"
 
     def own_image(self, cell: Cell) -> str:
-        """Every image that is built has this tag too. A copy of the project may move the other, and never this."""
+        """Return the tag that only this project gives the cell's image.
+
+        A copy of the project can move the usual tag.
+        """
         return f"{self.workspace.own_repository}:{cell.id}"
 
 
@@ -56,7 +62,8 @@ def _text_of(workspace: Workspace) -> bytes:
 
 def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bool) -> dict[str, TensorFlow]:
     asked = {version for axes in matrix.entries for version in axes.values.get("tensorflow", ())}
-    if not (newer := asked - TABLES.tensorflows.keys()):
+    newer = asked - TABLES.tensorflows.keys()
+    if not newer:
         return {}
     from tfmatrix._host.settings import read_host_settings  # most plans need none of these, and start sooner without
     from tfmatrix._lock.lock_file import read_lock, write_lock
@@ -71,7 +78,10 @@ def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bo
 
 
 def _kept_stacks(matrix: Matrix, workspace: Workspace, upgraded: frozenset[str]) -> dict[str, Stack | None]:
-    """A damaged lock is reported by the command that needs its pins."""
+    """Return the stacks that the lock file already has.
+
+    A damaged lock is reported by the command that needs its pins.
+    """
     if matrix.gpus or not (workspace.committed_lock_file.exists() or workspace.is_read_only or workspace.apart):
         return {}
     from tfmatrix._lock.lock_file import read_lock
@@ -88,12 +98,15 @@ def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
 
 
 def open_project(selection: Selection, note: Note, *, online: bool = False, only_to_read: bool = False) -> Project:
-    """With `online`, the wheels of releases that are newer than the tables are read from the package index.
+    """Read the matrix file and plan its cells.
+
+    With `online`, the wheels of releases that are newer than the tables are read from the package index.
 
     What the project takes from outside itself needs the user's consent, unless the command will only read the plan.
     """
     workspace = Workspace(selection.file)
-    as_read, matrix = _text_of(workspace), read_matrix(selection.file, selection.draft or workspace.matrix_text_file)
+    as_read = _text_of(workspace)
+    matrix = read_matrix(selection.file, selection.draft or workspace.matrix_text_file)
     if not only_to_read:
         from tfmatrix._common.outside_requests import with_consent
 
@@ -116,7 +129,7 @@ def open_project(selection: Selection, note: Note, *, online: bool = False, only
 
 
 def open_to_upgrade(selection: Selection, note: Note) -> Project:
-    """The project as `auto` would plan it with no lock, as far as the chosen cells go. Their ids may change."""
+    """Return the project as `auto` would plan it with no lock, as far as the chosen cells go. Their ids may change."""
     before = open_project(selection, note, online=True)
     others = {cell.tensorflow for cell in before.whole.cells if cell not in before.chosen.cells}
     upgraded = frozenset(cell.tensorflow for cell in before.chosen.cells if cell.tensorflow not in others)

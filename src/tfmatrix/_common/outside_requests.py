@@ -14,7 +14,7 @@ from tfmatrix._plan.matrix import Matrix
 
 
 def _places(matrix: Matrix) -> Iterator[tuple[Path, str]]:
-    """Each file or folder that the project names, with what is done with it."""
+    """Yield each file or folder that the project names, with what is done with it."""
     folders = [folder for _, customisation in matrix.rules for folder in customisation.folders]
     yield from ((folder, "install the package in {}, which its code can then read") for folder in folders)
     for file in matrix.dependency_files:
@@ -40,7 +40,10 @@ def _with_login(url: str) -> Request:
 
 
 def _is_public(url: str, workspace: Workspace) -> bool:
-    """The answer is kept, so that later commands need no network. Such a repository is never sent a login."""
+    """Return whether a git repository can be read with no login.
+
+    The answer is kept, so that later commands need no network. Such a repository is never sent a login.
+    """
     without_login = Request(url, f"fetch {url} with no login")
     if not_allowed(workspace, [without_login]) and not is_public(url):
         return False
@@ -53,16 +56,20 @@ def _is_named(request: Request, named: Sequence[str]) -> bool:
 
 
 def allow_folder(matrix: Matrix, workspace: Workspace, folder: Path) -> None:
-    """For a matrix file that the user had written for the project in another folder."""
+    """Allow a matrix file to use the project in another directory, because the user asked for that file."""
     grant(workspace, [one for one in _on_this_disk(matrix, workspace) if _is_named(one, [str(folder.resolve())])])
 
 
 def with_consent(matrix: Matrix, workspace: Workspace, named: Sequence[str]) -> Matrix:
-    """The matrix, with the git addresses that may get the user's login. Raises ConsentError if a consent is missing."""
+    """Return the matrix, with the git addresses that may get the user's login.
+
+    Raise ConsentError if a consent is missing.
+    """
     lines = [line for _, customisation in matrix.rules for line in customisation.git]
     skipped = {name for _, customisation in matrix.rules for name in customisation.skip}
     packages = [GitPackage.from_line(line) for line in lines]
-    on_disk, logins = _on_this_disk(matrix, workspace), [_with_login(package.url) for package in packages]
+    on_disk = _on_this_disk(matrix, workspace)
+    logins = [_with_login(package.url) for package in packages]
     needed = [_with_login(package.url) for package in packages if package.name not in skipped]
     private = [one for one in not_allowed(workspace, needed) if not _is_public(one.subject, workspace)]
     grant(workspace, [request for request in (*on_disk, *private) if _is_named(request, named)])

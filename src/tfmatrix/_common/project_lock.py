@@ -12,7 +12,10 @@ from tfmatrix._lock.update import Refusal, Sources, lock_for, update_lock
 
 def project_lock(project: Project, *, locked: bool = False) -> Lock:
     """Return the lock as it is in the file. With `locked`, raise InputError unless it matches the matrix exactly."""
-    file = project.workspace.committed_lock_file if locked else project.workspace.lock_file
+    if locked:
+        file = project.workspace.committed_lock_file
+    else:
+        file = project.workspace.lock_file
     return lock_for(file, project.matrix.base, project.whole.cells, locked=locked)
 
 

@@ -15,25 +15,32 @@ from tfmatrix._host.nvml import NoGpuError
 
 
 def _devices(engine: Engine, option: str | None, note: Note) -> Sequence[Device] | None:
-    """None stands for all. Where this process cannot ask the engine's driver, the names are passed on as given."""
+    """Return the GPUs that --gpus names, or None for all.
+
+    If the engine's driver cannot be asked, the names pass as given.
+    """
     names = asked_names(option)
     if names == []:
         raise StepError(f"{VARIABLE if option is None else '--gpus'} hides them all [container-no-gpu-access]")
     try:
-        chosen = chosen_gpus(option, find_gpu) if engine.is_local else None
+        chosen = None
+        if engine.is_local:
+            chosen = chosen_gpus(option, find_gpu)
     except NoGpuError as error:
         if error.code != "driver-missing" and (names or error.code != "gpu-unavailable"):  # the engine has more rights
             raise StepError(f"{error.cause} [{error.code}]") from error
         chosen = None
     if not chosen:
-        return [Device(name, "" if name[0].isdecimal() else name) for name in names] if names else None
+        if not names:
+            return None
+        return [Device(name, "" if name[0].isdecimal() else name) for name in names]
     for device in chosen.unusable:
         note(f"GPU {device.index} is passed over: {device.cause} [{device.code}].")
     return None if chosen.is_all else chosen.usable
 
 
 def access_to(engine: Engine, image_id: str, option: str | None, note: Note) -> GpuAccess:
-    """`option` is the value of --gpus. Raises StepError with the cause if containers get no GPU."""
+    """Find how a container gets the GPUs that --gpus names. Raise StepError with the cause if containers get no GPU."""
     return find_gpus(engine, image_id, _devices(engine, option, note))
 
 

@@ -20,7 +20,7 @@ def _can_use(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> bool:
 
 
 def far_end(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow | None:
-    """The release that would compute. None if there is none, or if this TensorFlow 2 needs none."""
+    """Return the release that would compute. None if there is none, or if this TensorFlow 2 needs none."""
     gpus = gpus or _NEWEST_GPU
     if tf.version.major == 1:
         candidates = [TABLES.tensorflow(BRIDGE_SERVER)]
@@ -58,7 +58,10 @@ def _about_keras(cell: Cell) -> str:
 
 def _moved(cell: Cell, stack: Cell) -> Cell:
     message = f"The bridge: TensorFlow {stack.tensorflow} takes the place of {cell.tensorflow}"
-    message += f", and Python {stack.python} that of {cell.python}." if stack.python != cell.python else "."
+    if stack.python != cell.python:
+        message += f", and Python {stack.python} that of {cell.python}."
+    else:
+        message += "."
     customisation = cell.customisation
     outdated = {*bridge_packages(cell.tensorflow, "code")} - {*bridge_packages(stack.tensorflow, "code")}
     if outdated and stack.python < "3.12":
@@ -68,7 +71,7 @@ def _moved(cell: Cell, stack: Cell) -> Cell:
 
 
 def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
-    """None where `far_end` is, and for a builder or a user's own wheel."""
+    """Return the cell with a bridge. Return None if `far_end` gives none, and for a builder or a user's own wheel."""
     if cell.wheel or cell.flavour == "builder" or not (tf := far_end(release_of(cell), gpus)):
         return None
     python = min(tf.pythons, key=lambda one: abs(numbers(one)[1] - numbers(cell.python)[1]))
@@ -80,13 +83,16 @@ def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
 
 
 def in_place_of_a_bridge(tf: TensorFlow, python: str) -> Cell | None:
-    """With no GPU named, the bridge is for the newest. A release that can be retargeted for that needs no more."""
+    """Return with no GPU named, the bridge is for the newest.
+
+    A release that can be retargeted for that needs no more.
+    """
     cell = choose(tf, _NEWEST_GPU, python)
     return cell if cell.is_retargeted else None
 
 
 def how_to_bridge(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> str:
-    """A sentence for a release that cannot use these GPUs. It is empty if the bridge would not help."""
+    """Return a sentence for a release that cannot use these GPUs. It is empty if the bridge would not help."""
     if not gpus or tf.version not in TABLES.tensorflows or _can_use(tf, gpus) or not (other := far_end(tf, gpus)):
         return ""
     return f"`tfmatrix run --bridge` runs its code there, on the kernels of TensorFlow {other.version.major_minor}."

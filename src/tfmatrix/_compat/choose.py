@@ -18,7 +18,7 @@ LATEST = "latest"
 
 
 def nearest_first(values: tuple[Version, ...], start: Version) -> list[Version]:
-    """`start`, then the newer values, then the older ones."""
+    """Order the values: `start`, then the newer values, then the older ones."""
     older = [value for value in values if value < start]
     return [*values[len(older) :], *reversed(older)]
 
@@ -26,40 +26,48 @@ def nearest_first(values: tuple[Version, ...], start: Version) -> list[Version]:
 def candidates(axis: str, asked: str, best: Version) -> list[Version]:
     if asked == AUTO:
         return nearest_first(TABLES.obtainable[axis], best)
-    return list(reversed(TABLES.obtainable[axis])) if asked == LATEST else [Version(asked)]
+    if asked == LATEST:
+        return list(reversed(TABLES.obtainable[axis]))
+    return [Version(asked)]
 
 
 def badness(reasons: Sequence[Reason]) -> tuple[int, int]:
-    """To compare candidates: by the verdict, and then by how many reasons stand against them."""
+    """Return a sort key for candidates: the verdict, and then how many reasons stand against them."""
     return worst(reasons).rank, sum(reason.verdict is not Verdict.WORKS for reason in reasons)
 
 
 @cache
 def _best_stack(tf: TensorFlow, cuda: str, cudnn: str, gpus: tuple[Gpu, ...]) -> tuple[Version, Version]:
-    """The first of the least bad candidates. If all fail, the very first, whose reasons are the plainest."""
-    cudas, cudnns = candidates("cuda", cuda, tf.best_cuda), candidates("cudnn", cudnn, tf.best_cudnn)
+    """Return the first of the best candidates. If all fail, return the very first, whose reasons are the plainest."""
+    cudas = candidates("cuda", cuda, tf.best_cuda)
+    cudnns = candidates("cudnn", cudnn, tf.best_cudnn)
     chosen = cudas[0], cudnns[0]
     least = Verdict.FAILS.rank, 0
     same_majors = ([v for v in cudas if v.major == tf.cuda.major], [v for v in cudnns if v.major == tf.cudnn.major])
     for stack in product(*same_majors):  # the others all fail
         if least == (Verdict.WORKS.rank, 0):
             break
-        if (this := badness(judge_image_stack(tf, *stack, gpus))) < least:
-            chosen, least = stack, this
+        this = badness(judge_image_stack(tf, *stack, gpus))
+        if this < least:
+            chosen = stack
+            least = this
     return chosen
 
 
 def choose(tf: TensorFlow, gpus: tuple[Gpu, ...], python: str = AUTO, cuda: str = AUTO, cudnn: str = AUTO) -> Cell:
-    """The judged cell for these values, each of which is a version, AUTO or LATEST."""
+    """Return the judged cell for these values, each of which is a version, AUTO or LATEST."""
     tf = release_for(tf, gpus)
-    python = tf.pythons[-1] if python in (AUTO, LATEST) else Version(python)
+    if python in (AUTO, LATEST):
+        python = tf.pythons[-1]
+    else:
+        python = Version(python)
     cuda, cudnn = _best_stack(tf, cuda, cudnn, gpus)
     reasons = judge_image_python(tf, python) + judge_image_stack(tf, cuda, cudnn, gpus)
     return Cell(tf.version, python, cuda, cudnn, reasons, release=tf)
 
 
 def neighbours(asked: Mapping[str, str], gpus: tuple[Gpu, ...], among: Collection[str] = ()) -> Iterator[Cell]:
-    """Cells that should work: the same TensorFlow with the fewest changes first, then the nearest releases."""
+    """Yield cells that should work: the same TensorFlow with the fewest changes first, then the nearest releases."""
     releases = [release for release in TABLES.known["tensorflow"] if not among or release in among]
     position = bisect_left(releases, Version(asked["tensorflow"]))
     for _, tensorflow in sorted(enumerate(releases), key=lambda item: (abs(item[0] - position), -item[0])):

@@ -23,7 +23,10 @@ class DriverFloor:
     """Where a GPU needs a newer one: the first driver that knows it and reads the PTX that it must compile."""
 
     def on(self, machine: Machine) -> Version:
-        """What a GPU needs goes by the driver's branch, such as 555, which is the same on Linux and Windows."""
+        """Return the driver needed on this machine.
+
+        A GPU needs a branch, such as 555, which is the same on Linux and Windows.
+        """
         branches = (str(self.by_capability.get(gpu.capability, Version("0")).major) for gpu in machine.gpus)
         return max([self.linux if machine.os == "linux" else self.windows, *map(Version, branches)])
 
@@ -32,17 +35,23 @@ class DriverFloor:
 
 
 def ptx_driver(tf: TensorFlow, capability: Version) -> int:
-    """The oldest driver branch that reads the PTX which this GPU needs of the release; 0 if it needs none."""
+    """Return the oldest driver branch that reads the PTX which this GPU needs of the release; 0 if it needs none."""
     ptx = code_for(tf.kernels, capability).ptx
-    return TABLES.driver_for_ptx(ptx).major if ptx else 0
+    if not ptx:
+        return 0
+    return TABLES.driver_for_ptx(ptx).major
 
 
 def at_least(driver: str, floor: str) -> bool:
-    """A driver given by its branch alone, as in 525, is taken to be that branch's newest."""
+    """Return whether the driver is new enough.
+
+    A driver given by its branch alone, as in 525, is taken to be that branch's newest.
+    """
     return numbers(driver) >= numbers(floor)[: len(numbers(driver))]
 
 
 def driver_version(text: str) -> Version:
-    if match := re.fullmatch(r"[rv]?([0-9]{3}(?:\.[0-9]{1,3}){0,2})(?:\.xx?)*", text.strip().lower()):
+    match = re.fullmatch(r"[rv]?([0-9]{3}(?:\.[0-9]{1,3}){0,2})(?:\.xx?)*", text.strip().lower())
+    if match:
         return Version(match[1])
     raise InputError(f"{text[:80]!r} is not a driver version such as 535.104.05, which nvidia-smi shows.")

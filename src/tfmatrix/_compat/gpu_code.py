@@ -33,16 +33,19 @@ def code_for(kernels: str, capability: str) -> GpuCode:
     compiled = [target for target in loaded if target and not target.startswith("sm_")]
     if not all(loaded):
         return GpuCode(Code.NONE, Version(""))
-    kind = Code.PTX if len(compiled) == len(loaded) else Code.SOME_PTX if compiled else Code.MACHINE
+    if len(compiled) == len(loaded):
+        kind = Code.PTX
+    else:
+        kind = Code.SOME_PTX if compiled else Code.MACHINE
     return GpuCode(kind, Version(ptx_version(compiled)))
 
 
 def machine_code_in(kernels: str) -> list[Version]:
-    """The compute capabilities that any of it is compiled for."""
+    """Return the compute capabilities that any of it is compiled for."""
     return sorted({Version(f"{major}.{minor}") for major, minor in re.findall(r"sm_(\d+)(\d)", kernels)})
 
 
 def kernels_of(machine_code: Iterable[str], ptx: Iterable[str] = (), ptx_version: str = "") -> str:
-    """For a binary that was not read, of which only the compute capabilities are known."""
+    """Describe the kernels of a binary that was not read, from its compute capabilities alone."""
     targets = [*(f"sm_{one}" for one in machine_code), *(f"compute_{one}" for one in ptx)]
     return " ".join(one.replace(".", "") + (f"@{ptx_version}" if "compute" in one else "") for one in targets)

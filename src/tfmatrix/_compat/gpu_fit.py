@@ -17,13 +17,14 @@ def _has_code_for(cell: Cell, gpu: Gpu) -> bool:
 
 
 def usable_gpus(cell: Cell, machine: Machine) -> tuple[Gpu, ...]:
-    floor, alone = driver_floor(cell), {gpu: replace(machine, gpus=(gpu,)) for gpu in machine.gpus}
+    floor = driver_floor(cell)
+    alone = {gpu: replace(machine, gpus=(gpu,)) for gpu in machine.gpus}
     in_reach = (gpu for gpu, one in alone.items() if floor.admits(one) and not judge_machine_for_images(one))
     return tuple(gpu for gpu in in_reach if _has_code_for(cell, gpu))
 
 
 def can_bridge(cell: Cell, machine: Machine) -> bool:
-    """Whether the bridge would give it a GPU where it has none."""
+    """Return whether the bridge would give it a GPU where it has none."""
     if cell.bridge or not machine.gpus or usable_gpus(cell, machine):
         return False
     return bool((other := bridged(cell, machine.gpus)) and usable_gpus(other, machine))

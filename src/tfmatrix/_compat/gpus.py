@@ -25,19 +25,22 @@ _OTHER_MAKERS = re.compile(r" (amd|radeon|apple|intel|arc) ")
 
 @cache
 def _words(name: str) -> str:
-    """In lower case, with one space between words and at each end."""
+    """Return the name in lower case, with one space between words and at each end."""
     spaced = _RUN_TOGETHER.sub(r"\g<0> ", re.sub(r"\((tm|r)\)", " ", name.lower()))
     return " " + " ".join(re.findall(r"[a-z0-9]+", spaced)) + " "
 
 
 def find_gpu(text: str) -> Gpu | None:
-    """A GPU from its name, or from its compute capability as `8.6`, `sm_86` or `compute_86`."""
-    if match := re.fullmatch(r"(\d{1,2})\.(\d)|(?:sm|compute)_?(\d{1,2})(\d)a?", text.strip().lower()):
+    """Find a GPU from its name, or from its compute capability as `8.6`, `sm_86` or `compute_86`."""
+    match = re.fullmatch(r"(\d{1,2})\.(\d)|(?:sm|compute)_?(\d{1,2})(\d)a?", text.strip().lower())
+    if match:
         capability = Version(".".join(filter(None, match.groups())))
         if capability in TABLES.architectures:
             return Gpu(capability, capability)
         is_of_arm = any(row["capability"] == capability for row in rows("arm-gpus.tsv"))
-        return Gpu(capability, capability, on_arm=True) if is_of_arm else None
+        if not is_of_arm:
+            return None
+        return Gpu(capability, capability, on_arm=True)
     words = _words(text)
     for row in rows("arm-gpus.tsv"):
         if any(_words(name) in words for name in row["names"].split(",")):
@@ -50,10 +53,13 @@ def find_gpu(text: str) -> Gpu | None:
         for name in one.names
         if _words(name) in words
     ]
-    return Gpu(text, max(matches)[2]) if matches and not _OTHER_MAKERS.search(words) else None
+    if matches and not _OTHER_MAKERS.search(words):
+        return Gpu(text, max(matches)[2])
+    return None
 
 
 def named_gpu(text: str) -> Gpu:
-    if gpu := find_gpu(text):
+    gpu = find_gpu(text)
+    if gpu:
         return gpu
     raise InputError(f"tfmatrix knows no GPU {text[:80]!r}. {HOW_TO_NAME_A_GPU}")

@@ -17,7 +17,7 @@ _OLDEST_PTXAS = Version("11.8")
 
 
 def ptxas_release(cuda: Version) -> Version:
-    """The CUDA release that an image of this CUDA takes its ptxas from."""
+    """Return the CUDA release that an image of this CUDA takes its ptxas from."""
     return max(cuda, _OLDEST_PTXAS)
 
 
@@ -57,7 +57,7 @@ def judge_image_python(tf: TensorFlow, python: Version) -> tuple[Reason, ...]:
 
 
 def reasons_for_gpu(cell: Cell, gpu: Gpu) -> list[Reason]:
-    """The reasons that this GPU adds to the cell's own."""
+    """Return the reasons that this GPU adds to the cell's own."""
     on = partial(judge_image_stack, release_of(cell), cell.cuda, cell.cudnn)
     own = on(())
     return [reason for reason in on((gpu,)) if reason not in own]
@@ -73,24 +73,25 @@ def supported_capabilities(cell: Cell) -> list[Version]:
 
 
 def driver_cuda(cell: Cell) -> str:
-    """The CUDA that any driver must support: the first of the major release of the image's ptxas."""
+    """Return the CUDA that any driver must support: the first of the major release of the image's ptxas."""
     return f"{ptxas_release(cell.cuda).major}.0"
 
 
 def one_of_each_generation(capabilities: Iterable[Version]) -> list[Version]:
-    """The newest of each."""
+    """Return the newest compute capability of each generation."""
     return list({TABLES.architectures[one].generation: one for one in sorted(capabilities)}.values())
 
 
 def driver_floor(cell: Cell) -> DriverFloor:
-    cuda, tf = TABLES.cudas[driver_cuda(cell)], release_of(cell)
+    cuda = TABLES.cudas[driver_cuda(cell)]
+    tf = release_of(cell)
     needs = {c: max(ptx_driver(tf, c), TABLES.first_cuda(c).jit_driver.major) for c in TABLES.architectures}
     higher = {capability: Version(branch) for capability, branch in needs.items() if branch > cuda.driver.major}
     return DriverFloor(cuda.driver, cuda.windows_driver, higher)
 
 
 def slow_starting(cell: Cell) -> list[Version]:
-    """The supported capabilities on which the driver must compile all of TensorFlow, or a CUDA library."""
+    """Return the supported capabilities on which the driver must compile all of TensorFlow, or a CUDA library."""
     reasons = _reasons_by_capability(cell)
     slow = {c for c in reasons if any((r.code, r.verdict) == ("ptx-jit", Verdict.DEGRADED) for r in reasons[c])}
     return [capability for capability in supported_capabilities(cell) if capability in slow]

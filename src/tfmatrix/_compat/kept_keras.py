@@ -16,11 +16,12 @@ from tfmatrix._core.versions import Version
 FIRST_KERAS_PACKAGE = Version("2.6")
 _DAY_OF_KERAS_2_4 = "2020-06-17"
 """From Keras 2.4, `import keras` gives tf.keras. Until then it was another library, with other defaults."""
-_STANDALONE, _AS_TF_KERAS = ("2.2.4", "2.2.5", "2.3.0", "2.3.1"), ("2.4.0", "2.4.1", "2.4.2", "2.4.3")
+_STANDALONE = ("2.2.4", "2.2.5", "2.3.0", "2.3.1")
+_AS_TF_KERAS = ("2.4.0", "2.4.1", "2.4.2", "2.4.3")
 
 
 def kept_keras(cell: Cell) -> Version | None:
-    """The package that takes the place of the one that the cell's TensorFlow asks for."""
+    """Return the package that takes the place of the one that the cell's TensorFlow asks for."""
     if not cell.bridge or cell.tensorflow < FIRST_KERAS_PACKAGE:
         return None
     minor = max(cell.bridge, FIRST_KERAS_PACKAGE)
@@ -28,7 +29,10 @@ def kept_keras(cell: Cell) -> Version | None:
 
 
 def keras_pins(cell: Cell) -> tuple[str, ...]:
-    return (f"keras=={keras}",) if (keras := kept_keras(cell)) else ()
+    keras = kept_keras(cell)
+    if keras:
+        return (f"keras=={keras}",)
+    return ()
 
 
 def bridge_packages(tensorflow: str, purpose: Literal["keras", "code"]) -> tuple[str, ...]:
@@ -45,7 +49,7 @@ def needed_by_keras(cell: Cell) -> tuple[str, ...]:
 
 
 def had_standalone_keras(cell: Cell) -> bool:
-    """Whether `import keras` would give Keras 2.3 or earlier, with no bridge."""
+    """Return whether `import keras` would give Keras 2.3 or earlier, with no bridge."""
     if not cell.bridge or cell.has_server or cell.bridge >= "2.5":
         return False
     if cell.bridge < "2.2":

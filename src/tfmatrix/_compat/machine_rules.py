@@ -35,5 +35,5 @@ def judge_machine(machine: Machine) -> Iterator[Reason]:
 
 
 def judge_machine_for_images(machine: Machine) -> list[Reason]:
-    """On Windows, an image or a folder runs in WSL2."""
+    """Judge whether the machine can run an image. On Windows, every environment runs in WSL2."""
     return list(judge_machine(replace(machine, os="linux" if machine.os == "linux" else "wsl2")))

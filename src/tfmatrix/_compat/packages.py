@@ -33,25 +33,26 @@ def name_of(requirement: str) -> str:
 
 @cache
 def _well_known() -> frozenset[str]:
-    facts, listed = package_facts(), (DATA / "well-known.txt").read_text(encoding="utf-8").splitlines()
+    facts = package_facts()
+    listed = (DATA / "well-known.txt").read_text(encoding="utf-8").splitlines()
     names = (name for line in listed if not line.startswith("#") for name in line.split())
     return frozenset([*names, *facts["modules"].values(), *facts["conda_names"].values(), *facts["tensorflow"]])
 
 
 def is_well_known(name: str) -> bool:
-    """Whether the package of this name on PyPI is the one that people mean by it."""
+    """Return whether the package of this name on PyPI is the one that people mean by it."""
     return name in _well_known()
 
 
 def missing_packages(output: str) -> list[str]:
-    """By Python's errors. A missing part of a package that is there calls for another version instead."""
+    """Find the missing packages that Python's errors name. A missing part of an installed package does not count."""
     modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", output, re.ASCII)
     names = (package_facts()["modules"].get(module, module).replace("_", "-").lower() for module in modules)
     return [name for name in names if "." not in name]
 
 
 def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
-    """By Python package, the Debian packages that it needs."""
+    """Return the Debian packages that each Python package needs."""
     return {
         name: debs
         for name in names
@@ -61,7 +62,10 @@ def system_packages(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def is_possible(versions: SpecifierSet) -> bool:
-    """If any version is in it, then so is one at or beside one of its bounds."""
+    """Return whether any version satisfies the range.
+
+    If one does, then so does a version at or beside one of its bounds.
+    """
     bounds = [found[0] for specifier in versions if (found := re.match(r"\d+(\.\d+)*", specifier.version))]
     nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).major_minor}.99")]
     return any(versions.contains(version, prereleases=True) for version in ("0", *nearby))
@@ -69,7 +73,7 @@ def is_possible(versions: SpecifierSet) -> bool:
 
 @cache
 def declared_by(tensorflow: str) -> dict[str, SpecifierSet]:
-    """By name, the bounds that a release's wheel sets on its dependencies."""
+    """Return by name, the bounds that a release's wheel sets on its dependencies."""
     lines = (row["requires"].split() for row in rows("tensorflow-wheels.tsv") if row["version"] == tensorflow)
     return {name_of(text): Requirement(text).specifier for text in next(lines, ())}
 
@@ -97,7 +101,8 @@ def companions(tensorflow: Version) -> dict[str, Companion]:
 
 
 def misfits(tensorflow: Version, requirements: Iterable[str]) -> Iterator[tuple[str, Companion]]:
-    """The requirements that ask for a companion which is not made for this TensorFlow."""
+    """Yield the requirements that ask for a companion which is not made for this TensorFlow."""
     for text in requirements:
-        if (companion := companions(tensorflow).get(name_of(text))) and not companion.fits(Requirement(text).specifier):
+        companion = companions(tensorflow).get(name_of(text))
+        if companion and not companion.fits(Requirement(text).specifier):
             yield text, companion

@@ -15,7 +15,8 @@ WHAT_WAS_CHANGED = (
     " place of sm_90a, so that a Blackwell GPU can load them"
 )
 
-_FOR_HOPPER_ALONE, _FOR_LATER_GPUS = "compute_90a@", "compute_90@"
+_FOR_HOPPER_ALONE = "compute_90a@"
+_FOR_LATER_GPUS = "compute_90@"
 
 
 def retargeted(tf: TensorFlow) -> TensorFlow:
@@ -23,6 +24,11 @@ def retargeted(tf: TensorFlow) -> TensorFlow:
 
 
 def release_for(tf: TensorFlow, gpus: tuple[Gpu, ...]) -> TensorFlow:
-    """The release as a cell for these GPUs has it. Only the official wheels that have been examined are changed."""
+    """Return the release as a cell for these GPUs has it.
+
+    Only the official wheels that have been examined are changed.
+    """
     is_needed = _FOR_HOPPER_ALONE in tf.kernels and any(gpu.capability >= "10" and not gpu.on_arm for gpu in gpus)
-    return retargeted(tf) if is_needed and tf.source == "tables" else tf
+    if is_needed and tf.source == "tables":
+        return retargeted(tf)
+    return tf

@@ -25,7 +25,7 @@ _Rule = TypeVar("_Rule")
 
 
 class Rules(list[_Rule]):
-    """In the order in which they are written."""
+    """A list of rules, in the order in which they are written."""
 
     def add(self, rule: _Rule) -> _Rule:
         self.append(rule)
@@ -51,7 +51,8 @@ def _fails(code: str, message: str, tf: TensorFlow | None = None) -> Reason:
 
 @_RULES.add
 def _cuda_libraries(stack: Stack) -> Iterator[Reason]:
-    tf, cuda = stack.tf, stack.cuda
+    tf = stack.tf
+    cuda = stack.cuda
     missing = [name for name in tf.sonames if name not in cuda.sonames and not name.startswith("libcudnn")]
     if missing:
         yield _fails(
@@ -87,11 +88,16 @@ def _cudnn_version(stack: Stack) -> Iterator[Reason]:
 
 @_RULES.add
 def _known_issues(stack: Stack) -> Iterator[Reason]:
-    """A fault that was reported on some GPUs is only a caution while no GPU is named.
+    """Yield the known faults of a stack.
+
+    A fault that was reported on some GPUs is only a caution while no GPU is named.
 
     The reports are about the official wheels, so none counts against a custom wheel with machine code for the GPU.
     """
-    tf, cudnn_kernels = stack.tf, stack.cudnn_build.kernels if stack.cudnn_build else ""
+    tf = stack.tf
+    cudnn_kernels = ""
+    if stack.cudnn_build:
+        cudnn_kernels = stack.cudnn_build.kernels
     gpus = [
         g for g in stack.gpus if tf.source != "custom" or code_for(tf.kernels, g.capability).kind is not Code.MACHINE
     ]
@@ -113,7 +119,8 @@ def _no_code(tf: TensorFlow, gpu: Gpu) -> Reason:
     built_for = machine_code_in(tf.kernels)
     if built_for and gpu.capability < built_for[0]:
         return _fails("gpu-too-old", f"TensorFlow {tf.version} starts at capability {built_for[0]}, above {gpu}.", tf)
-    if narrow := re.search(r"compute_(\d+)(\d)a", tf.kernels):
+    narrow = re.search(r"compute_(\d+)(\d)a", tf.kernels)
+    if narrow:
         cause = "most of its kernels are PTX for sm_{0}{1}a, which compiles only for {0}.{1}".format(*narrow.groups())
     else:
         cause = f"it has machine code for {', '.join(built_for) or 'no GPU'}, and no PTX that this GPU can use"
@@ -141,19 +148,29 @@ def _tensorflow_kernels(stack: Stack) -> Iterator[Reason]:
 
 
 def _cuda_kernels(cuda: Cuda) -> str:
-    """A CUDA that was not read is taken to have code for every GPU that its compiler knows."""
+    """Return the kernels of a CUDA's libraries.
+
+    A CUDA that was not read is taken to have code for every GPU that its compiler knows.
+    """
     known = [one.capability for one in TABLES.architectures.values() if one.first_cuda <= cuda.version]
     return cuda.kernels or kernels_of(known, known[-1:], cuda.ptx)
 
 
 @_RULES.add
 def _library_kernels(stack: Stack) -> Iterator[Reason]:
-    """NVIDIA's stated oldest GPU outranks the binaries, which keep some code for GPUs that no longer work."""
+    """Judge the GPU code in NVIDIA's libraries.
+
+    NVIDIA's stated oldest GPU outranks the binaries, which keep some code for GPUs that no longer work.
+    """
     libraries = [(f"CUDA {stack.cuda.version}", stack.cuda.min_cc, _cuda_kernels(stack.cuda))]
-    if build := stack.cudnn_build:
+    build = stack.cudnn_build
+    if build:
         libraries.append((f"cuDNN {build.version}", build.min_cc, build.kernels))
     for gpu, (name, oldest, kernels) in product(stack.gpus, libraries):
-        kind = code_for(kernels, gpu.capability).kind if kernels else None
+        if kernels:
+            kind = code_for(kernels, gpu.capability).kind
+        else:
+            kind = None
         if gpu.capability < oldest:
             yield _fails("gpu-too-old", f"{name} starts at capability {oldest}, above {gpu}.")
         elif kind is Code.NONE:
@@ -175,13 +192,19 @@ def _retargeted(stack: Stack) -> Iterator[Reason]:
 @_RULES.add
 def _newer_than_the_tables(stack: Stack) -> Iterator[Reason]:
     if stack.tf.source in ("newer", "assumed"):
-        stack_is = "what its wheel asks for" if stack.tf.source == "newer" else "a guess until `tfmatrix lock` reads it"
+        if stack.tf.source == "newer":
+            stack_is = "what its wheel asks for"
+        else:
+            stack_is = "a guess until `tfmatrix lock` reads it"
         message = f"TensorFlow {stack.tf.version} is newer than tfmatrix's tables. Its stack is {stack_is}."
         yield Reason(Verdict.UNKNOWN, "not-known", message)
 
 
 def _unknown_if_assumed(reasons: Iterable[Reason], tf: TensorFlow) -> tuple[Reason, ...]:
-    """A release does not fail on facts that are only assumed."""
+    """Turn failures into doubts if the release's facts are assumed.
+
+    A release does not fail on facts that are only assumed.
+    """
     if tf.source == "assumed":
         reasons = (replace(r, verdict=Verdict.UNKNOWN, basis="rule") if r.basis == "wheel" else r for r in reasons)
     return tuple(dict.fromkeys(reasons))
@@ -195,4 +218,6 @@ def judge(stack: Stack) -> tuple[Reason, ...]:
 
 def judge_python(tf: TensorFlow, python: str) -> tuple[Reason, ...]:
     message = f"TensorFlow {tf.version} has no wheel for Python {python}, only for {', '.join(tf.pythons)}."
-    return () if python in tf.pythons else _unknown_if_assumed([_fails("no-wheel-for-python", message, tf)], tf)
+    if python in tf.pythons:
+        return ()
+    return _unknown_if_assumed([_fails("no-wheel-for-python", message, tf)], tf)

@@ -62,7 +62,7 @@ class Library:
     opened: tuple[str, ...]
     opened_from: Version
     versions: Row
-    """Of its wheel, by CUDA release."""
+    """The version of the library's wheel for each CUDA release."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class KnownIssue:
 
 @cache
 def rows(name: str) -> tuple[Row, ...]:
-    """A dash, or a column that a short row lacks, is read as empty text."""
+    """Read a table. A dash, or a column that a short row lacks, is read as empty text."""
     lines = (line for line in (DATA / name).read_text(encoding="utf-8").splitlines() if not line.startswith("#"))
     found = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
     return tuple(MappingProxyType({column: "" if text == "-" else text for column, text in r.items()}) for r in found)
@@ -87,7 +87,7 @@ _range = cache(partial(SpecifierSet, prereleases=True))
 
 
 def rows_for(name: str, tensorflow: str) -> list[Row]:
-    """The rows whose `tensorflow` range has this release."""
+    """Return the rows whose `tensorflow` range has this release."""
     return [row for row in rows(name) if _range(row["tensorflow"]).contains(tensorflow)]
 
 
@@ -101,14 +101,14 @@ def _items(text: str) -> tuple[str, ...]:
 
 
 def from_row(kind: Callable[..., _Record], row: Row, **given: object) -> _Record:
-    """Each field that is not given is read from the column of its name, as its type says."""
+    """Make a record from a row. Each field that is not given is read from the column of its name, as its type says."""
     readers: dict[object, Any] = {tuple[str, ...]: _items, tuple[Version, ...]: versions_in, SpecifierSet: _range}
     types = {name: read for name, read in kind.__annotations__.items() if name not in given}
     return kind(**{name: readers.get(read, read)(row[name]) for name, read in types.items()}, **given)
 
 
 def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
-    """`facts` has `pythons` and the columns of tensorflow.tsv."""
+    """Make the record of a TensorFlow release. `facts` has `pythons` and the columns of tensorflow.tsv."""
     choice = next(iter(rows_for("tensorflow-choices.tsv", version) if source != "custom" else ()), {})
     usual = {"cuda_min": facts["cuda"], "best_cuda": facts["cuda"], "best_cudnn": facts["cudnn"]}
     chosen = {name: choice.get(name) or value for name, value in usual.items()}
@@ -117,17 +117,20 @@ def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
 
 @dataclass(frozen=True)
 class Tables:
-    """Each table is read when it is first used. Versions are in order, oldest first."""
+    """The tables of facts. Each is read when it is first used. Versions are in order, oldest first."""
 
     @cached_property
     def tensorflows(self) -> Mapping[str, TensorFlow]:
-        """The releases that images can have, by patch."""
+        """Return the releases that images can have, by patch."""
         minors = {row["minor"]: row for row in rows("tensorflow.tsv")}
         wheels = ({**minors[Version(row["version"]).major_minor], **row} for row in rows("tensorflow-wheels.tsv"))
         return MappingProxyType({row["version"]: release_from(row["version"], row, "tables") for row in wheels})
 
     def tensorflow(self, version: str) -> TensorFlow:
-        """A release that is newer than the tables is assumed to be like the newest in them."""
+        """Return the record of a release.
+
+        A release that is newer than the tables is assumed to be like the newest in them.
+        """
         newest = self.tensorflows[self.known["tensorflow"][-1]]
         return self.tensorflows.get(version) or replace(newest, version=Version(version), source="assumed")
 
@@ -140,7 +143,7 @@ class Tables:
         return tuple(from_row(Cudnn, row, version=Version(row["cudnn"])) for row in rows("cudnn.tsv"))
 
     def cudnn_build(self, cudnn: Version, cuda: Version) -> Cudnn | None:
-        """The package of this cuDNN for this CUDA."""
+        """Return the package of this cuDNN for this CUDA."""
         return next((b for b in self.cudnns if b.version == cudnn and b.cuda in (cuda, str(cuda.major))), None)
 
     @cached_property
@@ -152,7 +155,7 @@ class Tables:
 
     @cached_property
     def soname_macros(self) -> Mapping[str, Sequence[str]]:
-        """For each library that TensorFlow's wheels name, such as libcublas."""
+        """Return the macros that hold the soname of each library that TensorFlow's wheels name, such as libcublas."""
         return MappingProxyType({library.files[0]: library.macros for library in self.libraries if library.macros})
 
     @cached_property
@@ -165,22 +168,27 @@ class Tables:
 
     @cached_property
     def architectures(self) -> Mapping[Version, Architecture]:
-        """By compute capability."""
+        """Return the architectures by compute capability."""
         return MappingProxyType({Version(row["capability"]): from_row(Architecture, row) for row in rows("gpus.tsv")})
 
     def first_cuda(self, capability: Version) -> Cuda:
-        """The first whose compilers know it. A GPU that is not in the tables is taken to be like the one before it."""
+        """Return the first CUDA that can compile for a GPU.
+
+        A GPU that is not in the tables counts as the one before it.
+        """
         before = [one for one in self.architectures.values() if one.capability <= capability]
-        return self.cudas[before[-1].first_cuda] if before else next(iter(self.cudas.values()))
+        if before:
+            return self.cudas[before[-1].first_cuda]
+        return next(iter(self.cudas.values()))
 
     def driver_for_ptx(self, ptx: Version) -> Version:
-        """The oldest driver that reads this version of PTX."""
+        """Return the oldest driver that reads this version of PTX."""
         known = [cuda for cuda in self.cudas.values() if cuda.ptx]
         return next((cuda for cuda in known if cuda.ptx >= ptx), known[-1]).jit_driver
 
     @cached_property
     def known(self) -> Mapping[str, tuple[Version, ...]]:
-        """Every value that each axis can take, whether or not an image can have it."""
+        """Return every value that each axis can take, whether or not an image can have it."""
         pythons = {python for release in self.tensorflows.values() for python in release.pythons}
         pythons.add(Version(f"3.{numbers(max(pythons))[1] + 1}"))  # it is out before TensorFlow has a wheel for it
         values = (self.tensorflows, pythons, self.cudas, {build.version for build in self.cudnns})
@@ -188,7 +196,7 @@ class Tables:
 
     @cached_property
     def obtainable(self) -> Mapping[str, tuple[Version, ...]]:
-        """The values of `known` that there is a package for."""
+        """Return the values of `known` that there is a package for."""
         packaged = {
             "python": tuple(python for python in self.known["python"] if python >= OLDEST_PYTHON),
             "cuda": tuple(cuda.version for cuda in self.cudas.values() if cuda.release),
@@ -208,10 +216,12 @@ Run tests/bridge before you change it.
 
 
 def release_of(cell: Cell) -> TensorFlow:
-    """The one that uses the GPU."""
+    """Return the TensorFlow release that uses the GPU."""
     return cell.release or TABLES.tensorflow(f"{cell.bridge}.0" if cell.has_server else cell.tensorflow)
 
 
 def imported_release(cell: Cell) -> TensorFlow:
-    """The one that the project's code imports."""
-    return TABLES.tensorflow(cell.tensorflow) if cell.has_server else release_of(cell)
+    """Return the TensorFlow release that the project's code imports."""
+    if cell.has_server:
+        return TABLES.tensorflow(cell.tensorflow)
+    return release_of(cell)

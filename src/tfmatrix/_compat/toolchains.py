@@ -32,7 +32,7 @@ class Nvcc:
 
     @property
     def gcc(self) -> int:
-        """The host compiler to give it."""
+        """Return the host compiler to give it."""
         return min(int(TABLES.cudas[self.cuda].max_gcc), _DEBIANS_GCC)
 
 
@@ -41,7 +41,7 @@ def _nvccs() -> dict[Version, Nvcc]:
 
 
 def nvcc_for(cell: Cell) -> Nvcc | None:
-    """It hands its code to the image's ptxas, which must be no older."""
+    """Choose the nvcc of a cell. It hands its code to the image's ptxas, so it must not be newer than that."""
     if cell.flavour not in ("devel", "builder") or not cell.ptxas:
         return None
     fitting = (
@@ -51,7 +51,7 @@ def nvcc_for(cell: Cell) -> Nvcc | None:
 
 
 def toolchain_of(tensorflow: Version) -> Row:
-    """Its row of data/toolchains.tsv."""
+    """Return the release's row of data/toolchains.tsv."""
     return [row for row in rows("toolchains.tsv") if tensorflow >= row["from"]][-1]
 
 
@@ -75,12 +75,17 @@ def _builder_faults(cell: Cell) -> list[Reason]:
 
 
 def builder_cell(tf: TensorFlow, gpus: tuple[Gpu, ...], python: str, cuda: str, cudnn: str) -> Cell:
-    """It is judged as the wheel that it would build: one with machine code for the GPUs, or for the official one's."""
+    """Make a builder cell, and judge it as the wheel that it would build.
+
+    That wheel has machine code for the named GPUs, or for those of the official wheel.
+    """
     capabilities = tuple(sorted({gpu.capability for gpu in gpus} or map(Version, machine_code_in(tf.kernels))))
     built = replace(tf, kernels=kernels_of(capabilities), source="custom", retargeted=False)
-    cudas = (
-        nearest_first(tuple(_nvccs()), tf.best_cuda) if cuda == AUTO else [max(_nvccs()) if cuda == LATEST else cuda]
-    )
+    cudas: Sequence[Version | str]
+    if cuda == AUTO:
+        cudas = nearest_first(tuple(_nvccs()), tf.best_cuda)
+    else:
+        cudas = [max(_nvccs()) if cuda == LATEST else cuda]
     cells = (choose(built, gpus, python, one, cudnn) for one in cudas)
     judged = [replace(cell, reasons=(*_builder_faults(cell), *cell.reasons)) for cell in cells]
     best = min(
@@ -90,8 +95,9 @@ def builder_cell(tf: TensorFlow, gpus: tuple[Gpu, ...], python: str, cuda: str, 
 
 
 def configure_settings(tf: Version, cuda: Version, cudnn: str, capabilities: Sequence[str]) -> dict[str, str]:
-    """The variables that answer the questions of TensorFlow's configure script about CUDA."""
-    settings, listed = {"TF_NEED_CUDA": "1"}, ",".join(capabilities)
+    """Return the variables that answer the questions of TensorFlow's configure script about CUDA."""
+    settings = {"TF_NEED_CUDA": "1"}
+    listed = ",".join(capabilities)
     if tf >= FIRST_HERMETIC:
         release = TABLES.cudas[cuda].release or cuda
         versions = {"HERMETIC_CUDA_VERSION": release, "HERMETIC_CUDNN_VERSION": cudnn}

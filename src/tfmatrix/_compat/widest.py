@@ -17,8 +17,9 @@ Stack = tuple[Version, Version]
 
 
 def _loses_nothing(other: Cell, usual: Cell) -> bool:
-    """Every GPU of the usual stack works on the other too, and needs no newer driver there."""
-    before, after = driver_floor(usual), driver_floor(other)
+    """Return whether every GPU of the usual stack works on the other too, with no newer driver."""
+    before = driver_floor(usual)
+    after = driver_floor(other)
     gpus = supported_capabilities(usual)
     return (
         badness(other.reasons) <= badness(usual.reasons)
@@ -29,24 +30,39 @@ def _loses_nothing(other: Cell, usual: Cell) -> bool:
 
 
 def find_wider_stack(tf: TensorFlow) -> Stack | None:
-    """The nearest of the widest, or None if the usual stack is one of those. This is slow, so the table keeps it."""
+    """Find the nearest stack that covers the most GPUs, or None if the usual one does.
+
+    This is slow, so a table keeps it.
+    """
     cudas = [one for one in candidates("cuda", AUTO, tf.best_cuda) if one.major == tf.cuda.major]
     cudnns = [one for one in candidates("cudnn", AUTO, tf.best_cudnn) if one.major == tf.cudnn.major]
     usual = choose(tf, ())
     others = (choose(tf, (), AUTO, *stack) for stack in product(cudas, cudnns))
     fitting = [usual, *(other for other in others if _loses_nothing(other, usual))]
     widest = max(fitting, key=lambda cell: len(supported_capabilities(cell)))
-    return None if widest is usual else (widest.cuda, widest.cudnn)
+    if widest is usual:
+        return None
+    return (widest.cuda, widest.cudnn)
 
 
 def wider_stack(tf: TensorFlow) -> Stack | None:
     if tf.source != "tables":
         return None
     row = next((row for row in rows(TABLE) if row["tensorflow"] == tf.version.major_minor), None)
-    return (Version(row["cuda"]), Version(row["cudnn"])) if row else None
+    if not row:
+        return None
+    return (Version(row["cuda"]), Version(row["cudnn"]))
 
 
 def with_no_gpu_named(tf: TensorFlow, python: str = AUTO, kept: Mapping[str, Stack | None] | None = None) -> Cell:
-    """`kept` has the releases that are locked: each with its wider stack, or with None if it has the usual one."""
-    stack = kept[tf.version] if kept and tf.version in kept else wider_stack(tf)
-    return replace(choose(tf, (), python, *stack), is_widened=True) if stack else choose(tf, (), python)
+    """Choose the cell's stack when the matrix names no GPU.
+
+    `kept` has the releases that are locked: each with its wider stack, or with None if it has the usual one.
+    """
+    if kept and tf.version in kept:
+        stack = kept[tf.version]
+    else:
+        stack = wider_stack(tf)
+    if stack:
+        return replace(choose(tf, (), python, *stack), is_widened=True)
+    return choose(tf, (), python)

@@ -27,7 +27,7 @@ Source = Literal["tables", "official", "newer", "custom", "assumed"]
 
 @dataclass(frozen=True)
 class TensorFlow:
-    """What is known of one release. The header of data/tensorflow.tsv explains the fields."""
+    """The facts of one TensorFlow release. The header of data/tensorflow.tsv explains the fields."""
 
     version: Version
     pythons: tuple[Version, ...]
@@ -66,15 +66,15 @@ class UserTest:
 
 @dataclass(frozen=True)
 class Customisation:
-    """What a team adds to a cell."""
+    """The packages, tests and template that a team adds to a cell."""
 
     pip: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
-    """Like `pip`, but each gives way where it does not fit."""
+    """Requirements that are dropped where they do not fit."""
     apt: tuple[str, ...] = ()
     tests: tuple[UserTest, ...] = ()
     files: tuple[tuple[str, Path], ...] = ()
-    """Each with its path from the matrix file's folder."""
+    """The files, each with its path from the matrix file's folder."""
     template: Path | None = None
     user: str = ""
     """Whom the image runs as: a name, or a number with or without a group's."""
@@ -139,7 +139,7 @@ class Cell:
     bridge: Version | None = None
     """The minor release at the bridge's other end: the one that computes for TensorFlow 1, or else the project's."""
     own_id: str = ""
-    """Of a bridged cell: the id that it would have with no bridge."""
+    """The id that a bridged cell would have with no bridge."""
     customisation: Customisation = Customisation()
     builds_for: tuple[Version, ...] = ()
     """The compute capabilities that its nvcc is to compile for, if the matrix names GPUs."""
@@ -154,12 +154,15 @@ class Cell:
         if not match:
             return None
         tensorflow, python, cuda, cudnn = map(Version, match.groups()[:4])
-        bridge, flavour = Version(match[5].replace("x", ".")) if match[5] else None, match[7] or "runtime"
+        bridge = None
+        if match[5]:
+            bridge = Version(match[5].replace("x", "."))
+        flavour = match[7] or "runtime"
         return cls(tensorflow, python, cuda, cudnn, wheel_name=match[6] or "", flavour=flavour, bridge=bridge)
 
     @property
     def has_server(self) -> bool:
-        """Whether it is TensorFlow 1 with a second, new TensorFlow that computes for it."""
+        """Return whether the cell is TensorFlow 1 with a second, new TensorFlow that computes for it."""
         return bool(self.bridge) and self.tensorflow.major == 1
 
     @property
@@ -168,8 +171,11 @@ class Cell:
 
     @property
     def suffix(self) -> str:
-        """The end of its tags: its bridge or wheel, and its flavour. Catalogs allow no dot there."""
-        name = f"bridge{self.bridge.replace('.', 'x')}" if self.bridge else self.wheel_name
+        """Return the end of its tags: its bridge or wheel, and its flavour. Catalogs allow no dot there."""
+        if self.bridge:
+            name = f"bridge{self.bridge.replace('.', 'x')}"
+        else:
+            name = self.wheel_name
         return "".join(f"-{word}" for word in (name, self.flavour) if word not in ("", "runtime"))
 
     @property
@@ -182,7 +188,7 @@ class Cell:
 
     @property
     def cpu_only(self) -> Reason | None:
-        """Why it is to be given no GPU."""
+        """Return the reason why the cell gets no GPU, if it gets none."""
         return next((reason for reason in self.reasons if reason.code == CPU_ONLY), None)
 
     @property
@@ -191,13 +197,14 @@ class Cell:
 
     @property
     def include_entry(self) -> str:
-        """The cell as it is written under `include` in a matrix file."""
+        """Return the cell as it is written under `include` in a matrix file."""
         return "{" + ", ".join(f"{axis}: {version}" for axis, version in self.versions.items()) + "}"
 
     def to_json(self) -> dict[str, object]:
         reasons = [reason.to_json() for reason in self.reasons]
         about: dict[str, object] = {"id": self.id, **self.versions, "flavour": self.flavour}
-        about |= {"bridge": self.bridge} if self.bridge else {}
+        if self.bridge:
+            about |= {"bridge": self.bridge}
         if self.is_retargeted:
             about["retargeted"] = True
         return {**about, "verdict": self.verdict.value, "reasons": reasons}

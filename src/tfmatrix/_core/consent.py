@@ -22,13 +22,14 @@ class Request:
 
 
 class ConsentError(InputError):
-    """At a terminal, the command line asks the user, and starts the command again."""
+    """A request needs the user's consent. At a terminal, the command line asks for it and starts the command again."""
 
     def __init__(self, workspace: Workspace, requests: Sequence[Request], other_way: str = "") -> None:
         actions = "".join(f"\n  {ascii(request.action)[1:-1]}" for request in requests)
         subjects = ",".join(dict.fromkeys(ascii(request.subject)[1:-1] for request in requests))
         quoted = subjects.replace("'", "'\\''")  # the user may paste it into a shell
-        self.workspace, self.requests = workspace, requests
+        self.workspace = workspace
+        self.requests = requests
         self.question = f"The project of {workspace.matrix_file} asks to:{actions}"
         advice = f"If you trust it, run this once at a terminal, or with {VARIABLE}='{quoted}'{other_way}."
         super().__init__(f"{self.question}\n{advice}")
@@ -39,14 +40,19 @@ def _kept(workspace: Workspace) -> set[str]:
 
 
 def grant(workspace: Workspace, requests: Iterable[Request]) -> None:
-    if actions := {request.action for request in requests}:
+    actions = {request.action for request in requests}
+    if actions:
         allowed = sorted(_kept(workspace) | actions)
         write_json(workspace.state / "allowed.json", {"allowed": allowed})
 
 
 def not_allowed(workspace: Workspace, requests: Iterable[Request]) -> list[Request]:
-    """The requests that the user has not allowed, earlier or through the variable. What the variable allows is kept."""
-    if not (asked := list(dict.fromkeys(requests))):
+    """Return the requests that the user has not allowed, earlier or through the variable.
+
+    What the variable allows is kept.
+    """
+    asked = list(dict.fromkeys(requests))
+    if not asked:
         return []
     kept = _kept(workspace)
     patterns = [pattern.strip() for pattern in os.environ.get(VARIABLE, "").split(",") if pattern.strip()]
@@ -57,5 +63,6 @@ def not_allowed(workspace: Workspace, requests: Iterable[Request]) -> list[Reque
 
 
 def require_consent(workspace: Workspace, requests: Iterable[Request], other_way: str = "") -> None:
-    if refused := not_allowed(workspace, requests):
+    refused = not_allowed(workspace, requests)
+    if refused:
         raise ConsentError(workspace, refused, other_way)

@@ -26,7 +26,7 @@ class StepError(TfmatrixError):
 
 
 class ConflictError(StepError):
-    """What a team adds to a cell would replace a part that the cell is named for."""
+    """A package that a team adds to a cell would replace a part that the cell is named for."""
 
 
 class InputError(TfmatrixError):
@@ -34,7 +34,7 @@ class InputError(TfmatrixError):
 
 
 class HostError(TfmatrixError):
-    """This machine cannot do it: no engine, no disk, no network, no GPU where one is required."""
+    """This machine cannot do the work: it has no engine, no disk space, no network, or no GPU where one is required."""
 
     exit_code = 3
 
@@ -48,7 +48,7 @@ class DiskFullError(HostError):
 
 
 class StartAgainError(Exception):
-    """What the command had read has changed, so the command line starts the command again."""
+    """Files that the command had read have changed, so the command line starts the command again."""
 
 
 class CancelledError(TfmatrixError):
@@ -58,7 +58,7 @@ class CancelledError(TfmatrixError):
 
 
 def disk_full(error: BaseException) -> DiskFullError | None:
-    """Only a write of our own gives this. The engine tells of its disk in words."""
+    """Recognise a full disk in one of our own writes. The engine reports its own disk in a message instead."""
     if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         return None
     return _full(error.filename or cache_folder())
@@ -66,7 +66,7 @@ def disk_full(error: BaseException) -> DiskFullError | None:
 
 def _full(folder: Path) -> DiskFullError:
     if Path(folder).is_relative_to(prefixes_root()):
-        advice = "`tfmatrix clean` in a project frees that project's folders, and TFMATRIX_FOLDERS moves all folders."
+        advice = "`tfmatrix clean` frees a project's environments, and TFMATRIX_FOLDERS moves all environments."
     elif Path(folder).is_relative_to(cache_folder()):
         advice = "`tfmatrix clean --keep-images` frees tfmatrix's cache, and XDG_CACHE_HOME moves it."
     else:
@@ -75,6 +75,6 @@ def _full(folder: Path) -> DiskFullError:
 
 
 def raise_if_tool_ran_out_of_disk(said: str, folder: Path) -> None:
-    """An installer tells of it only in its message."""
+    """Raise DiskFullError if an installer's message says that the disk is full."""
     if re.search(rf"(os error|Errno) ({errno.ENOSPC}|{errno.EDQUOT})\b", said):
         raise _full(folder)

@@ -18,7 +18,7 @@ _PACKAGE = re.compile(r".*?/site-packages/[^/]+")
 
 @dataclass(frozen=True)
 class Damage:
-    """Each file is named by its path from the folder."""
+    """The files of a directory that were changed or deleted, each by its relative path."""
 
     missing: list[str]
     changed: list[str]
@@ -32,11 +32,13 @@ class Damage:
         kinds = {"is missing": self.missing, "was changed": self.changed, "was added": self.added}
         example = next(f"{names[0]} {what}" for what, names in kinds.items() if names)
         others = sum(map(len, kinds.values())) - 1
-        return f"{example}, and {others:,} more files differ" if others else example
+        if others:
+            return f"{example}, and {others:,} more files differ"
+        return example
 
 
 def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, list[int]]]:
-    """Each file and subfolder, with its size and time. A subfolder's name ends with a slash."""
+    """Yield each file and subdirectory with its size and time. A subdirectory's name ends with a slash."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         yield prefix or "./", _facts(os.stat(folder))
         for entry in entries:
@@ -63,7 +65,10 @@ def _package_of(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class FileList:
-    """It is kept beside the folder, with a short form that takes a tenth of the time to check."""
+    """A list of a directory's files.
+
+    It is kept beside the directory, with an outline that is ten times faster to check.
+    """
 
     folder: Path
 
@@ -76,7 +81,10 @@ class FileList:
         return self.folder.with_name(f"{self.folder.name}.outline")
 
     def _save_outline(self, entries: dict[str, list[int]]) -> None:
-        """A subfolder's time changes whenever a file in it is deleted, added or replaced."""
+        """Save the times of the subdirectories.
+
+        A subfolder's time changes whenever a file in it is deleted, added or replaced.
+        """
         outline = {name: time for name, (size, time) in entries.items() if name.endswith("/") or size >= _LARGE}
         write_whole(self._short_path, json.dumps(outline).encode())
 
@@ -90,16 +98,19 @@ class FileList:
         self._short_path.unlink(missing_ok=True)
 
     def unlisted(self) -> frozenset[str]:
-        """The files that programs have put in the folder. They are free to change or delete those."""
+        """Return the files that programs have put in the folder. They are free to change or delete those."""
         return frozenset(_files_among(dict(_entries(str(self.folder))))).difference(read_cache(self.path))
 
     def damage(self) -> Damage:
-        if not (listed := read_cache(self.path)) and not self.path.is_file():
+        listed = read_cache(self.path)
+        if not listed and not self.path.is_file():
             return Damage(["its list of files"], [], [])
         entries = dict(_entries(str(self.folder)))
         found = _files_among(entries)
         added = sorted(found.keys() - listed.keys())
-        packages = {None, *map(_package_of, listed)} if added else set()
+        packages = set()
+        if added:
+            packages = {None, *map(_package_of, listed)}
         damage = Damage(
             missing=sorted(listed.keys() - found.keys()),
             changed=[name for name, facts in listed.items() if found.get(name, facts) != facts],
@@ -113,8 +124,9 @@ class FileList:
         return damage
 
     def looks_untouched(self) -> bool:
-        """This sees everything but a small file that was changed where it stands."""
-        outline, descriptor = read_cache(self._short_path), os.open(self.folder, os.O_RDONLY)
+        """Check the outline only. This sees every change except an edit in place to a small file."""
+        outline = read_cache(self._short_path)
+        descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             times = [os.lstat(name, dir_fd=descriptor).st_mtime_ns for name in outline]
         except OSError:

@@ -20,9 +20,11 @@ TIMEOUT_VARIABLE = "TFMATRIX_TIMEOUT"
 
 
 def patience(usual_seconds: int) -> int:
-    """How long to wait for a server: the usual time, or less if the user has set a shorter timeout."""
+    """Return how long to wait for a server: the usual time, or less if the user has set a shorter timeout."""
     given = os.environ.get(TIMEOUT_VARIABLE, "")
-    return min(usual_seconds, max(int(given), 1)) if given.isdecimal() else usual_seconds
+    if given.isdecimal():
+        return min(usual_seconds, max(int(given), 1))
+    return usual_seconds
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ class HostSettings:
 
     @cached_property
     def ca_certificates(self) -> bytes:
-        return self.ca_bundle.read_bytes() if self.ca_bundle else b""
+        if not self.ca_bundle:
+            return b""
+        return self.ca_bundle.read_bytes()
 
     @cached_property
     def _urls(self) -> list[str]:
@@ -40,14 +44,14 @@ class HostSettings:
 
     @cached_property
     def path_tokens(self) -> list[str]:
-        """Some services take their token as a part of the path."""
+        """Return the parts of the addresses' paths that may be tokens. Some services take their token in the path."""
         paths = [urlsplit(url).path for url in self._urls]
         parts = (part for path in paths for part in path.split("/") if _TOKEN.fullmatch(part))
         return sorted({*parts, *(token for path in paths for token in re.findall(r"/t/([^/]+)/", path))})
 
     @cached_property
     def secrets(self) -> list[str]:
-        """Passwords and tokens in the addresses, as written and as decoded."""
+        """Return the passwords and tokens in the addresses, as written and as decoded."""
         logins = [info.rpartition(":")[2] or info.rstrip(":") for info in _USER_INFO.findall(" ".join(self._urls))]
         forms = {form for secret in (*logins, *self.path_tokens) for form in (secret, unquote(secret)) if form}
         return sorted(forms, key=len, reverse=True)
@@ -61,21 +65,25 @@ class HostSettings:
 
     @property
     def trusted_hosts(self) -> list[str]:
-        """Those whose certificate the user has told pip not to check."""
+        """Return the hosts whose certificate the user has told pip not to check."""
         return self.build_args.get("PIP_TRUSTED_HOST", "").split()
 
     @property
     def on_loopback(self) -> tuple[tuple[str, int], ...]:
-        """The host and port of each mirror and proxy that a container cannot reach by itself."""
+        """Return the host and port of each mirror and proxy that a container cannot reach by itself."""
         local = (one for one in map(urlsplit, self._urls) if _LOOPBACK.fullmatch(one.hostname or ""))
         return tuple({(str(one.hostname), one.port or (443 if one.scheme == "https" else 80)): None for one in local})
 
     def redact(self, text: str) -> str:
-        """A token cannot always be told from a name, so any path that is not a usual one is masked."""
+        """Mask the secrets in a text.
+
+        A token cannot always be told from a name, so any path that is not a usual one is masked.
+        """
         text = _USER_INFO.sub("****", text)
         for secret in self.secrets:
             text = text.replace(secret, "****")
         for path in (urlsplit(url).path.rstrip("/") for url in self._urls):
             masked = "/".join(part if part in _USUAL_IN_PATHS else "****" for part in path.split("/"))
-            text = re.sub(rf"{re.escape(path)}(?![\w-])", masked, text) if masked != path else text
+            if masked != path:
+                text = re.sub(rf"{re.escape(path)}(?![\w-])", masked, text)
         return text

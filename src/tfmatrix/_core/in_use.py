@@ -1,6 +1,6 @@
-"""How a process shows that it uses a folder, so that no tfmatrix changes or deletes the folder meanwhile.
+"""How a process shows that it uses a prefix, so that no tfmatrix changes or deletes the prefix meanwhile.
 
-The folder's Python runs a copy of this file as it starts, so the file must work on Python 3.6 and import little.
+The prefix's Python runs a copy of this file as it starts, so the file must work on Python 3.6 and import little.
 """
 
 import os
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from typing import Optional
 
 LOCK_FILE = ".in-use"
-"""A process that uses the folder has a shared lock on this file, and one that changes it has an exclusive lock."""
+"""A process that uses the prefix has a shared lock on this file, and one that changes it has an exclusive lock."""
 
 USERS_FOLDER = ".users"
 """Where other machines cannot see locks, each process puts a file named PID@HOST in here."""
 
 CHANGING = "TFMATRIX_CHANGING"
-"""This variable is set for the builds and checks that tfmatrix itself starts while it changes the folder."""
+"""This variable is set for the builds and checks that tfmatrix itself starts while it changes the prefix."""
 
 _LOCAL_LOCKS = {"localflock", "nolock", "local_lock=all", "local_lock=flock"}
 """The mount options with which Lustre and NFS grant a lock without telling other machines."""
@@ -46,16 +46,16 @@ def _leave_a_mark(folder: str) -> None:
             with contextlib.suppress(OSError):
                 os.unlink(mark)
 
-    with contextlib.suppress(OSError):  # a container has the folder read-only
+    with contextlib.suppress(OSError):  # a container has the prefix read-only
         os.makedirs(os.path.dirname(mark), exist_ok=True)
         os.close(os.open(mark, os.O_WRONLY | os.O_CREAT, 0o644))
         atexit.register(remove)
 
 
 def hold(folder: str, wait: bool = True) -> "Optional[int]":
-    """Count this process as a user of the folder, until it ends or closes the descriptor that is returned.
+    """Count this process as a user of the prefix, until it ends or closes the descriptor that is returned.
 
-    Without `wait`, this raises BlockingIOError if the folder is being changed.
+    Without `wait`, this raises BlockingIOError if the prefix is being changed.
     """
     import fcntl
 
@@ -74,7 +74,7 @@ def hold(folder: str, wait: bool = True) -> "Optional[int]":
 
 
 def hold_own_folder() -> bool:
-    """Hold the folder of this Python. Returns True if it had to wait, as what it has loaded may then be outdated."""
+    """Hold the prefix of this Python. Returns True if it had to wait, as what it has loaded may then be outdated."""
     if CHANGING in os.environ:
         return False
     try:

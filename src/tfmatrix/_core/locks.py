@@ -13,7 +13,7 @@ from tfmatrix._core.in_use import locks_stay_on_this_machine
 
 @cache
 def has_flock(folder: Path) -> bool:
-    """Cray's home folders and some Lustre mounts have none."""
+    """Return whether the file system has flock. Cray's home folders and some Lustre mounts have none."""
     try:
         import fcntl
     except ImportError:  # Windows

@@ -16,7 +16,9 @@ class Gpu:
         capability = f"compute capability {self.capability}"
         if self.name == self.capability:
             return capability
-        return self.name if self.on_arm else f"{self.name} ({capability})"
+        if self.on_arm:
+            return self.name
+        return f"{self.name} ({capability})"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Device:
     """One GPU of this machine, or one MIG instance."""
 
     index: str
-    """As nvidia-smi numbers it: 1, or 1:0 for the first instance of GPU 1."""
+    """The number that nvidia-smi gives it: 1, or 1:0 for the first instance of GPU 1."""
     uuid: str = ""
     gpu: Gpu | None = None
     """None if it cannot be used. `code` and `cause` then say why."""

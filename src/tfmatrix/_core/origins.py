@@ -5,14 +5,17 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True)
 class Origins:
-    """No address here has a login. An index that is PyPI, or a well-known mirror of it, is not among them."""
+    """The indexes and hashes that a project names.
+
+    No address here has a login. PyPI and its well-known mirrors are left out.
+    """
 
     indexes: tuple[str, ...] = ()
     """Any package may be from one of these."""
     only_from: tuple[tuple[str, str], ...] = ()
     """A package, and the index that it must come from."""
     with_dependencies: tuple[tuple[str, str], ...] = ()
-    """Likewise, where that index replaces PyPI. The package's own dependencies must come from it too."""
+    """The same pairs, where the index replaces PyPI. The package's own dependencies must come from it too."""
     hashes: tuple[tuple[str, str, str], ...] = ()
     """A package, a version, and the SHA-256 of one of its files."""
     elsewhere: tuple[tuple[str, str], ...] = ()

@@ -20,7 +20,9 @@ def _has_link(path: Path) -> bool:
 
 
 def may_write_to(folder: Path) -> bool:
-    """Whether our files there would replace none of the user's, stay inside it, and be hidden from git."""
+    """Return whether our files in this directory would replace none of the user's, stay inside it, and be hidden from
+    git.
+    """
     if not os.path.lexists(folder):
         return os.access(folder.parent, os.W_OK) or not folder.parent.exists()
     if folder.is_symlink() or not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -33,7 +35,8 @@ def may_write_to(folder: Path) -> bool:
         map(_has_link, [ignore_file, *plain, *of_cells])
     ):
         return False
-    if (ignored := start_of(ignore_file)).startswith(_HEADING):
+    ignored = start_of(ignore_file)
+    if ignored.startswith(_HEADING):
         return True
     are_ours = not plain or any("tfmatrix" in start_of(path, 1000) for path in plain) or bool(of_cells)
     return are_ours and (not ignore_file.exists() or "*" in ignored.split())

@@ -10,19 +10,22 @@ DOCKERFILES = PACKAGE / "dockerfiles" if (PACKAGE / "dockerfiles").is_dir() else
 
 
 def cache_folder() -> Path:
-    """For what all of a user's projects share."""
+    """Return the cache directory that all of a user's projects share."""
     from platformdirs import user_cache_path  # `plan` does not need it
 
     return user_cache_path("tfmatrix")
 
 
 def prefixes_root() -> Path:
-    """The folders and the packages that they share are on one file system, so that hard links can join them."""
+    """Return the directory of all prefixes. Their shared packages are in it too, so that hard links can join them."""
     return Path(os.environ.get("TFMATRIX_FOLDERS") or cache_folder() / "folders").resolve()
 
 
 def runnable_temp_folder() -> Path:
-    """Where to put temporary programs and libraries. Many clusters mount /tmp so that nothing in it can run."""
+    """Return a directory for temporary programs and libraries.
+
+    Many clusters mount /tmp so that nothing in it can run.
+    """
     import tempfile
 
     usual = Path(tempfile.gettempdir())

@@ -14,7 +14,7 @@ class Pin:
     version: str
     size: int
     sha256: tuple[str, ...]
-    """One for conda and debs; for wheels, one per file that suits the image; for git, none."""
+    """A conda or Debian package has one hash, a wheel has one for each file that suits the image, and git has none."""
     build: str = ""
     """conda's build, or git's commit."""
     file: str = ""
@@ -33,7 +33,7 @@ class Pin:
 
     @property
     def stem(self) -> str:
-        """As conda names a package."""
+        """Return the name, version and build, as conda's file names have them."""
         return f"{self.name}-{self.version}-{self.build}"
 
 

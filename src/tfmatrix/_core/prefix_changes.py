@@ -1,4 +1,4 @@
-"""Get the right to change or delete a folder, which is given only while no process uses the folder."""
+"""Get the right to change or delete a prefix, which is given only while no process uses the prefix."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ def _marked_user(folder: Prefix) -> str:
 
 
 def _user_with_no_lock(folder: Prefix) -> str:
-    """A process that has loaded one of the folder's programs or libraries, such as `python -S` or a daemon."""
+    """Name a process that has loaded one of the prefix's programs or libraries, such as `python -S` or a daemon."""
     inside = os.fsencode(f" {folder.path}/")
     for maps in Path("/proc").glob("[0-9]*/maps"):
         with suppress(OSError):
@@ -42,7 +42,10 @@ def _user_with_no_lock(folder: Prefix) -> str:
 
 @contextmanager
 def claim(folder: Prefix) -> Iterator[str]:
-    """Gives the reason why the folder may not be changed. If there is none, no process can start to use it."""
+    """Yield the reason why the prefix may not be changed.
+
+    If there is none, no process can start to use it meanwhile.
+    """
     import fcntl
 
     folder.release()
@@ -55,13 +58,17 @@ def claim(folder: Prefix) -> Iterator[str]:
             user = "a command is using it"
         except OSError:  # the file system has no locks, so its users leave marks
             pass
-        if user := user or _marked_user(folder) or _user_with_no_lock(folder):
+        user = user or _marked_user(folder) or _user_with_no_lock(folder)
+        if user:
             lock.close()
         yield user
 
 
 def empty(folder: Prefix) -> None:
-    """The caller must have claimed the folder. Its lock stays, as other processes may be waiting for that."""
+    """Delete the files of a prefix that the caller has claimed.
+
+    Its lock stays, as other processes may be waiting for it.
+    """
     folder.marker.unlink(missing_ok=True)
     folder.files.remove()
     for path in folder.path.iterdir():
@@ -72,7 +79,7 @@ def empty(folder: Prefix) -> None:
 
 
 def remove_unless_used(folder: Prefix) -> str:
-    """Gives the reason why the folder was kept, or an empty text."""
+    """Remove a prefix that is not in use. Return the reason why it was kept, or an empty text."""
     with claim(folder) as user:
         if not user:
             empty(folder)

@@ -22,7 +22,7 @@ DECIDE_A_RESULT = (
 _OF_THE_HOSTS_PYTHON = ("PYTHONHOME", "PYTHONEXECUTABLE", "PYTHONPLATLIBDIR", "VIRTUAL_ENV")
 
 _held: dict[Path, int | None] = {}
-"""The folders that this process uses, each with the descriptor of its lock."""
+"""The prefixes that this process uses, each with the descriptor of its lock."""
 
 
 def store_folder() -> Path:
@@ -39,13 +39,18 @@ class Prefix:
 
     @property
     def marker(self) -> Path:
-        """It says what the folder holds, and is written last. It is outside, where no package can put it."""
+        """Return the file that says what the prefix holds.
+
+        It is written last, and is outside, where no package can write it.
+        """
         return self.path.with_name(f"{self.path.name}.json")
 
     @property
     def facts(self) -> dict[str, Any]:
-        """Empty unless it is complete."""
-        return read_cache(self.marker) if self.python.exists() else {}
+        """Read the marker. The answer is empty unless the prefix is complete."""
+        if not self.python.exists():
+            return {}
+        return read_cache(self.marker)
 
     @property
     def files(self) -> FileList:
@@ -73,12 +78,18 @@ def project_prefixes(workspace: Workspace) -> Path:
 
 
 def prefixes_for(workspace: Workspace, cell_id: str) -> Iterator[Prefix]:
-    """A cell keeps the first. It gets another only while a running command uses that one with other packages."""
+    """Yield the prefixes that a cell may use.
+
+    It gets a second only while a command uses the first with other packages.
+    """
     return (Prefix(project_prefixes(workspace) / (f"{cell_id}.{n}" if n > 1 else cell_id)) for n in count(1))
 
 
 def host_environment(folder: Prefix, variables: Mapping[str, str]) -> dict[str, str]:
-    """The user's, with the folder first. Its lib/ is never on LD_LIBRARY_PATH: its OpenSSL would stop ssh."""
+    """Return the user's variables, with the prefix first on PATH.
+
+    The prefix's lib/ is never on LD_LIBRARY_PATH, because its OpenSSL would stop ssh.
+    """
     kept = {name: value for name, value in os.environ.items() if name not in _OF_THE_HOSTS_PYTHON}
     if "PYTHONPATH" in kept:  # Python cannot even start on another Python's standard library
         entries = kept["PYTHONPATH"].split(os.pathsep)

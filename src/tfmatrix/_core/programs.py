@@ -19,7 +19,10 @@ def run_program(
     if_slow: type[TfmatrixError] = HostError,
     what: str = "",
 ) -> Done:
-    """`text` is its input. With None, it may ask the user. `what` names the work, in case it takes too long."""
+    """Run a program, with `text` as its input.
+
+    With None, it may ask the user. `what` names the work in a timeout's message.
+    """
     try:
         return subprocess.run(
             command, input=text, env=env, cwd=cwd, capture_output=True, errors="replace", timeout=timeout

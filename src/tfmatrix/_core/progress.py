@@ -22,7 +22,7 @@ Meter = Callable[[str, int], AbstractContextManager[Advance]]
 
 
 def silent(text: str) -> None:
-    """This is a `Note` or a `Log` that shows nothing."""
+    """Show nothing. This can stand for a `Note` or a `Log`."""
 
 
 def no_meter(text: str, total: int) -> AbstractContextManager[Advance]:
@@ -43,7 +43,7 @@ class Progress(Protocol):
 
 
 class Terminal(Protocol):
-    """What a use case needs of the command line, if it talks to the user in more than one step."""
+    """The part of the command line that a use case needs to talk to the user in several steps."""
 
     @property
     def is_interactive(self) -> bool: ...

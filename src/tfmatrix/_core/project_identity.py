@@ -12,22 +12,35 @@ from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 
 _NOT_INHERITED = ("home", "allowed.json", "written.json")
-_AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_STATX_SIZE = 256
+_BTIME_OFFSET = 80
 
 
 def _birth(path: Path) -> int:
-    """When it was made, in nanoseconds; 0 if the system does not say. Python's own `stat` lacks this on Linux."""
+    """Return when a file was made, in nanoseconds, or 0 if the system does not say.
+
+    Python's `stat` lacks this on Linux.
+    """
     with suppress(AttributeError, TypeError):  # other systems have no statx
         answer = ctypes.create_string_buffer(_STATX_SIZE)
         if ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) == 0:
             seconds, nanoseconds = struct.unpack_from("qI", answer, _BTIME_OFFSET)
             return int(seconds * 10**9 + nanoseconds)
-    return int(getattr(path.stat(), "st_birthtime", 0) * 10**9) if path.exists() else 0
+    if not path.exists():
+        return 0
+    return int(getattr(path.stat(), "st_birthtime", 0) * 10**9)
 
 
 def _identity(path: Path) -> list[int] | None:
-    """A file system soon gives the number of a deleted folder to a new one, so the number alone is not enough."""
-    return [path.stat().st_ino, _birth(path)] if path.is_dir() else None
+    """Identify a directory by its inode and the time of its creation.
+
+    A file system soon gives the number of a deleted folder to a new one, so the number alone is not enough.
+    """
+    if not path.is_dir():
+        return None
+    return [path.stat().st_ino, _birth(path)]
 
 
 def _is_the_same(known: dict[str, list[int] | None], now: dict[str, list[int] | None], state: Path) -> bool:
@@ -40,7 +53,8 @@ def _is_the_same(known: dict[str, list[int] | None], now: dict[str, list[int] | 
 def _set_aside(workspace: Workspace) -> None:
     state = workspace.state
     shutil.rmtree(state / "compiled", ignore_errors=True)  # the earlier project's code could write to this bytecode
-    if not (left := [name for name in _NOT_INHERITED if (state / name).exists()]):
+    left = [name for name in _NOT_INHERITED if (state / name).exists()]
+    if not left:
         return
     backup = tempfile.mkdtemp(prefix="earlier-project-", dir=workspace.private_folder("backups"))
     for name in left:
@@ -52,8 +66,12 @@ def _set_aside(workspace: Workspace) -> None:
 
 
 def own_state(workspace: Workspace) -> Path:
-    """The project's state folder. What an earlier project at this path left there is first moved to `backups`."""
-    state, project = workspace.state, workspace.real_path.parent
+    """Return the project's state folder.
+
+    What an earlier project at this path left there is first moved to `backups`.
+    """
+    state = workspace.state
+    project = workspace.real_path.parent
     now = {"folder": _identity(project), "git": _identity(project / ".git")}
     known = read_cache(state / "project.json")
     if known == now:
@@ -65,7 +83,7 @@ def own_state(workspace: Workspace) -> Path:
 
 
 def take_notice(workspace: Workspace) -> str:
-    """What the user has not yet been told about a home folder that was set aside."""
+    """Return what the user has not yet been told about a home folder that was set aside."""
     file = own_state(workspace) / "notice.json"
     text = str(read_cache(file).get("text", ""))
     file.unlink(missing_ok=True)

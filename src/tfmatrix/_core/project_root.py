@@ -12,12 +12,18 @@ _DEPENDENCY_FILES = ("requirements.txt", "environment.yml", "pyproject.toml", "s
 
 
 def _names_tensorflow(folder: Path) -> bool:
-    """Some repositories hold many projects, each with its own dependency file."""
+    """Return whether a dependency file in this directory names TensorFlow.
+
+    Some repositories hold many projects, each with its own dependency file.
+    """
     return any("tensorflow" in start_of(folder / name).lower() for name in _DEPENDENCY_FILES)
 
 
 def _upwards(start: Path) -> list[Path]:
-    """Up to the repository's top. Never into the home folder, one that another user owns, or /tmp."""
+    """List the directories up to the repository's top.
+
+    Stop before the home directory, another user's directory, or /tmp.
+    """
     found = [start]
     for parent in start.parents:
         is_anothers = parent.stat().st_uid != start.stat().st_uid or parent.stat().st_mode & stat.S_ISVTX
@@ -28,9 +34,12 @@ def _upwards(start: Path) -> list[Path]:
 
 
 def find_matrix() -> Path:
-    """The nearest matrix file or, if there is none, where one belongs. The path is from the current folder."""
+    """Return the nearest matrix file or, if there is none, where one belongs. The path is from the current folder."""
     folders = _upwards(here := Path.cwd())
-    in_repository = folders if os.path.lexists(folders[-1] / ".git") else [here]
+    if os.path.lexists(folders[-1] / ".git"):
+        in_repository = folders
+    else:
+        in_repository = [here]
     existing = (one for one in folders if os.path.lexists(one / MATRIX_NAME))
     projects = (one for one in in_repository if _names_tensorflow(one) and one.name not in ("docs", "doc", "tests"))
     return Path(os.path.relpath(next(existing, None) or next(projects, in_repository[-1]), here), MATRIX_NAME)
@@ -38,12 +47,17 @@ def find_matrix() -> Path:
 
 def _repository_top(folder: Path) -> Path | None:
     top = _upwards(folder)[-1]
-    return top if os.path.lexists(top / ".git") else None
+    if not os.path.lexists(top / ".git"):
+        return None
+    return top
 
 
 def is_outside(path: Path, matrix_file: Path) -> bool:
-    """Whether the path leads out of the matrix file's folder and out of its git repository, or into git's own files."""
-    real, project = Path(os.path.realpath(path)), matrix_file.parent.resolve()
+    """Return whether the path leads out of the matrix file's folder and out of its git repository, or into git's own
+    files.
+    """
+    real = Path(os.path.realpath(path))
+    project = matrix_file.parent.resolve()
     if ".git" in Path(os.path.relpath(real, project)).parts:
         return True
     if real.is_relative_to(project) or not project.is_dir():
@@ -53,6 +67,7 @@ def is_outside(path: Path, matrix_file: Path) -> bool:
 
 
 def mounted_folder(matrix_file: Path) -> Path:
-    """The matrix file's folder if this one is a part of it, and otherwise this one."""
-    here, top = Path.cwd().resolve(), matrix_file.parent.resolve()
+    """Return the matrix file's folder if this one is a part of it, and otherwise this one."""
+    here = Path.cwd().resolve()
+    top = matrix_file.parent.resolve()
     return top if top in _upwards(here) else here

@@ -17,7 +17,7 @@ _OF_JAX = "https://storage.googleapis.com/jax-releases/"
 
 
 def is_pypi(index: str) -> bool:
-    """PyPI itself, or a well-known mirror of all of it."""
+    """Return whether the index is PyPI itself, or a well-known mirror of all of it."""
     return bool(_PYPI_AND_ITS_MIRRORS.fullmatch(urlsplit(index).hostname or ""))
 
 
@@ -26,6 +26,6 @@ def is_public(index: str) -> bool:
 
 
 def without_login(url: str) -> str:
-    """Also without a query or a last slash, so that two spellings of one index are equal."""
+    """Remove the login, the query and a last slash, so that two spellings of one index are equal."""
     parts = urlsplit(url.strip())
     return parts._replace(netloc=parts.netloc.rpartition("@")[2].lower(), query="", fragment="").geturl().rstrip("/")

@@ -42,17 +42,25 @@ class Check:
 
     @property
     def is_machines_fault(self) -> bool:
-        """Such a failure says nothing about the image on another day, or on another machine."""
+        """Return whether the machine caused the failure.
+
+        Such a failure says nothing about the image on another day, or on another machine.
+        """
         return bool(_FAULTS_OF_THE_MACHINE.fullmatch(self.code or ""))
 
 
 def allowed_status(claimed: Status, checks: Sequence[Check]) -> Status:
-    """No better than its checks allow. Skipped is not passed, but for a check that needs a GPU or gives its reason."""
+    """Lower a claimed status to what the checks allow.
+
+    A skipped check is no pass, unless it needs a GPU or gives its reason.
+    """
     skipped = {check.name for check in checks if check.outcome == "skipped"}
     required = {name for name in skipped if not re.match(r"(gpu|gpu\d+|gpu-compile|nccl)$|test: |run: ", name)}
     if required or any(check.outcome not in ("passed", "skipped") for check in checks):
         return Status.FAILED
-    return Status.PREFLIGHT_PASSED if claimed is Status.GPU_VALIDATED and "gpu" in skipped else claimed
+    if claimed is Status.GPU_VALIDATED and "gpu" in skipped:
+        return Status.PREFLIGHT_PASSED
+    return claimed
 
 
 @dataclass(frozen=True)
@@ -76,9 +84,9 @@ class Result:
     tests: str | None = None
     """A hash of the team's own tests that were run in it."""
     digest: str | None = None
-    """In the registry, once it is pushed."""
+    """The image's digest in the registry, once it is pushed."""
     config_digest: str | None = None
-    """Of its configuration, once it is pushed. It is the same however the layers are compressed."""
+    """The digest of the pushed image's configuration. It is the same however the layers are compressed."""
     packages: Sequence[Sequence[str]] = ()
     """The package URL and the licence of each package that was found in it."""
     published: bool = False
@@ -89,9 +97,11 @@ class Result:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """The GPUs that it ran on."""
+        """Return the GPUs that it ran on."""
         listed = [Gpu(gpu["device_name"], Version(gpu["compute_capability"])) for gpu in self.measured.get("gpus", ())]
-        first = [Gpu(self.device_name, Version(self.compute_capability or "?"))] if self.device_name else []
+        first = []
+        if self.device_name:
+            first = [Gpu(self.device_name, Version(self.compute_capability or "?"))]
         return tuple(dict.fromkeys(listed or first))
 
     @property
@@ -100,12 +110,12 @@ class Result:
 
     @property
     def missed_its_gpus(self) -> bool:
-        """True if it was given GPUs, and each was full, busy or lost."""
+        """Return whether the run was given GPUs, and each was full, busy or lost."""
         return not self.gpus and any(re.fullmatch(r"gpu\d+", check.name) for check in self.checks)
 
     @property
     def is_settled(self) -> bool:
-        """False if measuring the same image again might well give another result."""
+        """Return False if measuring the same image again might well give another result."""
         by_chance = any(check.is_machines_fault or check.code in _BY_CHANCE for check in self.failed_checks)
         return bool(self.image_id) and not (by_chance or self.missed_its_gpus)
 
@@ -141,7 +151,7 @@ class Report:
         return any(cell.status is Status.FAILED for cell in self.cells)
 
     def require_gpus(self) -> None:
-        """For --gpu require. Raises HostError if a cell passed only because none of its GPUs could be tried."""
+        """Raise HostError if a cell passed only because none of its GPUs could be tried. This is for --gpu require."""
         if not self.failed and any(cell.missed_its_gpus for cell in self.cells):
             raise HostError("A GPU is required, and each one was full, busy or lost. Try again, or choose another.")
 

@@ -27,20 +27,24 @@ def _validator(kind: str) -> "Validator":
 
 
 def parse(kind: str, content: bytes) -> dict[str, Any]:
-    """Raises ValueError with the cause, which quotes nothing of the content."""
+    """Parse a stored file. Raise ValueError with a cause that quotes nothing of the content."""
     try:
         data: dict[str, Any] = json.loads(content)
     except (ValueError, RecursionError):
         raise ValueError("it is not JSON") from None
     if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > 1:
         raise NewerFormatError("it has a newer format; upgrade tfmatrix")
-    if error := next(iter(_validator(kind).iter_errors(data)), None):
-        raise ValueError(f"{'/'.join(map(str, error.instance_path)) or 'its top level'} is not as a {kind} has it")
+    error = next(iter(_validator(kind).iter_errors(data)), None)
+    if error:
+        place = "/".join(map(str, error.instance_path))
+        if place:
+            raise ValueError(f"`{place}` is missing a key or has a wrong value")
+        raise ValueError(f"it is not a {kind}, as it lacks the keys that a {kind} has")
     return data
 
 
 def known_fields(record: Any, data: dict[str, Any]) -> dict[str, Any]:
-    """Those of a dataclass. A later release may have added others."""
+    """Keep the keys that are fields of the dataclass. A later release may have added others."""
     return {field.name: data[field.name] for field in fields(record) if field.name in data}
 
 
@@ -54,16 +58,23 @@ class Runnable(bytes):
 
 
 def read_with_run_bit(path: Path) -> bytes:
-    return Runnable(path.read_bytes()) if path.stat().st_mode & 0o100 else path.read_bytes()
+    if path.stat().st_mode & 0o100:
+        return Runnable(path.read_bytes())
+    return path.read_bytes()
 
 
 def file_mode(content: bytes) -> int:
-    """A script or a program can be run even if its file system has no run bit."""
-    return 0o755 if isinstance(content, Runnable) or content.startswith((b"#!", b"\x7fELF")) else 0o644
+    """Choose a file's mode by its content, so that a program runs even if its file system has no run bit."""
+    if isinstance(content, Runnable) or content.startswith((b"#!", b"\x7fELF")):
+        return 0o755
+    return 0o644
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A reader, or the run after a kill, finds the old file or the new one and never a part."""
+    """Write a file atomically.
+
+    A reader, or the run after a kill, finds the old file or the new one and never a part.
+    """
     has_the_size = path.is_file() and not path.is_symlink() and path.stat().st_size == len(content)
     if has_the_size and path.read_bytes() == content:
         if bool(path.stat().st_mode & 0o100) != (file_mode(content) == 0o755):
@@ -86,8 +97,9 @@ def write_json(path: Path, data: object) -> None:
 
 
 def read_cache(path: Path) -> dict[str, Any]:
-    """What an earlier run noted. It only saves work, so a missing or damaged file is an empty one."""
+    """Return what an earlier run noted. It only saves work, so a missing or damaged file is an empty one."""
     with suppress(FileNotFoundError, ValueError):
-        if isinstance(data := json.loads(path.read_bytes()), dict):
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict):
             return data
     return {}

@@ -20,7 +20,8 @@ END_OF_TAR = bytes(2 * _TAR_BLOCK)
 
 class _Chunks(io.RawIOBase):
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -28,7 +29,8 @@ class _Chunks(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
         return count
 
 
@@ -46,7 +48,7 @@ def file_chunks(path: Path) -> Iterator[bytes]:
 
 
 def text_stream(file: "SupportsRead[bytes]") -> io.TextIOWrapper:
-    """UTF-8 or, as PowerShell saves it, UTF-16. A byte that is neither becomes U+FFFD."""
+    """Decode UTF-8 or, as PowerShell saves it, UTF-16. A byte that is neither becomes U+FFFD."""
     content = as_file(chunks_of(file))
     return io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), "replace")
 
@@ -57,12 +59,14 @@ def read_text(path: Path, limit: int = -1) -> str:
 
 
 def start_of(path: Path, limit: int = 100_000) -> str:
-    """Empty if it is no file."""
-    return read_text(path, limit) if path.is_file() else ""
+    """Read the start of a file. The text is empty if there is no such file."""
+    if not path.is_file():
+        return ""
+    return read_text(path, limit)
 
 
 def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> Iterator[bytes]:
-    """`fields` are those of TarInfo, such as the mode."""
+    """Yield the bytes of one entry of a tar. `fields` are those of TarInfo, such as the mode."""
     import tarfile  # a warm `run` does not wait for this
 
     entry = tarfile.TarInfo(name)
@@ -74,7 +78,10 @@ def tar_entry(name: str, size: int, content: Iterable[bytes], **fields: Any) -> 
 
 
 def read_tar(chunks: Iterable[bytes]) -> Iterator[tuple["tarfile.TarInfo", IO[bytes]]]:
-    """Each entry, with its content if it is a file. The content can be read only until the next entry is taken."""
+    """Yield each entry, with its content if it is a file.
+
+    The content can be read only until the next entry is taken.
+    """
     import tarfile
 
     with tarfile.open(fileobj=as_file(chunks), mode="r|", bufsize=1 << 16) as tar:

@@ -31,7 +31,10 @@ def _overwrite(path: Path, content: bytes) -> None:
 
 
 def _destination(workspace: Workspace, path: Path) -> Path:
-    """A repository may come with a link that leads to any file of the user's."""
+    """Resolve where a write would go, and refuse a link to another file of the user's.
+
+    A repository may come with one.
+    """
     real = Path(os.path.realpath(path))
     if is_outside(real, workspace.matrix_file) and not real.is_relative_to(workspace.state.resolve()):
         require_consent(workspace, [Request(str(real), f"write to {real}, as {path.name} is a link to it")])
@@ -39,7 +42,9 @@ def _destination(workspace: Workspace, path: Path) -> Path:
 
 
 def save_user_files(workspace: Workspace, contents: Mapping[Path, bytes]) -> None:
-    """Each file keeps its mode, its owner and its links. All are on the disk before any takes its place.
+    """Replace files that the user owns.
+
+    Each file keeps its mode, its owner and its links. All are on the disk before any takes its place.
 
     The caller must have the project's lock.
     """
@@ -70,6 +75,6 @@ def save_user_files(workspace: Workspace, contents: Mapping[Path, bytes]) -> Non
 
 
 def new_backup_folder(workspace: Workspace) -> Path:
-    """An empty folder for what is about to be replaced. tfmatrix never deletes it."""
+    """Make an empty folder for what is about to be replaced. tfmatrix never deletes it."""
     backups = workspace.private_folder("backups")
     return Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y-%m-%d-%H%M%S}-", dir=backups))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 
 class Verdict(StrEnum):
-    """From best to worst."""
+    """How well a combination is expected to work. The values go from best to worst."""
 
     WORKS = "works"
     DEGRADED = "degraded"
@@ -43,7 +43,10 @@ MANY_SKIPPED = 20
 
 
 def skipped_by_reason(cells: Iterable[Mapping[str, Any]]) -> list[str]:
-    """From the cells' JSON: a line for each code, with an example. A cell counts under its first reason to fail."""
+    """Summarise skipped cells as one line for each code, with an example.
+
+    A cell counts under its first reason to fail.
+    """
     groups: dict[str, list[tuple[str, str]]] = {}
     for cell in cells:
         for reason in [one for one in cell["reasons"] if one.get("verdict", "fails") == Verdict.FAILS][:1]:

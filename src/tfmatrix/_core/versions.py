@@ -8,7 +8,10 @@ numbers = cache(version_numbers)
 
 
 class Version(str):
-    """Text that is ordered by its numbers, so 2.9 comes before 2.10. In JSON and in templates it is plain text."""
+    """A version as text that is ordered by its numbers, so 2.9 comes before 2.10.
+
+    In JSON and templates it is plain text.
+    """
 
     @property
     def major(self) -> int:
@@ -16,7 +19,7 @@ class Version(str):
 
     @property
     def major_minor(self) -> "Version":
-        """The minor release: 2.19 for 2.19.1."""
+        """Return the minor release: 2.19 for 2.19.1."""
         return Version(".".join(self.split(".")[:2]))
 
     def __lt__(self, other: str) -> bool:
@@ -33,7 +36,7 @@ class Version(str):
 
 
 def versions_in(text: str) -> tuple[Version, ...]:
-    """From a list with commas."""
+    """Read the versions in a list with commas."""
     return tuple(map(Version, filter(None, text.split(","))))
 
 

@@ -28,12 +28,15 @@ class Workspace:
 
     @cached_property
     def real_path(self) -> Path:
-        """A matrix file that is a link is a project of its own, as its paths start where the link is."""
+        """Return the matrix file's path with its directory resolved.
+
+        A matrix file that is a link is a project of its own, as its paths start where the link is.
+        """
         return Path(os.path.realpath(self.matrix_file.parent), self.matrix_file.name)
 
     @cached_property
     def id(self) -> str:
-        """Marks this project's tags, containers and volumes on an engine that others may share."""
+        """Return the mark of this project's tags, containers and volumes on an engine that others may share."""
         return _short_hash([socket.gethostname(), str(self.real_path)])
 
     @cached_property
@@ -42,12 +45,15 @@ class Workspace:
 
     @property
     def own_repository(self) -> str:
-        """A name for its images that no other project has."""
+        """Return a name for its images that no other project has."""
         return "-".join(filter(None, ["tfmatrix", self._slug, self.id]))
 
     @cached_property
     def state(self) -> Path:
-        """All that decides what runs. It is in the user's cache, as a repository could come with any files."""
+        """Return the directory of all state that decides what runs.
+
+        It is in the user's cache, as a repository can hold any file.
+        """
         return cache_folder() / "projects" / f"{self._slug}-{_short_hash(str(self.real_path))}"
 
     @property
@@ -56,12 +62,10 @@ class Workspace:
 
     @property
     def matrix_text_file(self) -> Path:
-        """The matrix file or, in a read-only folder that has none, where `run` keeps the one that it writes."""
-        return (
-            self.state / self.matrix_file.name
-            if self.is_read_only and not self.matrix_file.exists()
-            else self.matrix_file
-        )
+        """Return the matrix file or, in a read-only folder that has none, where `run` keeps the one that it writes."""
+        if self.is_read_only and not self.matrix_file.exists():
+            return self.state / self.matrix_file.name
+        return self.matrix_file
 
     @property
     def committed_lock_file(self) -> Path:
@@ -69,7 +73,10 @@ class Workspace:
 
     @property
     def lock_file(self) -> Path:
-        """In a read-only folder or apart, a copy. It starts again whenever the folder's own lock changes."""
+        """Return the lock file's path.
+
+        For a read-only project it is a copy, which is renewed when the project's own lock changes.
+        """
         own = self.committed_lock_file
         if not (self.is_read_only or self.apart):
             return own
@@ -80,9 +87,13 @@ class Workspace:
 
     @cached_property
     def folder(self) -> Path:
-        """For logs, reports and Dockerfiles: build/ beside the matrix file, unless writing there could do harm."""
+        """Return the directory for logs, reports and Dockerfiles: build/ beside the matrix file, unless writing there
+        could do harm.
+        """
         beside = self.matrix_file.parent / "build"
-        return beside if may_write_to(beside) else self.state / "build"
+        if may_write_to(beside):
+            return beside
+        return self.state / "build"
 
     def made_folder(self) -> Path:
         make_output_folder(self.folder)
@@ -104,11 +115,14 @@ class Workspace:
         return self.state / "results" / f"{cell_id}.json"
 
     def mount_file(self, cell_id: str) -> Path:
-        """How `run` mounted the cell's folder, for `export`. It goes when the cell's image is built or used."""
+        """Return the file that tells `export` how `run` mounted the cell's prefix.
+
+        It is deleted when the cell's image is used.
+        """
         return self.state / "mounts" / f"{cell_id}.json"
 
     def private_folder(self, name: str) -> Path:
-        """A folder in the state that only the user can enter.
+        """Return a folder in the state that only the user can enter.
 
         Others may pass through the state folder itself. Docker must, to mount from it, and on NFS it is not root.
         """
@@ -120,7 +134,7 @@ class Workspace:
 
     @contextmanager
     def exclusive(self, note: Note) -> Iterator[None]:
-        """The project's lock, which lets one command at a time change its files. A command may take it again."""
+        """Hold the project's mutex, so that one command at a time changes its files. A command may take it again."""
         from tfmatrix._core.locks import locked  # slow to import, and `plan` does not need it
 
         self.made_folder()
@@ -131,7 +145,7 @@ class Workspace:
 
     @contextmanager
     def log(self, name: str) -> Iterator[Log]:
-        """A new log file, which several threads may write to."""
+        """Open a new log file, which several threads may write to."""
         with self.log_file(name).open("wb", buffering=0) as file:
 
             def write(line: str) -> None:

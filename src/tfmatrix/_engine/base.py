@@ -35,7 +35,7 @@ class Base:
     name: str
     image_id: str
     digest: str
-    """In its registry; empty if it came from none."""
+    """The base's digest in its registry. It is empty if the base came from none."""
     user: str
 
     @property
@@ -66,8 +66,9 @@ def _repository(name: str) -> str:
 
 
 def _mmdebstrap(folder: Path, run: Callable[..., None]) -> list[str]:
-    """The host's own or, unpacked in `folder` and not installed, the one of the host's distribution."""
-    if program := shutil.which("mmdebstrap"):
+    """Return the host's own or, unpacked in `folder` and not installed, the one of the host's distribution."""
+    program = shutil.which("mmdebstrap")
+    if program:
         return [program]
     if not shutil.which("apt-get"):
         raise StepError("this host has neither mmdebstrap nor apt")
@@ -122,7 +123,7 @@ def registry_digest(engine: Engine, name: str) -> str:
 
 
 def is_public_image(engine: Engine, name: str) -> bool:
-    """Whether its registry gives it to those who have no login."""
+    """Return whether its registry gives it to those who have no login."""
     try:
         engine.api.inspect_distribution(name, {})  # type: ignore[no-untyped-call]
     except ENGINE_ERRORS:
@@ -131,8 +132,11 @@ def is_public_image(engine: Engine, name: str) -> bool:
 
 
 def get_base(engine: Engine, name: str, digest: str, host: HostSettings, log: Path, note: Note) -> Base:
-    """`digest` is the lock's, if it has one."""
-    reference = f"{_repository(name)}@{digest}" if digest else name
+    """Find, pull or bootstrap the base image. `digest` is the lock's, if it has one."""
+    if digest:
+        reference = f"{_repository(name)}@{digest}"
+    else:
+        reference = name
     may_bootstrap = name == DEFAULT_BASE
     here = engine.inspect(reference) or (may_bootstrap and not digest and engine.inspect(BOOTSTRAPPED))
     cause = f"{reference} is not on this engine"
@@ -141,13 +145,14 @@ def get_base(engine: Engine, name: str, digest: str, host: HostSettings, log: Pa
             pull(engine, reference, _TIMEOUT)
         except StepError as error:
             cause = str(error)
-    if image := engine.inspect(reference):
+    image = engine.inspect(reference)
+    if image:
         return _as_base(name, image, digest)
     if not may_bootstrap:
         raise HostError(f"The base image is not available ({cause}). Pull or load it, or change `base`.")
 
     if not engine.inspect(BOOTSTRAPPED):
-        note(f"{name} cannot be pulled, so it is bootstrapped from Debian's packages. Nothing is installed here.")
+        note(f"{name} cannot be pulled, so tfmatrix builds a base from Debian's packages.")
         log.write_text(f"{cause}\n", encoding="utf-8")
         try:
             _bootstrap(engine, host, log)

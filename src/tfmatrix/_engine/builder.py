@@ -29,7 +29,7 @@ from tfmatrix._render.tasks import Task
 
 @dataclass(frozen=True)
 class Watch:
-    """Where one image's build is told."""
+    """The log and the progress display of one image's build."""
 
     log: Log
     working_on: Callable[[str], None] = lambda stage: None
@@ -41,7 +41,10 @@ _HOST_NETWORK = Request("host-network", "run its build steps on this machine's o
 
 
 def _key_in_container(task: Task) -> str:
-    """A layer that a container made also depends on what ran there, which a repository may have chosen."""
+    """Return the cache key of a layer that a container made.
+
+    A layer that a container made also depends on what ran there, which a repository may have chosen.
+    """
     return key_of(task.key, task.files.get(task.recipe), [need.key for need in task.needs.values()])
 
 
@@ -52,15 +55,20 @@ class Builder:
     """
 
     def __init__(self, engine: Engine, workspace: Workspace, settings: BuildSettings, jobs: int) -> None:
-        self.engine, self.ledger, self.cache, self.settings = engine, Ledger(workspace), LayerCache(workspace), settings
+        self.engine = engine
+        self.ledger = Ledger(workspace)
+        self.cache = LayerCache(workspace)
+        self.settings = settings
         self._workspace = workspace
         self.tools: Task | None = None
         """The forwarder runs in its image."""
-        self._pool, self._to_close, self._forwarded = ThreadPoolExecutor(jobs), ExitStack(), settings
+        self._pool = ThreadPoolExecutor(jobs)
+        self._to_close = ExitStack()
+        self._forwarded = settings
         self._turns: dict[str, threading.Lock] = {}
         self._made: dict[str, str | StepError | None] = {}
         self._installs: dict[str, tuple[Future[str | None], list[str]]] = {}
-        """Each with its output, as the image that asked for it may have failed since, and closed its log."""
+        """Each install keeps its output, as the image that asked for it may have failed since, and closed its log."""
         self._unreleased: set[Task] = set()
         self.cache.drop_scratch()
 
@@ -68,14 +76,17 @@ class Builder:
         self._pool.shutdown(cancel_futures=True)
         self._to_close.close()
         with suppress(*ENGINE_ERRORS):
-            for tag in stage_tags(self.engine) if self._made and not self.engine.cancelled.is_set() else ():
-                self.engine.remove(tag)
+            if self._made and not self.engine.cancelled.is_set():
+                for tag in stage_tags(self.engine):
+                    self.engine.remove(tag)
 
     def _turn(self, name: str) -> threading.Lock:
         return self._turns.setdefault(name, threading.Lock())
 
     def safe_settings(self, watch: Watch) -> BuildSettings:
-        """For any container but that of the installer's tools: the mirrors, but no password and no host network."""
+        """Return the settings for any container but the installer's tools: the mirrors, but no password and no host
+        network.
+        """
         with self._turn("forwarder"):
             if self.settings.needs_guard and self._forwarded is self.settings:
                 assert self.tools
@@ -94,7 +105,7 @@ class Builder:
         return self.engine.image_id(self.ledger.stages.get(image.key))
 
     def shared_image(self, task: Task) -> str | None:
-        """The image that any project has made of this stage. This project then has a tag of its own on it."""
+        """Return the image that any project has made of this stage. This project then has a tag of its own on it."""
         tags = (tag for tag in self.engine.tags(_SHARED_REPOSITORY) if tag.partition(":")[2].startswith(task.key))
         image_id = next(filter(None, map(self.engine.image_id, tags)), None)
         if image_id:
@@ -102,12 +113,16 @@ class Builder:
         return image_id
 
     def share(self, task: Task, image_id: str) -> None:
-        """Each project removes only its own tag, so the image stays until the last of them is cleaned."""
+        """Let other projects use this image.
+
+        Each project removes only its own tag, so the image stays until the last of them is cleaned.
+        """
         self.name_image(image_id, f"{_SHARED_REPOSITORY}:{task.key}-{self.engine.workspace_id}")
 
     def _from_earlier_run(self, task: Task) -> str | None:
-        """The layer or image that an earlier run made of this stage, if it is still there."""
-        store, tag = self.store(task), self._tag(task)
+        """Return the layer or image that an earlier run made of this stage, if it is still there."""
+        store = self.store(task)
+        tag = self._tag(task)
         if task.makes_layer:
             layers = {key: store.cache.noted("stages", key).get("layer") for key in (task.key, _key_in_container(task))}
             kept = (
@@ -121,7 +136,8 @@ class Builder:
             tag,
             self.shared_image(task) if isinstance(task.stage, ToolsStage) else None,
         )
-        if image_id := next(filter(None, map(self.engine.image_id, references)), None):
+        image_id = next(filter(None, map(self.engine.image_id, references)), None)
+        if image_id:
             self.engine.tag(image_id, tag)
             return self._record(task, image_id)
         # A loaded image does not keep its parent on the engine, but it keeps the parent's layers.
@@ -142,12 +158,12 @@ class Builder:
         return found
 
     def missing(self, image: Task) -> list[Task]:
-        """The stages that are still to be built for it, from the lowest up. `release` leaves them alone."""
+        """Return the stages that are still to be built for it, from the lowest up. `release` leaves them alone."""
         self._unreleased.add(image)
         return list(self._missing(image, {}).values())
 
     def build(self, image: Task, watch: Watch) -> str:
-        """Its ID or, if it makes a layer, that layer's. Several threads may call this."""
+        """Build a stage, and return the ID of its image or of its layer. Several threads may call this."""
         with self._turn("pool"):
             for task in self.missing(image):
                 if task.recipe and can_install_here() and task.key not in self._installs:
@@ -157,7 +173,8 @@ class Builder:
 
     def _install(self, task: Task, meter: Meter, log: Log) -> str | None:
         store = self.store(task, meter)
-        if diff_id := gather_here(self.engine, task, store.cache, self.settings, log, store.meter):
+        diff_id = gather_here(self.engine, task, store.cache, self.settings, log, store.meter)
+        if diff_id:
             store.cache.note("stages", task.key, "layer", diff_id)
         return diff_id
 
@@ -165,16 +182,21 @@ class Builder:
         with self._turn(task.key):
             if not self._made.get(task.key):
                 try:
-                    made = self._from_earlier_run(task) if task.key not in self._made else None
+                    made = None
+                    if task.key not in self._made:
+                        made = self._from_earlier_run(task)
                     self._made[task.key] = made or self._make(task, watch)
                 except StepError as error:
                     self._made[task.key] = error
-        if isinstance(outcome := self._made[task.key], StepError):
+        outcome = self._made[task.key]
+        if isinstance(outcome, StepError):
             raise outcome
         return str(outcome)
 
     def _make(self, task: Task, watch: Watch) -> str:
-        stage, store, tag = task.stage, self.store(task, watch.meter), self._tag(task)
+        stage = task.stage
+        store = self.store(task, watch.meter)
+        tag = self._tag(task)
 
         def log(line: str) -> None:
             watch.log(f"[{stage.name}] {line}")
@@ -184,11 +206,18 @@ class Builder:
             install, lines = self._installs[task.key]
             wait([install])
             log("\n".join(lines))
-            if diff_id := install.result():
+            diff_id = install.result()
+            if diff_id:
                 return diff_id
         inputs = {name: self._once(need, watch) for name, need in task.needs.items()}
-        parent = inputs[stage.parent_name] if isinstance(stage.parent, Stage) else task.base
-        settings = self.settings if isinstance(stage, ToolsStage) else self.safe_settings(watch)
+        if isinstance(stage.parent, Stage):
+            parent = inputs[stage.parent_name]
+        else:
+            parent = task.base
+        if isinstance(stage, ToolsStage):
+            settings = self.settings
+        else:
+            settings = self.safe_settings(watch)
         if settings.lacks_bridge and (task.recipe or any(step.runs_users_command for step in stage.steps)):
             require_consent(self._workspace, [_HOST_NETWORK])
         watch.working_on(stage.name)
@@ -197,7 +226,8 @@ class Builder:
             store.cache.note("stages", _key_in_container(task), "layer", diff_id)
             return diff_id
         with log_for_errors(self.settings, log):
-            if config := self._on_top(task, parent, inputs.values(), store):
+            config = self._on_top(task, parent, inputs.values(), store)
+            if config:
                 return self._record(task, store.load(config, tag, stage.name, parent))
         self.engine.tag(image_id := self._run_steps(task, inputs, settings, log), tag)
         if isinstance(stage, ToolsStage):
@@ -206,8 +236,9 @@ class Builder:
 
     @staticmethod
     def _on_top(task: Task, parent: str, inputs: Iterable[str], store: ImageStore) -> ImageConfig | None:
-        """The image of a stage that runs nothing."""
-        stage, instruction = task.stage, task.stage.steps[0].text
+        """Return the image of a stage that runs nothing."""
+        stage = task.stage
+        instruction = task.stage.steps[0].text
         if isinstance(stage, LayerStage):
             return store.describe(parent).with_layer([*inputs][-1], instruction)
         if not isinstance(stage, FilesStage | SettingsStage) or store.must_save_to_add_to(parent):
@@ -218,7 +249,10 @@ class Builder:
         return store.describe(parent).with_layer(store.cache.add_tar(tar_of(files)).diff_id, instruction)
 
     def _run_steps(self, task: Task, inputs: Mapping[str, str], settings: BuildSettings, log: Log) -> str:
-        """The classic builder writes a RUN's arguments into the image's history, so passwords go another way."""
+        """Run a stage's steps.
+
+        The classic builder writes a RUN's arguments into the image's history, so passwords go another way.
+        """
         stage = task.stage
         if isinstance(stage, ToolsStage) and settings.host.secrets:
             bare = replace(task, stage=Stage(stage.name, stage.parent, stage.steps[:-1]))
@@ -234,7 +268,7 @@ class Builder:
         return image_id
 
     def release(self, image: Task) -> None:
-        """Frees the stages and layers of an image that is to be removed, unless another of this run needs them."""
+        """Free the stages and layers of an image that will be removed, unless another image of this run needs them."""
         with self._turn("pool"):
             self._unreleased.discard(image)
             needed = {key for other in self._unreleased for key in other.with_needs}

@@ -21,7 +21,7 @@ def require_buildx() -> None:
 def bake(
     engine: Engine, bake_file: Path, target: str, overrides: Sequence[str], settings: BuildSettings, log: Log
 ) -> None:
-    """Builds the target and loads it into the engine under its tag."""
+    """Build the target with buildx, and load it into the engine under its tag."""
     command = ["docker", "buildx", "bake", "--file", bake_file.name, "--load", "--progress=plain", "--provenance=false"]
     if settings.network == "host":
         command.append("--allow=network.host")
@@ -30,7 +30,6 @@ def bake(
     command += [*(f"--set={override}" for override in overrides), target]
     variables = os.environ | settings.host.build_args
     with log_for_errors(settings, log) as each_line:
-        if status := engine.run_here(
-            "buildx", settings.timeout, command, each_line, cwd=bake_file.parent, env=variables
-        ):
+        status = engine.run_here("buildx", settings.timeout, command, each_line, cwd=bake_file.parent, env=variables)
+        if status:
             raise StepError(f"buildx exited with status {status}")

@@ -45,12 +45,15 @@ class BuildSettings:
 
     @property
     def needs_guard(self) -> bool:
-        """Whether a step that runs a repository's code must get other settings than these."""
+        """Return whether a step that runs a repository's code must get other settings than these."""
         return bool(self.host.secrets or self.relayed)
 
 
 def build_settings(engine: Engine, host: HostSettings, network: str | None, timeout: float) -> BuildSettings:
-    """Docker's own proxies count like the host's, so that their passwords are kept from a build in the same way."""
+    """Collect the mirrors, proxies and network of a build.
+
+    Docker's own proxies count like the host's, so that their passwords are kept from a build in the same way.
+    """
     host = replace(host, build_args=docker_proxies() | host.build_args)
     if network:
         return BuildSettings(host, network, timeout)
@@ -60,7 +63,10 @@ def build_settings(engine: Engine, host: HostSettings, network: str | None, time
 
 
 def failure(host: HostSettings, said: str, lines: Sequence[str]) -> StepError:
-    """What went wrong, what to do about it, and the step's last lines. Secrets are masked last, once it is all read."""
+    """Return what went wrong, what to do about it, and the step's last lines.
+
+    Secrets are masked last, once it is all read.
+    """
     advice = next((f" {text}" for signs, text in _ADVICE if re.search(signs, " ".join([said, *lines]))), "")
     last_lines = host.redact("\n".join(["", *list(lines)[-6:]]))
     return StepError(f"{host.redact(said).rstrip().rstrip('.')}.{advice}{last_lines}")
@@ -68,7 +74,7 @@ def failure(host: HostSettings, said: str, lines: Sequence[str]) -> StepError:
 
 @contextmanager
 def log_for_errors(settings: BuildSettings, log: Log) -> Iterator[Log]:
-    """A log whose last lines go into the error, if there is one."""
+    """Give a log whose last lines go into the error, if there is one."""
     lines: deque[str] = deque(maxlen=30)
 
     def each_line(text: str) -> None:
@@ -89,7 +95,10 @@ def build_image(
     log: Log,
     made: Callable[[str], None] = lambda step: None,
 ) -> str:
-    """The new image's ID. A stream that ends without one is a failure. `made` is told of the image of each step."""
+    """Build with the classic builder, and return the image's ID.
+
+    A stream that ends with no ID is a failure. `made` is called with the image of each step.
+    """
     host = settings.host
     if CA_FILE in context:
         context = context | {CA_FILE: host.ca_certificates}
@@ -101,22 +110,26 @@ def build_image(
     use_logins_for(declared, engine.api)
     lines: deque[str] = deque(maxlen=30)
     seen: dict[str, str] = {}
-    unfinished_line, after_from = "", False
+    unfinished_line = ""
+    after_from = False
 
     def each(item: dict[str, Any]) -> None:
         nonlocal unfinished_line, after_from
-        if image_id := item.get("aux", {}).get("ID"):
+        image_id = item.get("aux", {}).get("ID")
+        if image_id:
             seen["image"] = image_id
         *whole, unfinished_line = (unfinished_line + item.get("stream", "")).split("\n")
         for raw in whole:  # whole lines only, so that no secret is cut in two
             line = re.sub(r"\x1b\[[0-9;]*m", "", raw).rstrip()
-            if match := re.fullmatch(r" ?--?-> (Running in )?([0-9a-f]{12})|(Successfully built) \w+", line):
+            match = re.fullmatch(r" ?--?-> (Running in )?([0-9a-f]{12})|(Successfully built) \w+", line)
+            if match:
                 seen["done" if match[3] else "container" if match[1] else "step"] = match[2] or ""
                 if match[2] and not match[1] and not after_from:  # that is the base, which is not ours
                     made(match[2])
             elif line and not line.startswith(("Step ", "Removing intermediate", " ---> ")):
                 lines.append(line)
-            if step := re.match(r"(?i)step \d+/\d+ ?: (\w+)", line):
+            step = re.match(r"(?i)step \d+/\d+ ?: (\w+)", line)
+            if step:
                 after_from = step[1].upper() == "FROM"
             log(host.redact(line))
 

@@ -25,11 +25,13 @@ ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.
 """The SDK lets all of these through."""
 
 _CALL_TIMEOUT = 600
-"""For calls that are no step of their own. Removing a large image from a busy engine takes minutes."""
+"""The limit for calls that are no step of their own. Removing a large image from a busy engine takes minutes."""
 
 
 def explain(error: BaseException) -> str:
-    return str(error.explanation or error) if isinstance(error, APIError) else str(error)
+    if isinstance(error, APIError):
+        return str(error.explanation or error)
+    return str(error)
 
 
 def _too_slow(what: str, timeout: float) -> StepError:
@@ -76,7 +78,7 @@ class Engine:
 
     @property
     def api(self) -> docker.APIClient:
-        """One client per thread, as the SDK makes no promise about sharing one."""
+        """Return this thread's client. The SDK makes no promise about sharing one between threads."""
         if not hasattr(self._local, "api"):
             self._local.api = _connect()
         api: docker.APIClient = self._local.api
@@ -96,8 +98,10 @@ class Engine:
 
     @property
     def security_options(self) -> list[str]:
-        """For a container that gets GPUs or the user's folders. SELinux would deny it both."""
-        return ["label=disable"] if "selinux" in str(self.info.get("SecurityOptions")) else []
+        """Return the options for a container that gets GPUs or the user's directories. SELinux would deny it both."""
+        if "selinux" not in str(self.info.get("SecurityOptions")):
+            return []
+        return ["label=disable"]
 
     @property
     def is_local(self) -> bool:
@@ -105,7 +109,10 @@ class Engine:
 
     @property
     def has_bridge(self) -> bool:
-        """An engine started with --bridge=none gives containers no network unless they ask for the host's."""
+        """Return whether the engine has a bridge network.
+
+        An engine started with --bridge=none gives containers no network unless they ask for the host's.
+        """
         return bool(self.api.networks(filters={"driver": "bridge"}))
 
     def cancel(self) -> None:
@@ -115,7 +122,7 @@ class Engine:
 
     @contextmanager
     def step(self, what: str, timeout: float, stop: Callable[[], object]) -> Iterator[None]:
-        """Calls `stop`, from another thread, at the time-out or on `cancel`, and then raises accordingly."""
+        """Run one step. At the timeout or on `cancel`, call `stop` from another thread and raise the matching error."""
         stopped = threading.Event()
 
         def interrupt() -> None:
@@ -133,7 +140,10 @@ class Engine:
             yield
         except (*ENGINE_ERRORS, StepError, TarError) as error:
             if not stopped.is_set():
-                code = error.code if isinstance(error, StepError) else ""
+                if isinstance(error, StepError):
+                    code = error.code
+                else:
+                    code = ""
                 raise disk_full(error) or StepError(f"{what}: {explain(error)}", code) from error
         finally:
             timer.cancel()
@@ -175,7 +185,7 @@ class Engine:
                 response.close()
 
     def run_here(self, what: str, timeout: float, command: list[str], log: Log, **options: Any) -> int:
-        """A program of the host's as a step, which ends with its children. Gives its exit status."""
+        """Run a program on the host as a step, and return its exit status. Its children end with it."""
         options |= {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT, "errors": "replace", "start_new_session": True}
         with Popen(command, **options) as process:
             stop = partial(os.killpg, process.pid, signal.SIGTERM)
@@ -187,7 +197,7 @@ class Engine:
         return process.returncode
 
     def stoppable(self, meter: Meter, timeout: float) -> Meter:
-        """A meter that ends its step at the time-out, or when the run is cancelled."""
+        """Return a meter that ends its step at the time-out, or when the run is cancelled."""
 
         @contextmanager
         def show(text: str, total: int) -> Iterator[Advance]:
@@ -213,16 +223,19 @@ class Engine:
         return image
 
     def named_image(self, reference: str) -> dict[str, Any]:
-        """For a reference that a user typed."""
+        """Inspect an image by a reference that a user typed."""
         try:
-            if image := self.inspect(reference):
+            image = self.inspect(reference)
+            if image:
                 return image
         except APIError as error:
             raise InputError(f"{reference!r} is not an image reference: {error.explanation}") from error
         raise InputError(f"There is no image {reference} on this engine; pull or build it first.")
 
     def image_id(self, reference: str | None) -> str | None:
-        image = self.inspect(reference) if reference else None
+        image = None
+        if reference:
+            image = self.inspect(reference)
         return image["Id"] if image else None
 
     def tag(self, image_id: str, reference: str) -> None:
@@ -230,18 +243,18 @@ class Engine:
         self.api.tag(image_id, repository, tag, force=True)
 
     def tags(self, repository: str) -> list[str]:
-        """Podman writes a short name out in full."""
+        """List a repository's tags on the engine. Podman writes a short name out in full."""
         full = (tag for image in self.api.images() for tag in image.get("RepoTags") or ())
         listed = (re.sub(r"^(localhost|docker\.io/library)/", "", tag) for tag in full)
         return [tag for tag in listed if tag.startswith(f"{repository}:")]
 
     def dangling(self) -> dict[str, str]:
-        """The parent of each image that has no tag and no child."""
+        """Return the parent of each image that has no tag and no child."""
         images = self.api.images(filters={"dangling": True})
         return {image["Id"]: image.get("ParentId") or "" for image in images}
 
     def remove(self, reference: str) -> bool:
-        """Never by force: an image that a container or another image uses stays."""
+        """Remove an image, but never by force: an image that a container or another image uses stays."""
         try:
             self.api.remove_image(reference)
         except APIError:
@@ -255,7 +268,7 @@ class Engine:
 
 @contextmanager
 def engine_errors() -> Iterator[None]:
-    """An engine that fails outside any one cell's step ends the run."""
+    """Turn an engine's failure outside any cell's step into an error that ends the run."""
     try:
         yield
     except ENGINE_ERRORS as error:

@@ -30,7 +30,7 @@ class Job:
     result_file: str = ""
     """A file to read from the container when the command has ended."""
     volumes: Sequence[str] = ()
-    """Each as NAME:PATH, or as a PATH for one that goes with the container."""
+    """Each volume is NAME:PATH, or a PATH alone for one that is removed with the container."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Finished:
 
 
 def name_prefix(engine: Engine) -> str:
-    """Marks a container or volume as this folder's."""
+    """Return the start of the names of this project's containers and volumes."""
     return f"tfmatrix-{engine.workspace_id}-"
 
 
@@ -89,7 +89,7 @@ def remove_container(engine: Engine, container: str) -> None:
 
 
 def remove_leftovers(engine: Engine) -> None:
-    """The containers of a run in this folder that was killed, and its volumes."""
+    """Remove the containers and volumes that a killed run of this project left."""
     ours = {"name": name_prefix(engine)}
     for container in engine.api.containers(all=True, filters=ours):
         remove_container(engine, container["Id"])
@@ -101,7 +101,7 @@ def remove_leftovers(engine: Engine) -> None:
 def run(
     engine: Engine, image_id: str, job: Job, timeout: float, read: Callable[[Iterable[bytes]], bytes] = first_file
 ) -> Finished:
-    """`read` is given the tar of the job's result file."""
+    """Run a job in a container. `read` is given the tar of the job's result file."""
     api = engine.api
     with (
         _created(engine, image_id, job) as container,
@@ -116,12 +116,15 @@ def run(
         )
         result_file = b""
         with suppress(NotFound):
-            result_file = read(api.get_archive(container, job.result_file)[0]) if job.result_file else b""
+            if job.result_file:
+                result_file = read(api.get_archive(container, job.result_file)[0])
+            else:
+                result_file = b""
     return Finished(status, stdout, stderr, result_file)
 
 
 def free_bytes(engine: Engine, image_id: str) -> int:
-    """On the disk that holds the engine's images, wherever that is."""
+    """Return the free space on the disk that holds the engine's images, wherever that is."""
     job = Job(["stat", "--file-system", "--format=%a %S", "/"])
     blocks, block_size = run(engine, image_id, job, 120).stdout.split()
     return int(blocks) * int(block_size)

@@ -16,7 +16,10 @@ from tfmatrix._oci.registry import Registry
 
 
 def stored_login(host: str) -> dict[str, Any]:
-    """To Docker, an empty entry under `credHelpers` means that the login is in the file. The SDK misses that."""
+    """Read a registry's login as Docker would.
+
+    To Docker, an empty entry under `credHelpers` means that the login is in the file. The SDK misses that.
+    """
     config = docker.auth.load_config()
     if config.cred_helpers.get(host) == "":
         config.pop("credsStore", None)
@@ -30,7 +33,9 @@ def _login(host: str) -> tuple[str, str] | None:
         raise HostError(f"Docker's credentials for {host} cannot be read: {error}") from error
     if fields.get("identitytoken"):  # Azure takes its token as the password of this user
         return "00000000-0000-0000-0000-000000000000", fields["identitytoken"]
-    return (fields["username"], fields.get("password", "")) if fields.get("username") else None
+    if not fields.get("username"):
+        return None
+    return (fields["username"], fields.get("password", ""))
 
 
 def open_registry(repository: str) -> Registry:
@@ -41,7 +46,10 @@ def open_registry(repository: str) -> Registry:
 
 
 def _logins_for(dockerfile: str) -> dict[str, Any]:
-    """Those of the registries that it may pull from. The SDK would send every one, and fail on one missing helper."""
+    """Return the logins of the registries that a Dockerfile may pull from.
+
+    The SDK would send every login, and fail on one missing helper.
+    """
     images = re.findall(r"(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)|^\s*ARG\s+\w+=(\S+)", dockerfile)
     stages = {name.lower() for name in re.findall(r"(?i)\sAS\s+(\S+)", dockerfile)}
     logins = dict[str, Any]()
@@ -58,7 +66,10 @@ def _logins_for(dockerfile: str) -> dict[str, Any]:
 
 
 def use_logins_for(dockerfile: str, api: docker.APIClient) -> None:
-    """Given no login at all, the SDK would read the user's file again, so there is always one that names no host."""
+    """Give the client only the logins that this Dockerfile needs.
+
+    Given no login at all, the SDK would read the user's file again, so there is always one that names no host.
+    """
     with NamedTemporaryFile("w", encoding="utf-8") as file:
         json.dump({"auths": {"none.invalid": {}, **_logins_for(dockerfile)}}, file)
         file.flush()

@@ -12,8 +12,12 @@ _LOGIN = re.compile(r"^(\w+://)?[^/]*@")
 
 def _by_engine() -> dict[str, dict[str, str]]:
     file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
-    found = read_cache(file).get("proxies") if os.access(file, os.R_OK) else None
-    return {engine: one for engine, one in found.items() if isinstance(one, dict)} if isinstance(found, dict) else {}
+    found = None
+    if os.access(file, os.R_OK):
+        found = read_cache(file).get("proxies")
+    if not isinstance(found, dict):
+        return {}
+    return {engine: one for engine, one in found.items() if isinstance(one, dict)}
 
 
 def _in_both_cases(variables: dict[str, str]) -> dict[str, str]:
@@ -21,7 +25,7 @@ def _in_both_cases(variables: dict[str, str]) -> dict[str, str]:
 
 
 def docker_proxies() -> dict[str, str]:
-    """The variables that Docker would set."""
+    """Return the variables that Docker would set."""
     settings = _by_engine()
     chosen = settings.get(os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")) or settings.get("default", {})
     names = _VARIABLES | {"noProxy": "no_proxy"}
@@ -29,7 +33,8 @@ def docker_proxies() -> dict[str, str]:
 
 
 def proxies_without_logins() -> dict[str, str]:
-    """The variables that a container must be given so that Docker does not set them with a login."""
-    current, settings = docker_proxies(), _by_engine().values()
+    """Return the variables that a container must be given so that Docker does not set them with a login."""
+    current = docker_proxies()
+    settings = _by_engine().values()
     secret = [name for key, name in _VARIABLES.items() if any(_LOGIN.match(str(one.get(key))) for one in settings)]
     return _in_both_cases({name: _LOGIN.sub(r"\1", current.get(name, "")) for name in secret})

@@ -27,7 +27,7 @@ _LAST_LINES = 2000
 class Ended:
     status: int
     output: str
-    """Its last lines, if it failed."""
+    """The last lines of the command's output, if it failed."""
     result_file: bytes
     interrupted: bool
     started: bool = True
@@ -35,7 +35,10 @@ class Ended:
 
 @contextmanager
 def passing_signals_to(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """A signal that tfmatrix was told to ignore, as by nohup, stays ignored."""
+    """Pass the signals that stop a command to `handler`.
+
+    A signal that tfmatrix was told to ignore, as by nohup, stays ignored.
+    """
     numbers = [signal.Signals[name] for name in _PASSED_ON]
     before = {one: signal.signal(one, handler) for one in numbers if signal.getsignal(one) != signal.SIG_IGN}
     try:
@@ -46,7 +49,7 @@ def passing_signals_to(handler: Callable[[int, object], None]) -> Iterator[None]
 
 
 def first_file(archive: Iterable[bytes]) -> bytes:
-    """Of a tar, as the engine gives a single file."""
+    """Read the first file of a tar, which is how the engine sends a single file."""
     return next((content.read() for entry, content in read_tar(archive) if entry.isfile()), b"")
 
 
@@ -76,16 +79,20 @@ def python_path(editable_paths: Sequence[str], mounted: str = MOUNTED) -> str:
 
 
 def run_prefix(workspace_id: str) -> str:
-    """How the names of a project's commands start. The ID of tfmatrix's process comes next."""
+    """Return how the names of a project's commands start. The ID of tfmatrix's process comes next."""
     return f"tfmatrix-run-{workspace_id}-"
 
 
 def run_attached(
     workspace_id: str, image_id: str, options: Sequence[str], command: Sequence[str], result_file: str = ""
 ) -> Ended:
-    """The container is kept until its log and `result_file` have been read."""
+    """Run a command in a container that has the user's terminal.
+
+    The container is kept until its log and `result_file` have been read.
+    """
     name = f"{run_prefix(workspace_id)}{os.getpid()}-{os.urandom(3).hex()}"
-    terminal, signals = sys.stdin.isatty() and sys.stdout.isatty(), []
+    terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    signals = []
     own = [
         f"--name={name}",
         "--pull=never",
@@ -115,16 +122,25 @@ def run_attached(
     with passing_signals_to(pass_on):
         try:
             status = client.wait()
-            output = _docker("logs", f"--tail={_LAST_LINES}", name, errors=subprocess.STDOUT).stdout if status else b""
-            copied = _docker("cp", f"{name}:{result_file}", "-").stdout if result_file else b""
+            output = b""
+            if status:
+                output = _docker("logs", f"--tail={_LAST_LINES}", name, errors=subprocess.STDOUT).stdout
+            copied = b""
+            if result_file:
+                copied = _docker("cp", f"{name}:{result_file}", "-").stdout
         finally:
             _docker("rm", "--force", "--volumes", name)
             watchdog.communicate(b"done\n")
-    status = status if status >= 0 else 128 + (signals or [-status])[0]
+    if status >= 0:
+        status = status
+    else:
+        status = 128 + (signals or [-status])[0]
     interrupted = bool({signal.SIGINT, signal.SIGTERM} & set(signals)) or status == 128 + signal.SIGINT
     return Ended(status, output.decode(errors="replace"), copied and first_file([copied]), interrupted)
 
 
 def calling_user(rootless: bool) -> str:
-    """A rootless engine's root is the calling user."""
-    return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+    """Return the user that a container should run as. A rootless engine's root is the calling user."""
+    if rootless:
+        return "0:0"
+    return f"{os.getuid()}:{os.getgid()}"

@@ -60,7 +60,8 @@ def _helper(
     engine: Engine, image: str, script: str, given: object, host: HostSettings, volume: str = "", **config: Any
 ) -> Iterator[tuple[str, list[int]]]:
     """Run a script of ours in a container while the context lasts. Gives the container, and the script's ports."""
-    api, name = engine.api, new_name(engine)
+    api = engine.api
+    name = new_name(engine)
     try:
         api.create_container(
             image,
@@ -76,7 +77,8 @@ def _helper(
             getattr(pipe, "_sock", pipe).sendall(json.dumps(given).encode() + b"\n")
             said = b""
             for _, chunk in frames_iter(pipe, tty=False):  # type: ignore[no-untyped-call]
-                if (said := said + chunk).startswith(b"[") and said.endswith(b"\n"):
+                said = said + chunk
+                if said.startswith(b"[") and said.endswith(b"\n"):
                     break
             else:
                 raise failure(host, f"{script} did not start", said.decode(errors="replace").splitlines())
@@ -87,8 +89,9 @@ def _helper(
 
 @contextmanager
 def guarded(engine: Engine, tools_image: str, settings: BuildSettings) -> Iterator[BuildSettings]:
-    """Settings with which a container reaches the mirrors, but has no password and is not on the host's network."""
-    host, network = settings.host, settings.network
+    """Give settings with which a container reaches the mirrors, with no password and not on the host's network."""
+    host = settings.host
+    network = settings.network
     with ExitStack() as helpers:
 
         def start(script: str, given: object, **options: Any) -> tuple[str, list[int]]:
@@ -103,13 +106,18 @@ def guarded(engine: Engine, tools_image: str, settings: BuildSettings) -> Iterat
             given = forwarder_settings(host)
             forwarder, ports = start("forward.py", given, network_mode=network)
             host = through_forwarder(host, given, ports)
-            network = network if settings.relayed else f"container:{forwarder}"
+            if not settings.relayed:
+                network = f"container:{forwarder}"
         yield replace(settings, host=host, network=network)
 
 
 def run_and_commit(engine: Engine, image_id: str, command: str, settings: BuildSettings, log: Log) -> str:
-    """As a RUN step, but its variables are in no image's history and no container's settings. Gives the image's ID."""
-    api, name = engine.api, new_name(engine)
+    """Run a command as a RUN step would, and return the image's ID.
+
+    Its variables are in no image's history and no container's settings.
+    """
+    api = engine.api
+    name = new_name(engine)
     remove = partial(remove_container, engine, name)
     config = api.create_host_config(network_mode=settings.network)
     try:
@@ -121,7 +129,8 @@ def run_and_commit(engine: Engine, image_id: str, command: str, settings: BuildS
             process = api.exec_create(name, [command], environment=settings.host.build_args)["Id"]
             for line in as_file(api.exec_start(process, stream=True)):
                 each_line(line.decode(errors="replace"))
-            if status := api.exec_inspect(process)["ExitCode"]:
+            status = api.exec_inspect(process)["ExitCode"]
+            if status:
                 raise StepError(f"the step returned a non-zero code: {status}")
             return str(api.commit(name)["Id"])
     finally:

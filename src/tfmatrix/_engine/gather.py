@@ -27,10 +27,12 @@ def can_install_here() -> bool:
 def gather_here(
     engine: Engine, task: Task, cache: LayerCache, settings: BuildSettings, log: Log, meter: Meter
 ) -> str | None:
-    """By the command that the Dockerfile runs. Gives the layer's ID, or None if its recipe needs a container."""
-    host, said = settings.host, list[str]()
+    """Gather a layer on the host, with the Dockerfile's own command. Return its ID, or None if it needs a container."""
+    host = settings.host
+    said = list[str]()
     variables = os.environ | {name: host.build_args.get(name, "") for name in MIRROR_ARGS}
-    variables |= {"SSL_CERT_FILE": str(host.ca_bundle)} if host.ca_bundle else {}
+    if host.ca_bundle:
+        variables |= {"SSL_CERT_FILE": str(host.ca_bundle)}
     with cache.scratch() as scratch, log_for_errors(settings, log) as each_line:
         write_files(scratch, {path: data for path, data in task.files.items() if path.startswith("pins/")}, link=True)
         paths = [scratch / name for name in (task.recipe, "out", "work")]
@@ -50,7 +52,10 @@ def gather_here(
 def gather_in_container(
     engine: Engine, task: Task, parent: str, cache: LayerCache, settings: BuildSettings, log: Log
 ) -> str:
-    """It is run in the image `parent`. Volumes are faster to write to than the container's own layer."""
+    """Gather a layer in a container of the image `parent`.
+
+    It writes to a volume, which is faster than the container's layer.
+    """
     stage = task.stage
     assert isinstance(stage, GatherStage)
     job = script_job(["sh", "-c", stage.command], task.files, settings if stage.uses_mirrors else None)
@@ -69,7 +74,9 @@ def gather_in_container(
 
 
 def script_job(command: Sequence[str], files: Context, online: BuildSettings | None) -> containers.Job:
-    """As root, with the files where a Dockerfile copies them."""
+    """Describe a job that runs as root, with the files where a Dockerfile copies them."""
     files = files | ({CA_FILE: online.host.ca_certificates} if online else {})
     job = containers.Job(command, {f"tfmatrix/{path}": content for path, content in files.items()}, user="0")
-    return replace(job, network=online.network, environment=online.host.build_args) if online else job
+    if online:
+        return replace(job, network=online.network, environment=online.host.build_args)
+    return job

@@ -20,15 +20,21 @@ if found=$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2> /
 else cat /proc/driver/nvidia/gpus/*/information /proc/driver/nvidia/version 2> /dev/null | grep -E '^(Model|NVRM)'
 fi | sed 's/^/model /'
 """
-"""As root, since some systems give the device files to a group. Some hosts have no nvidia-smi."""
+"""This runs as root, since some systems give the device files to a group. Some hosts have no nvidia-smi."""
 
 _PODMAN_TAKES_REQUESTS = (5, 4)
 
 
 def _requests(engine: Engine, devices: Sequence[Device] | None) -> Iterator[GpuAccess]:
-    """First for those GPUs alone. Where that is refused, as on WSL2, for all, with the others hidden from CUDA."""
-    kinds = (False, True) if engine.info.get("CDISpecDirs") or engine.is_podman else (False,)
-    names, indexes = [one.name for one in devices or ()], [one.index for one in devices or ()]
+    """Yield the requests to try: first for these GPUs alone, and then, as WSL2 needs, for all with the others hidden
+    from CUDA.
+    """
+    if engine.info.get("CDISpecDirs") or engine.is_podman:
+        kinds = [False, True]
+    else:
+        kinds = [False]
+    names = [one.name for one in devices or ()]
+    indexes = [one.index for one in devices or ()]
     if devices:
         # In a container the GPUs are numbered from 0, in the order of their slots.
         plain = indexes == sorted(filter(str.isdecimal, indexes), key=int) or not all(one.uuid for one in devices)
@@ -52,7 +58,9 @@ def _no_access(engine: Engine, causes: Sequence[str]) -> StepError:
 
 
 def find_gpus(engine: Engine, image_id: str, devices: Sequence[Device] | None = None) -> GpuAccess:
-    """These devices, or else all. It is proved in a container, as some engines ignore the request.
+    """Find a request that gives these devices, or all.
+
+    Each is tried in a container, because some engines ignore a request.
 
     Raises StepError with the cause if there is none.
     """

@@ -15,9 +15,9 @@ class GpuAccess:
     """Indexes or UUIDs; none stands for all."""
     cdi: bool
     visible: str = ""
-    """For CUDA_VISIBLE_DEVICES in the container, where the request alone does not say it all."""
+    """The value of CUDA_VISIBLE_DEVICES in the container, where the request alone does not say it all."""
     groups: Sequence[str] = ()
-    """Those that own the device files."""
+    """The groups that own the device files."""
     identity: str = ""
     """Each GPU's model and driver: what a result at the GPU level holds for."""
 
@@ -33,14 +33,20 @@ class GpuAccess:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Our images ask for all GPUs, which NVIDIA's runtime would grant whatever the request."""
+        """Return the variables that limit a container to its GPUs.
+
+        Our images ask for all GPUs, which NVIDIA's runtime would grant whatever the request.
+        """
         variables = {"NVIDIA_VISIBLE_DEVICES": ",".join(self.names), "CUDA_VISIBLE_DEVICES": self.visible}
         return {name: value for name, value in variables.items() if value}
 
     @property
     def options(self) -> list[str]:
-        """For `docker run`, which reads --gpus as a line of CSV."""
-        by_hook = f'--gpus="device={",".join(self.names)}"' if self.names else "--gpus=all"
+        """Return the options for `docker run`, which reads --gpus as a line of CSV."""
+        if self.names:
+            by_hook = f'--gpus="device={",".join(self.names)}"'
+        else:
+            by_hook = "--gpus=all"
         return [
             *([f"--device={name}" for name in self._cdi_names] if self.cdi else [by_hook]),
             *(f"--group-add={group}" for group in self.groups),

@@ -39,12 +39,12 @@ def stage_tag(engine: Engine, name: str) -> str:
 
 
 def stage_tags(engine: Engine) -> list[str]:
-    """This folder's temporary tags."""
+    """List this project's temporary tags."""
     return [tag for tag in engine.tags(STAGE_REPOSITORY) if tag.startswith(stage_tag(engine, ""))]
 
 
 def _history(steps: Sequence[dict[str, Any]], layers: int) -> list[dict[str, Any]]:
-    """The engine does not say which steps made a layer. Those with a size did, and then those that can."""
+    """Mark which steps of the history made a layer. The engine does not say, so steps with a size are taken first."""
     steps = [*[{"Created": 0}] * (layers - len(steps)), *reversed(steps)]
     doubts = [(not step.get("Size"), bool(_NO_FILES.match(str(step.get("CreatedBy"))))) for step in steps]
     made_layers = sorted(range(len(steps)), key=doubts.__getitem__)[:layers]
@@ -59,13 +59,18 @@ def _history(steps: Sequence[dict[str, Any]], layers: int) -> list[dict[str, Any
 
 
 def _read_layer(content: BufferedReader, file: Path) -> StoredLayer:
-    """The containerd store gives a layer as it got it, and the others give a plain tar."""
+    """Store one layer that the engine saved.
+
+    The containerd store gives a layer as it got it, and the others give a plain tar.
+    """
     if content.peek(2).startswith(b"\x1f\x8b"):
         with file.open("wb") as output:
             output.writelines(chunks_of(content))
         return read_layer(file)
     is_zstd = content.peek(4).startswith(zstandard.FRAME_HEADER)
-    tar = zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True) if is_zstd else content
+    if not is_zstd:
+        return write_layer(chunks_of(content), file)
+    tar = zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True)
     return write_layer(chunks_of(tar), file)
 
 
@@ -77,8 +82,9 @@ class ImageStore:
     meter: Meter = no_meter
 
     def describe(self, image_id: str) -> ImageConfig:
-        """A configuration that says what the image's own does, to build on."""
-        if known := self.cache.config(image_id):
+        """Return a configuration that says what the image's own does, to build on."""
+        known = self.cache.config(image_id)
+        if known:
             return known
         image = self.engine.api.inspect_image(image_id)  # type: ignore[no-untyped-call]
         settings = {name: value for name, value in (image["Config"] or {}).items() if value and name in _SETTINGS}
@@ -86,7 +92,9 @@ class ImageStore:
         return ImageConfig.of(settings, diff_ids, _history(self.engine.api.history(image_id), len(diff_ids)))  # type: ignore[no-untyped-call]
 
     def layers_held(self, config: ImageConfig) -> int:
-        """How many of its lowest layers the engine has, from images that were loaded from this cache."""
+        """Count the lowest layers of an image that the engine already has, from images that were loaded from this
+        cache.
+        """
         loaded = filter(None, map(self.cache.config, self.engine.api.images(quiet=True, all=True)))
         return max((sum(takewhile(bool, map(eq, config.diff_ids, other.diff_ids))) for other in loaded), default=0)
 
@@ -98,16 +106,27 @@ class ImageStore:
 
     @property
     def sends_tars(self) -> bool:
-        """We inflate several times faster than the engine. containerd keeps what it is sent, and a network is slow."""
+        """Return whether to send layers uncompressed.
+
+        We inflate several times faster than the engine does. But containerd keeps what it is sent, and a network is
+        slow.
+        """
         return self.engine.is_local and not self.engine.containerd_store
 
     def must_save_to_add_to(self, image_id: str) -> bool:
-        """The containerd store wants a blob named for every layer, and takes about a minute to save a large image."""
+        """Return whether adding a layer to this image needs a `docker save`.
+
+        The containerd store wants a blob named for every layer, and takes about a minute to save a large image.
+        """
         return self.engine.containerd_store and not all(map(self.cache.layer, self.describe(image_id).diff_ids))
 
     def load(self, config: ImageConfig, tag: str, what: str, parent: str | None = None) -> str:
-        """Its ID. `parent` is an image on the engine that has all its layers but for those in the cache."""
-        engine, held = self.engine, self.layers_held(config)
+        """Load an image, and return its ID.
+
+        `parent` is an image on the engine that has all the layers that the cache lacks.
+        """
+        engine = self.engine
+        held = self.layers_held(config)
         if parent and self.must_save_to_add_to(parent):
             self.layers(parent, self.describe(parent))
         elif parent and not engine.containerd_store:
@@ -140,15 +159,18 @@ class ImageStore:
         with self.meter(f"loading {what}", size) as advance:
             start = partial(self.engine.api.load_image, counted(archive, advance), quiet=True)
             self.engine.stream(f"loading {what}", self.timeout, start, each)
-        if not (image_id := self.engine.image_id(tag)):
+        image_id = self.engine.image_id(tag)
+        if not image_id:
             raise StepError(f"loading {what}: the engine's answer ended without an image")
         return image_id
 
     def _export(self, image_id: str, diff_ids: Sequence[str]) -> list[bytes]:
-        """Adds to the cache those of the image's layers that it lacks, and gives the JSON files that came with them."""
+        """Save the image's layers that the cache lacks, and return the JSON files that came with them."""
         known = list(filter(None, map(self.cache.layer, diff_ids)))
         sizes = {size for layer in known for size in (layer.tar_size, layer.gzip.size) if size > _LARGE}
-        documents, engine, stopped = [], self.engine, threading.Event()
+        documents = []
+        engine = self.engine
+        stopped = threading.Event()
         with self.cache.scratch() as scratch, engine.step("saving the image", self.timeout, stopped.set):
             saved = takewhile(lambda _: not stopped.is_set(), engine.api.get_image(image_id))
             for entry, file in read_tar(saved):
@@ -162,8 +184,12 @@ class ImageStore:
         return documents
 
     def layers(self, image_id: str, config: ImageConfig) -> list[StoredLayer]:
-        """Those that the engine made, such as the base's, are saved from it: by way of an image that ends with them."""
-        diff_ids, engine = config.diff_ids, self.engine
+        """Return an image's layers.
+
+        Layers that the engine made, such as the base's, are first saved from the engine.
+        """
+        diff_ids = config.diff_ids
+        engine = self.engine
         with _one_export:
             count = max((at for at, one in enumerate(diff_ids, 1) if not self.cache.layer(one)), default=0)
             if count == len(diff_ids) or (count and engine.containerd_store):
@@ -177,11 +203,13 @@ class ImageStore:
         return self._cached(diff_ids)
 
     def parts(self, image_id: str) -> tuple[ImageConfig, list[StoredLayer]]:
-        """Its very configuration, byte for byte, and its layers."""
-        if not (config := self.cache.config(image_id)):
+        """Return an image's exact configuration, byte for byte, and its layers."""
+        config = self.cache.config(image_id)
+        if not config:
             diff_ids = self.describe(image_id).diff_ids
             with _one_export:
                 configs = [ImageConfig(one) for one in self._export(image_id, diff_ids) if b'"diff_ids"' in one]
-            if not (config := next((one for one in configs if one.diff_ids == diff_ids), None)):
+            config = next((one for one in configs if one.diff_ids == diff_ids), None)
+            if not config:
                 raise StepError("the engine saved the image without its configuration")
         return config, self.layers(image_id, config)

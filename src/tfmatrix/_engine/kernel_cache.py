@@ -10,7 +10,10 @@ from tfmatrix._engine.gpu_request import KERNEL_CACHE
 
 
 def kernel_volume(engine: Engine, *, foreign: bool = False) -> str:
-    """As NAME:PATH. What a stranger's image leaves there is kept apart from the project's own kernels."""
+    """Return the kernel cache's volume as NAME:PATH.
+
+    A stranger's image gets another volume than the project's images.
+    """
     name = f"tfmatrix-kernels-{engine.workspace_id}"
     if foreign:
         name += "-foreign"
@@ -19,7 +22,10 @@ def kernel_volume(engine: Engine, *, foreign: bool = False) -> str:
 
 @contextmanager
 def shared_kernels(engine: Engine, debian_id: str, volume: str) -> Iterator[None]:
-    """The driver lets only their owner read its files, and each container may run as another user."""
+    """Let every user share the kernel cache.
+
+    The driver lets only the owner read its files, and containers run as any user.
+    """
     job = containers.Job(["chmod", "-R", "a+rwX,-t", KERNEL_CACHE], user="0", volumes=[volume])
     containers.run(engine, debian_id, job, 120)
     try:

@@ -14,7 +14,10 @@ from tfmatrix._oci.uploads import Uploader
 
 
 def pull(engine: Engine, reference: str, timeout: float) -> dict[str, Any]:
-    """The image as the engine describes it. Errors come inside a 200 stream, so only an image counts as success."""
+    """Return the image as the engine describes it.
+
+    Errors come inside a 200 stream, so only an image counts as success.
+    """
     repository, tag = parse_repository_tag(reference)
     try:
         login = stored_login(resolve_repository_name(repository)[0])
@@ -26,13 +29,14 @@ def pull(engine: Engine, reference: str, timeout: float) -> dict[str, Any]:
         )
     except DockerException as error:
         raise StepError(f"pulling {reference}: {error}") from error
-    if image := engine.inspect(reference):
+    image = engine.inspect(reference)
+    if image:
         return image
     raise StepError(f"pulling {reference}: the engine's answer ended without an image")
 
 
 def push(store: ImageStore, uploader: Uploader, image_id: str, cell_id: str) -> tuple[str, str]:
-    """The digests of its manifest and of its configuration.
+    """Return the digests of its manifest and of its configuration.
 
     It goes under a tag that no other image can have, which also keeps it from being collected.
     """

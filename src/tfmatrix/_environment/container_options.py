@@ -23,7 +23,10 @@ class Mount:
 
     @property
     def option(self) -> str:
-        """It is read as a line of CSV, so a path with a comma or a colon is quoted."""
+        """Return the value of --mount.
+
+        Docker reads it as a line of CSV, so a path with a comma or a colon is quoted.
+        """
         if any(0xD800 <= ord(letter) <= 0xDFFF for letter in f"{self.source}{self.target}"):
             raise InputError(f"Docker cannot mount {str(self.source)!a}, as its name is not UTF-8 text. Rename it.")
         fields = [
@@ -32,19 +35,29 @@ class Mount:
         ]
         if self.read_only:
             fields.append("readonly")
-        kind = "bind" if isinstance(self.source, Path) else "volume"
+        if isinstance(self.source, Path):
+            kind = "bind"
+        else:
+            kind = "volume"
         return f"--mount=type={kind}," + ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
 
 
 def _readings(text: str) -> Iterator[tuple[str, str, str]]:
-    """Each way to cut it into a source, a target and modes. A source may have a colon of its own."""
-    rest, modes = found.groups() if (found := re.fullmatch(rf"(.+):({_MODES}(?:,{_MODES})*)", text)) else (text, "")
+    """Yield each way to cut it into a source, a target and modes. A source may have a colon of its own."""
+    found = re.fullmatch(rf"(.+):({_MODES}(?:,{_MODES})*)", text)
+    if found:
+        rest, modes = found.groups()
+    else:
+        rest = text
+        modes = ""
     yield rest, "", modes
     yield from ((rest[: at.start()], rest[at.start() + 1 :], modes) for at in re.finditer(":/", rest))
 
 
 def volume(text: str, start: Path = Path()) -> Mount:
-    """As docker takes it, but nothing is made that is not there, and a path alone is mounted where it is."""
+    """Read a volume as Docker does, with two differences: a missing source is not made, and a path alone is mounted in
+    place.
+    """
     readings = list(_readings(text))
     for source, target, modes in readings:
         if source and os.path.exists(path := start / os.path.expanduser(source)):  # noqa: PTH110, PTH111 - they never raise
@@ -60,8 +73,12 @@ def volume(text: str, start: Path = Path()) -> Mount:
 
 
 def port_option(text: str) -> str:
-    """On loopback, unless an address is given. A port alone has the same number on the host."""
-    if not (found := _PUBLISHED.fullmatch(text)):
+    """Return the value of --publish.
+
+    The port is on loopback unless an address is given, and keeps its number by default.
+    """
+    found = _PUBLISHED.fullmatch(text)
+    if not found:
         raise InputError(f"-p takes PORT, HOST_PORT:PORT or ADDRESS:HOST_PORT:PORT, and not {text[:80]!r}.")
     address, outer, inner, protocol = found.groups("")
     return f"--publish={address or '127.0.0.1'}:{outer if ':' in text else inner}:{inner}{protocol}"

@@ -28,7 +28,10 @@ def home_folder(workspace: Workspace) -> Path:
 
 
 def _project_mounts(invocation: Invocation) -> list[Mount]:
-    """Git's own folders are read-only, as git would run on the host what a command writes there."""
+    """List the project's mounts.
+
+    Git's own folders are read-only, as git would run on the host what a command writes there.
+    """
     project = mounted_folder(invocation.workspace.matrix_file)
     replacements = [mount.source for mount in invocation.mounts if mount.target == MOUNTED]
     project = next((source for source in replacements if isinstance(source, Path)), project)

@@ -22,7 +22,7 @@ class _Tool(NamedTuple):
 
 @cache
 def _tools() -> dict[str, _Tool]:
-    """The other tables' reader is too slow to import for a warm `run`."""
+    """Read the table of dev tools. The other tables' reader is too slow to import for a warm `run`."""
     lines = (DATA / "dev-tools.tsv").read_text(encoding="utf-8").splitlines()
     _header, *rows = (line.split("\t") for line in lines if not line.startswith("#"))
     return {
@@ -77,7 +77,10 @@ def _options_in(arguments: Sequence[str]) -> dict[str, str]:
 
 
 def _listening_options(program: str, given: dict[str, str]) -> list[str]:
-    """In a container, a server must listen on more than the container's own loopback."""
+    """Return the options that make a tool reachable from the host.
+
+    In a container, a server must listen on more than the container's own loopback.
+    """
     if program != "tensorboard":
         return [option for option in _JUPYTER_IN_A_CONTAINER if option.partition("=")[0] not in given]
     if "--host" in given or "--bind_all" in given:
@@ -89,7 +92,9 @@ def as_a_server(command: Sequence[str], *, in_container: bool, ports: Sequence[s
     """Return the command with the options that a server needs, and the port to open for it, if any."""
     program, arguments = _program(command)
     given = _options_in(arguments)
-    usual_port = _tools()[program].port if program in _tools() else None
+    usual_port = None
+    if program in _tools():
+        usual_port = _tools()[program].port
     command = list(command)
     if not usual_port or _SUBCOMMANDS.intersection(arguments[:1]) or _NOT_A_SERVER.intersection(given):
         return command, ""

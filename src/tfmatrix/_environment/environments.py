@@ -150,7 +150,10 @@ class MountedEnvironment(PrefixEnvironment):
     def run(self, invocation: Invocation) -> Ended:
         invocation = self._with_jupyter_port(invocation)
         if not invocation.command:
-            command = jupyter_command(in_container=True) if self.flavour == "jupyter" else ["/bin/bash"]
+            if self.flavour == "jupyter":
+                command = jupyter_command(in_container=True)
+            else:
+                command = ["/bin/bash"]
             invocation = replace(invocation, command=command)
         self.caches.mkdir(parents=True, exist_ok=True)
         mounts = [Mount(self.prefix.path, str(self.prefix.path), read_only=True), Mount(self.caches, str(self.caches))]
@@ -185,7 +188,10 @@ class HostEnvironment(PrefixEnvironment):
 
     @property
     def variables(self) -> dict[str, str]:
-        """LD_LIBRARY_PATH is not among these. The prefix's Python puts its own CUDA first there as it starts."""
+        """Return the environment's variables.
+
+        LD_LIBRARY_PATH is not among them: the prefix's Python sets that as it starts.
+        """
         return {**super().variables, **self.gpu_variables}
 
     @property

@@ -23,12 +23,13 @@ def _named_git(folder: str) -> Iterator[Path]:
 
 
 def git_folders(root: Path) -> list[str]:
-    """The path from `root` of each .git in it, and of each folder in it that a .git leads to."""
+    """Return the path from `root` of each .git in it, and of each folder in it that a .git leads to."""
     found = set[Path]()
     for path in _named_git(str(root)):
         found.add(Path(os.path.realpath(path)))
         with suppress(OSError):
-            if (text := start_of(path, 4096).strip()).startswith("gitdir: ") and text.isprintable():
+            text = start_of(path, 4096).strip()
+            if text.startswith("gitdir: ") and text.isprintable():
                 found.add(Path(os.path.realpath(path.parent / text.removeprefix("gitdir: "))))
     inside = [path for path in found if path != root and path.is_relative_to(root) and path.exists()]
     outermost = (path for path in inside if not set(path.parents).intersection(inside))

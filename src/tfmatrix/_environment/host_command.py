@@ -1,4 +1,4 @@
-"""Run a user's command on the host, in a folder, attached to this terminal."""
+"""Run a user's command in a host environment, attached to this terminal."""
 
 import os
 import signal
@@ -32,7 +32,10 @@ def require_a_gpu(environment: Mapping[str, str]) -> None:
 
 
 def _start_watchdog(job: str) -> "subprocess.Popen[bytes]":
-    """It reads the job's first process, and then waits. If tfmatrix dies before it writes again, it kills the job."""
+    """Start a process that kills the job if tfmatrix dies.
+
+    It reads the job's first process ID, and then waits for a second write.
+    """
     script = 'read -r first || exit; read -r done || exec "$@" "$first"'
     return subprocess.Popen(
         ["sh", "-c", script, "sh", sys.executable, "-P", "-m", "tfmatrix._environment.job_processes", job],
@@ -45,7 +48,10 @@ def _start_watchdog(job: str) -> "subprocess.Popen[bytes]":
 
 
 def _wait_for(child: "subprocess.Popen[bytes]", job: str, terminal: bool) -> tuple[int, bool]:
-    """Its status, and whether it was interrupted. A signal to stop goes to all of the job, and none of that is left."""
+    """Wait for the command, and return its status and whether it was interrupted.
+
+    A signal to stop ends the whole job.
+    """
     received = set[int]()
 
     def pass_on(number: int, frame: object) -> None:
@@ -73,14 +79,18 @@ def _wait_for(child: "subprocess.Popen[bytes]", job: str, terminal: bool) -> tup
 def run_on_host(
     command: Sequence[str], environment: Mapping[str, str], lock: int | None, result_file: str = ""
 ) -> Ended:
-    """The command inherits the folder's `lock`, so the folder stays in use while any process of the command lives.
+    """Run a command on the host.
+
+    It inherits the prefix's `lock`, so the prefix stays in use while any of its processes lives.
 
     `result_file` is a path that the environment names. It is moved to a folder of this run's own.
     """
-    terminal, job = sys.stdin.isatty(), os.urandom(8).hex()
+    terminal = sys.stdin.isatty()
+    job = os.urandom(8).hex()
     with TemporaryDirectory(prefix="tfmatrix-") as own, _start_watchdog(job) as watchdog:
         assert watchdog.stdin
-        result, error = Path(own, "result"), Path(own, "error")
+        result = Path(own, "result")
+        error = Path(own, "error")
         variables = {
             name: value.replace(result_file, str(result)) if result_file else value
             for name, value in environment.items()
@@ -90,7 +100,10 @@ def run_on_host(
         try:
             child = subprocess.Popen(command, env=variables, start_new_session=not terminal, pass_fds=inherited)
         except OSError as cause:
-            status = 127 if isinstance(cause, FileNotFoundError) else 126
+            if isinstance(cause, FileNotFoundError):
+                status = 127
+            else:
+                status = 126
             return Ended(status, f"{command[0]}: {cause.strerror}", b"", False, started=False)
         watchdog.stdin.write(b"%d\n" % child.pid)
         status, interrupted = _wait_for(child, job, terminal)

@@ -11,7 +11,10 @@ from tfmatrix._render.context import write_files
 
 
 def run_job_here(variables: dict[str, str], job: Job, timeout: float) -> Finished:
-    """The job's files go to a temporary folder, and its paths that start with /tmp/tfmatrix- are changed to match."""
+    """Run a job on the host.
+
+    Its files go to a temporary directory, and paths that start with /tmp/tfmatrix- change to match.
+    """
     with TemporaryDirectory(prefix="tfmatrix-", dir=runnable_temp_folder()) as folder:
 
         def moved(text: str) -> str:
@@ -22,5 +25,7 @@ def run_job_here(variables: dict[str, str], job: Job, timeout: float) -> Finishe
         variables = variables | {"TMPDIR": folder} | jobs_variables
         done = run_program([*map(moved, job.command)], timeout, env=variables, cwd=folder, if_slow=StepError)
         result_file = Path(moved(job.result_file))
-        written = result_file.read_bytes() if result_file.is_file() else b""
+        written = b""
+        if result_file.is_file():
+            written = result_file.read_bytes()
         return Finished(done.returncode, done.stdout, done.stderr, written)

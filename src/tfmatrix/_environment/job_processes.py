@@ -20,7 +20,10 @@ _SECONDS_TO_END = 30
 
 
 def processes_of(job: str, first: int) -> list[int]:
-    """`first` is the process that tfmatrix started. The others have the job's name in their environment."""
+    """List the processes of a job.
+
+    `first` is the process that tfmatrix started. The others have the job's name in their environment.
+    """
     found = set[int]()
     with suppress(psutil.Error):
         found |= {first} | {child.pid for child in psutil.Process(first).children(recursive=True)}
@@ -40,7 +43,7 @@ def send(number: int, processes: Iterable[int]) -> None:
 
 
 def _wait(job: str, first: int, seconds: float) -> list[int]:
-    """Gives the processes that are left after this time."""
+    """Wait, and return the processes that are left."""
     deadline = time.monotonic() + seconds
     while (left := processes_of(job, first)) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -48,7 +51,10 @@ def _wait(job: str, first: int, seconds: float) -> list[int]:
 
 
 def _kill(job: str, first: int) -> None:
-    """Several times, as a process may start another meanwhile. One that waits for a lost GPU never ends."""
+    """Kill the job several times, as a process may start another meanwhile.
+
+    A process that waits for a lost GPU never ends.
+    """
     for _ in range(20):
         send(signal.SIGKILL, _wait(job, first, 0))
         if not _wait(job, first, 0.2):

@@ -38,7 +38,7 @@ class PreparedCell:
     engine_lacks_gpus: bool = False
     """True if it could use a GPU, and the engine gives containers none."""
     own_id: str = ""
-    """For a bridged cell, the id that it would have with no bridge."""
+    """The id that a bridged cell would have with no bridge."""
     bridge_notes: Sequence[str] = ()
     """What the bridge does here, and what it cannot carry."""
     bridge_differences: Sequence[str] = ()

@@ -15,7 +15,7 @@ _PROXY = Request("proxy", "read the password of the proxy in Docker's settings")
 
 
 def with_saved(invocation: Invocation, saved: Mapping[str, Sequence[str]], allowed: bool) -> Invocation:
-    """With what the matrix file has under `run`. The file may be a stranger's, so some of that needs consent.
+    """Add the options that the matrix file has under `run`. The file may be a stranger's, so some of them need consent.
 
     What the user typed comes last, and wins. Consent is for what a path leads to, as a link can change.
     """
@@ -40,7 +40,7 @@ def with_saved(invocation: Invocation, saved: Mapping[str, Sequence[str]], allow
 
 
 def proxy_variables(workspace: Workspace, note: Note) -> dict[str, str]:
-    """They replace those that Docker would give to a container, if those have a password."""
+    """Return proxy variables with no password, to replace those that Docker would give to a container."""
     variables = proxies_without_logins()
     if not (variables and not_allowed(workspace, [_PROXY])):
         return {}

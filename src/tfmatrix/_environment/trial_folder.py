@@ -13,7 +13,7 @@ _NAME = "trial"
 
 @contextmanager
 def trial_folder(workspace: Workspace) -> Iterator[Path]:
-    """It is empty at first, and removed at the end. A project's trials take turns."""
+    """Give an empty directory for a trial, and remove it at the end. A project's trials take turns."""
     with locked(workspace.state / f"{_NAME}.turn"):
         shutil.rmtree(workspace.state / _NAME, ignore_errors=True)
         try:
@@ -23,7 +23,7 @@ def trial_folder(workspace: Workspace) -> Iterator[Path]:
 
 
 def remove_trial_folder(workspace: Workspace) -> None:
-    """It waits for a trial that is running."""
+    """Remove the trials' directory, after waiting for a trial that is running."""
     if (workspace.state / _NAME).exists():
         with trial_folder(workspace):
             pass

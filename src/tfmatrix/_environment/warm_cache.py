@@ -38,7 +38,10 @@ def has_driver() -> bool:
 
 
 def _status(path: str) -> tuple[int, ...]:
-    """The time of the last change to a file cannot be set back, as its other times can."""
+    """Return what shows a change to a file.
+
+    This includes its ctime, which cannot be set back as its other times can.
+    """
     with suppress(OSError):
         status = Path(path).stat()
         return status.st_ctime_ns, status.st_size, status.st_ino

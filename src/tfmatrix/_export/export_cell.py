@@ -62,7 +62,9 @@ def export_sbom(selection: Selection, note: Note) -> str:
 
 
 def _image_name(project: Project, cell: Cell) -> str:
-    """A name in a registry works on other machines too. Any other name could be moved by another project here."""
+    """Name the image: by its registry if it has one, as that works on other machines, and else by the project's own
+    tag.
+    """
     named = project.image(cell)
     own = project.own_image(cell)
     built = Ledger(project.workspace).tags
@@ -95,7 +97,10 @@ def _runnable_image(project: Project, cell: Cell) -> Runnable:
 
 
 def _as_run_has_it(project: Project, cell: Cell, note: Note) -> Runnable:
-    """If `run` last used a mounted environment, the exported file mounts that too."""
+    """Describe the cell as `run` uses it.
+
+    If `run` last used a mounted environment, the exported file mounts that too.
+    """
     runnable = _runnable_image(project, cell)
     variables = {**proxy_variables(project.workspace, note), **runnable.saved_variables}
     runnable = replace(runnable, saved_variables=variables)

@@ -67,12 +67,12 @@ class Runnable:
     cell: Cell
     image: str
     editable_paths: Sequence[str]
-    """From the mounted folder: the project's own code, of which the image has only an older copy."""
+    """The paths of the project's own code in the mounted folder. The image has only an older copy of that code."""
     mounts: Sequence[tuple[str, bool]] = ()
-    """Where the cell is a folder: what is mounted where it is, and whether it is read-only."""
+    """The mounts of a mounted environment. Each has the same path inside and outside, and may be read-only."""
     prefix_variables: Mapping[str, str] = field(default_factory=dict)
     git_folders: Sequence[str] = ()
-    """From the mounted folder. They are mounted read-only."""
+    """The paths of git's folders in the mounted folder. They are mounted read-only."""
     saved_mounts: Sequence[tuple[str, str, bool]] = ()
     """Under `run` in the matrix file: each source, its target, and whether it is read-only."""
     saved_ports: Sequence[str] = ()
@@ -81,14 +81,14 @@ class Runnable:
 
     @property
     def all_mounts(self) -> list[tuple[str, str, bool]]:
-        """Those beside the project's folder. A source that starts with ./ is inside that folder."""
+        """List the mounts other than the project's directory. A source that starts with ./ is inside that directory."""
         git = ((f"./{path}", f"{MOUNTED}/{path}", True) for path in self.git_folders)
         mounts = (*git, *((path, path, read_only) for path, read_only in self.mounts), *self.saved_mounts)
         return list({mount[1]: mount for mount in mounts}.values())
 
     @property
     def variables(self) -> dict[str, str | None]:
-        """The calling user has no home in the image, but for Jupyter's."""
+        """Return the container's variables. The calling user has no home in the image, but for Jupyter's."""
         home = {
             **self.prefix_variables,
             **({} if self.cell.flavour == "jupyter" and not self.mounts else {"HOME": "/tmp"}),
@@ -101,12 +101,13 @@ class Runnable:
 
 
 def _is_path(source: str) -> bool:
-    """Anything else is the name of a volume."""
+    """Return whether a mount's source is a path. Anything else is the name of a volume."""
     return source.startswith(("/", "./"))
 
 
 def _compose_mount(source: str, target: str, read_only: bool) -> object:
-    source, target = source.replace("$", "$$"), target.replace("$", "$$")
+    source = source.replace("$", "$$")
+    target = target.replace("$", "$$")
     if ":" in source + target:
         return {
             "type": "bind" if _is_path(source) else "volume",
@@ -114,12 +115,18 @@ def _compose_mount(source: str, target: str, read_only: bool) -> object:
             "target": target,
             "read_only": read_only,
         }
-    return f"{source}:{target}:ro" if read_only else f"{source}:{target}"
+    if read_only:
+        return f"{source}:{target}:ro"
+    return f"{source}:{target}"
 
 
 def compose_file(what: Runnable, gpus: bool) -> str:
-    """Compose cannot ask for a GPU only if there is one, so the file has a second service that asks for none."""
-    cell, variables = what.cell, {name: value and value.replace("$", "$$") for name, value in what.variables.items()}
+    """Write a Compose file.
+
+    Compose cannot ask for a GPU only if there is one, so the file has a second service that asks for none.
+    """
+    cell = what.cell
+    variables = {name: value and value.replace("$", "$$") for name, value in what.variables.items()}
     ports = [*what.saved_ports, *(["127.0.0.1:8888:8888"] if cell.flavour == "jupyter" else [])]
     on_cpu = {
         "image": what.image,
@@ -137,20 +144,30 @@ def compose_file(what: Runnable, gpus: bool) -> str:
     }
     devices = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
     on_gpus = {**on_cpu, "environment": variables, "deploy": {"resources": {"reservations": {"devices": devices}}}}
-    services = {"tensorflow": on_gpus, "cpu": {**on_cpu, "profiles": ["cpu"]}} if gpus else {"tensorflow": on_cpu}
+    if gpus:
+        services = {"tensorflow": on_gpus, "cpu": {**on_cpu, "profiles": ["cpu"]}}
+    else:
+        services = {"tensorflow": on_cpu}
     volumes = {source: {"external": True} for source, _, _ in what.saved_mounts if not _is_path(source)}
     return yaml.safe_dump({"services": services, **({"volumes": volumes} if volumes else {})}, sort_keys=False)
 
 
 def _devcontainer_mount(source: str, target: str, read_only: bool) -> str:
-    source = "${localWorkspaceFolder}" + source[1:] if source.startswith("./") else source
-    return f"--volume={source}:{target}:ro" if read_only else f"--volume={source}:{target}"
+    if source.startswith("./"):
+        source = "${localWorkspaceFolder}" + source[1:]
+    if read_only:
+        return f"--volume={source}:{target}:ro"
+    return f"--volume={source}:{target}"
 
 
 def devcontainer_file(what: Runnable, gpus: bool) -> str:
-    """The editor fills in ${localEnv:NAME} wherever it stands, so a repository's text may not have that."""
+    """Write a devcontainer.json.
+
+    The editor fills in ${localEnv:NAME} wherever it stands, so a repository's text may not have that.
+    """
     texts = (*filter(None, what.variables.values()), *(text for mount in what.all_mounts for text in mount[:2]))
-    if odd := next((text for text in texts if "${" in text), None):
+    odd = next((text for text in texts if "${" in text), None)
+    if odd:
         raise InputError(f"An editor would read {odd[:80]!r} as a variable of yours, so it cannot be exported.")
     editor = {
         "extensions": ["ms-python.python"],
@@ -179,7 +196,7 @@ def devcontainer_file(what: Runnable, gpus: bool) -> str:
 
 
 def _check_lock(lock_file: Path, advice: str) -> str:
-    """The lines that stop a job if the lock file is no longer as it is now."""
+    """Return the lines that stop a job if the lock file is no longer as it is now."""
     file = shlex.quote(str(lock_file.absolute()))
     if not lock_file.is_file():
         return _CHECK_LOCK.format(test=f"[ -e {file} ]", advice=advice)
@@ -188,9 +205,13 @@ def _check_lock(lock_file: Path, advice: str) -> str:
 
 
 def host_job(cell: Cell, matrix_file: Path, lock_file: Path, gpus: bool) -> str:
-    """It starts this tfmatrix, which checks the folder on the node's own GPU. With no lock yet, the first job locks."""
+    """Write a Slurm job that starts this tfmatrix, which checks the environment on the node's own GPU.
+
+    If there is no lock file yet, the first job makes it.
+    """
     settings = (name for name in ("TFMATRIX_FOLDERS", "XDG_CACHE_HOME") if name in os.environ)
-    tfmatrix, is_locked = [sys.executable, "-P", "-m", "tfmatrix"], lock_file.is_file()
+    tfmatrix = [sys.executable, "-P", "-m", "tfmatrix"]
+    is_locked = lock_file.is_file()
     options = ["-f", str(matrix_file), "--cell", cell.id, "--gpu", "require" if gpus else "off"]
     return (_SBATCH + _ON_THE_HOST).format(
         id=cell.id,
@@ -213,10 +234,14 @@ def _apptainer_variable(name: str, value: str | None) -> str:
 
 
 def apptainer_job(what: Runnable, inputs: str, lock_file: Path, gpus: bool) -> str:
-    """`inputs` is the label of the image as the project now stands."""
+    """Write a Slurm job that runs the image under Apptainer.
+
+    `inputs` is the label of the image as the project now stands.
+    """
     variables = {name: value for name, value in what.variables.items() if name != "HOME"}
     binds = [f"{source}:{target}{':ro' if read_only else ''}" for source, target, read_only in what.saved_mounts]
-    if odd := next((text for text in binds if not _is_path(text) or "," in text), None):
+    odd = next((text for text in binds if not _is_path(text) or "," in text), None)
+    if odd:
         raise InputError(f"Apptainer cannot mount {odd[:80]!r}, which is under `run` in the matrix file.")
     options = "".join(f" --bind {shlex.quote(text)}" for text in binds)
     apptainer = f'apptainer exec {"--nv " if gpus else ""}--cleanenv --no-eval --bind "$PWD:{MOUNTED}"{options} $sif'

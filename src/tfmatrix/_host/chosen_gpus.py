@@ -29,7 +29,10 @@ class Chosen:
 
     @property
     def variables(self) -> dict[str, str]:
-        """They give a program these GPUs. Much code reads the list as numbers, so it has UUIDs only where it must."""
+        """Return the variables that give a program these GPUs.
+
+        Much code reads the list as numbers, so UUIDs are a last resort.
+        """
         if self.can_be_numbered:
             return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", VARIABLE: ",".join(device.index for device in self.usable)}
         return {VARIABLE: ",".join(device.name for device in self.usable)}
@@ -40,8 +43,11 @@ class Chosen:
 
 
 def asked_names(option: str | None) -> list[str] | None:
-    """None stands for all. The option is taken in the forms that `docker run --gpus` has for a list."""
-    text = os.environ.get(VARIABLE) if option is None else option.strip("\"'").removeprefix("device=")
+    """Read --gpus in the forms that `docker run` has for a list. None stands for all GPUs."""
+    if option is None:
+        text = os.environ.get(VARIABLE)
+    else:
+        text = option.strip("\"'").removeprefix("device=")
     if text is None or text.strip().lower() == "all":
         return None
     names = [name.strip() for name in text.split(",")]
@@ -49,15 +55,23 @@ def asked_names(option: str | None) -> list[str] | None:
 
 
 def _named(name: str, devices: Sequence[Device]) -> list[Device]:
-    """An index stands for all the instances of its GPU. A UUID may be cut short, if only one starts so."""
+    """Find the devices that a name stands for.
+
+    An index stands for all the instances of its GPU. A UUID may be cut short, if only one starts so.
+    """
     by_index = [one for one in devices if name in (one.index, one.index.partition(":")[0])]
     by_uuid = [one for one in devices if name[4:] and one.uuid.lower().startswith(name.lower())]
     return by_index or (by_uuid if len(by_uuid) == 1 else [])
 
 
 def _as_cuda_numbers_them(devices: Sequence[Device]) -> list[Device]:
-    """CUDA counts from the fastest GPU, and nvidia-smi by slot. Only CUDA can say which ones the variable means."""
-    found, count, raw = [], ctypes.c_int(), ctypes.create_string_buffer(16)
+    """Find the devices that CUDA_VISIBLE_DEVICES names.
+
+    CUDA counts from the fastest GPU, and nvidia-smi by slot. Only CUDA can say which ones the variable means.
+    """
+    found = []
+    count = ctypes.c_int()
+    raw = ctypes.create_string_buffer(16)
     with suppress(OSError, AttributeError):
         cuda = ctypes.CDLL("libcuda.so.1")
         if not cuda.cuInit(0) and not cuda.cuDeviceGetCount(ctypes.byref(count)):
@@ -76,7 +90,8 @@ def _by_variable(names: Sequence[str], devices: Sequence[Device]) -> list[Device
 
 
 def _by_option(names: Sequence[str], devices: Sequence[Device]) -> list[Device]:
-    if unknown := [name for name in names if not _named(name, devices)]:
+    unknown = [name for name in names if not _named(name, devices)]
+    if unknown:
         there = "; ".join(
             " ".join(filter(None, [one.index, one.gpu.name if one.gpu else "", one.uuid])) for one in devices
         )
@@ -85,13 +100,15 @@ def _by_option(names: Sequence[str], devices: Sequence[Device]) -> list[Device]:
 
 
 def chosen_gpus(option: str | None, by_name: GpuByName) -> Chosen:
-    """Raises NoGpuError if none of them can be used."""
-    (driver, devices), names = list_devices(by_name), asked_names(option)
+    """Choose the GPUs for a command. Raise NoGpuError if none of them can be used."""
+    (driver, devices) = list_devices(by_name)
+    names = asked_names(option)
     if names is None:
         chosen = devices
     else:
         chosen = list(dict.fromkeys(_by_variable(names, devices) if option is None else _by_option(names, devices)))
-    usable, unusable = [one for one in chosen if one.gpu], [one for one in chosen if not one.gpu]
+    usable = [one for one in chosen if one.gpu]
+    unusable = [one for one in chosen if not one.gpu]
     if not usable and unusable:
         raise NoGpuError(unusable[0].code, "; ".join(f"GPU {one.index}: {one.cause}" for one in unusable))
     if not usable:

@@ -8,7 +8,10 @@ _IN_A_JOB = ("SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID", "KUBERNETES_SERVICE_HOST"
 
 
 def job_has_gpus() -> bool:
-    """An empty CUDA_VISIBLE_DEVICES, or -1, is the user's own wish for the CPU."""
+    """Return whether the scheduler gave this job GPUs.
+
+    An empty CUDA_VISIBLE_DEVICES, or -1, is the user's own wish for the CPU.
+    """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if not any(name in os.environ for name in _IN_A_JOB):
         return False

@@ -39,7 +39,9 @@ def _conda_channel() -> str | None:
         or (config.get("custom_channels") or {}).get("conda-forge")
         or config.get("channel_alias")
     )
-    return f"{alias.rstrip('/')}/conda-forge" if alias else None
+    if not alias:
+        return None
+    return f"{alias.rstrip('/')}/conda-forge"
 
 
 def _first(*names: str) -> str | None:

@@ -77,7 +77,7 @@ class CellBuild:
 
     @cached_property
     def _tags(self) -> list[str]:
-        """The first tag is the one that is reported."""
+        """List the image's tags. The first is the one that is reported."""
         own_tag = self.project.own_image(self.cell)
         if self.options.to_run:
             return [own_tag]
@@ -99,7 +99,10 @@ class CellBuild:
         return result_key(contents=self.task.key, claims=self._expected, tests=tests, machine=machine)
 
     def _is_enough(self, result: Result) -> bool:
-        """`run` accepts any settled result. `build` tries a failure again, and adds the check that `run` leaves out."""
+        """Return whether an earlier result can be reused.
+
+        `run` accepts any settled result. `build` tries a failure again, and adds the check that `run` leaves out.
+        """
         if not result.is_settled:
             return False
         if self.options.to_run:
@@ -120,7 +123,9 @@ class CellBuild:
         return replace(result, image=self._tags[0], removed=not image_id)
 
     def _build_and_validate(self, progress: Progress) -> Result:
-        cell, builder, tag = self.cell, self.builder, self._tags[0]
+        cell = self.cell
+        builder = self.builder
+        tag = self._tags[0]
         with self.project.workspace.log(cell.id) as log:
             try:
                 if self.options.buildx:
@@ -137,10 +142,13 @@ class CellBuild:
             return self.validator.validate(cell, tag, image_id, expected, log)
 
     def _bake(self, log: Log, progress: Progress) -> str:
-        builder, tag, file = self.builder, self.project.image(self.cell), self.project.workspace.bake_file
+        builder = self.builder
+        tag = self.project.image(self.cell)
+        file = self.project.workspace.bake_file
         progress.step(self.cell.id, "building with buildx")
         buildx.bake(builder.engine, file, bake_target(self.cell.id), self.options.bake_overrides, builder.settings, log)
-        if not (image_id := builder.engine.image_id(tag)):
+        image_id = builder.engine.image_id(tag)
+        if not image_id:
             raise StepError(f"buildx did not load {tag} into this engine")
         builder.ledger.record(image_id, key=self.task.key)
         return image_id

@@ -39,7 +39,10 @@ from tfmatrix._validate.validator import Validator
 
 
 def _free_bytes(engine: Engine, debian: Base) -> int:
-    """WSL2's virtual disk reports what it may grow to, and it grows on Windows' own drive."""
+    """Return the free space for images.
+
+    WSL2's virtual disk reports what it may grow to, and it grows on Windows' own drive.
+    """
     free = containers.free_bytes(engine, debian.image_id)
     windows_drive = Path("/mnt/c")
     in_wsl = engine.is_local and "microsoft" in engine.info.get("KernelVersion", "").lower()
@@ -63,7 +66,10 @@ def _check_disk(engine: Engine, debian: Base, missing: Mapping[Task, Sequence[Ta
 
 
 def _require_consent_to_buildx(project: Project) -> None:
-    """BuildKit gives every step the mirrors' addresses as they are, and the host's network if it has that."""
+    """Ask for consent if BuildKit would show a password to the project's own commands.
+
+    BuildKit gives every step the mirrors' addresses as they are, and the host's network if it has that.
+    """
     customisation = [cell.customisation for cell in project.chosen.cells]
     if any(one.pip or one.optional or one.git or one.folders or one.template for one in customisation):
         action = "run its build steps under buildx, where they can read your mirrors' passwords and reach this machine"
@@ -76,7 +82,7 @@ class Built:
     engine: Engine
     gpus: GpuAccess | None
     with_download_tools: Mapping[str, str] = field(default_factory=dict)
-    """By an image's ID, the ID of its copy that has git and curl."""
+    """This maps an image's ID to the ID of its copy that has git and curl."""
 
 
 def _open_uploader(project: Project, options: BuildOptions) -> Uploader | None:

@@ -23,7 +23,10 @@ from tfmatrix._oci.layer_cache import LayerCache
 
 
 def _unfinished_steps(engine: Engine, ledger: Ledger) -> list[str]:
-    """The engine finishes a step after its client was killed. Its image is the child of one that only we build on."""
+    """Find the images that killed builds left.
+
+    The engine finishes a step after its client was killed. Its image is the child of one that only we build on.
+    """
     named = {image_id[7:19] for image_id in ledger.tags.values()}
     ours = {*ledger.steps, *(image_id[7:19] for image_id in ledger.stages.values())} - named
     return [image for image, parent in engine.dangling().items() if parent[7:19] in ours]
@@ -37,7 +40,7 @@ def _is_alive(process_id: int) -> bool:
 
 
 def _remove_commands(engine: Engine, note: Note) -> None:
-    """The containers of `tfmatrix run`, unless it is still waiting for them."""
+    """Remove the containers of `tfmatrix run`, unless a command is still waiting for them."""
     prefix = run_prefix(engine.workspace_id)
     for container in engine.api.containers(all=True, filters={"name": prefix}):
         name = container["Names"][0].lstrip("/")
@@ -49,8 +52,9 @@ def _remove_commands(engine: Engine, note: Note) -> None:
 
 
 def _remove_folders(workspace: Workspace, note: Note) -> bool:
-    """True if it had any."""
-    paths, kept = sorted(filter(Path.is_dir, project_prefixes(workspace).glob("tf*"))), False
+    """Remove the project's prefixes. Return True if it had any."""
+    paths = sorted(filter(Path.is_dir, project_prefixes(workspace).glob("tf*")))
+    kept = False
     for path in paths:
         user = remove_unless_used(Prefix(path))
         note(f"Kept {path}: {user}." if user else f"Removed {path}.")
@@ -72,7 +76,8 @@ def clean_project(workspace: Workspace, note: Note, *, base: bool, keep_images: 
             return
         had_folders = _remove_folders(workspace, note)
         try:
-            engine, ledger = Engine(workspace.id), Ledger(workspace)
+            engine = Engine(workspace.id)
+            ledger = Ledger(workspace)
         except NoEngineError:
             if had_folders and not Ledger(workspace).tags:
                 return

@@ -45,7 +45,11 @@ def _gpus() -> Iterator[Finding]:
         if answer.verdict is Verdict.WORKS and answer.judged:
             yield _fact("gpu", f"{gpu}: the newest stack that should work is {answer.judged.include_entry}.")
         else:
-            reason, severity = answer.reasons[0], "error" if answer.verdict is Verdict.FAILS else "warning"
+            reason = answer.reasons[0]
+            if answer.verdict is Verdict.FAILS:
+                severity = "error"
+            else:
+                severity = "warning"
             fix = cause_table().causes.get(reason.code, {}).get("fix", "Validate an image on it.")
             yield Finding(reason.code, severity, f"{gpu}: {reason.message}", fix)
 
@@ -74,7 +78,10 @@ def _engine() -> Iterator[Finding]:
         yield _gpu_access(engine, image_id)
         root = Path(engine.info["DockerRootDir"])
         if image_id or root.exists():
-            free = containers.free_bytes(engine, image_id) if image_id else shutil.disk_usage(root).free
+            if image_id:
+                free = containers.free_bytes(engine, image_id)
+            else:
+                free = shutil.disk_usage(root).free
             room = f"{free / 1e9:.0f} GB is free for images."
             yield _fault("low-disk", room) if free < _SPACE_FOR_ONE_IMAGE else _fact("disk", room)
     except NoEngineError as error:

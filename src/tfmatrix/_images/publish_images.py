@@ -56,8 +56,9 @@ class Outcome:
 
 
 def _save(project: Project, report: Report, published: Sequence[Entry]) -> None:
-    """Adds the results, with their digests, to this folder's report, and writes the subjects of an attestation."""
-    repository, digests = project.matrix.repository, {entry.id: entry.digest for entry in published}
+    """Add the results and their digests to the project's report, and write the subjects of an attestation."""
+    repository = project.matrix.repository
+    digests = {entry.id: entry.digest for entry in published}
     cells = tuple(
         replace(r, image=f"{repository}:{r.id}", digest=digests[r.id], published=True) if r.id in digests else r
         for r in report.cells
@@ -88,7 +89,7 @@ def _intact_catalog(registry: Registry, repair: bool, note: Note) -> Catalog:
 
 
 def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> list[str]:
-    """Its digest, unless the registry refuses files of its kind."""
+    """Attach the SBOM to the image. Return its digest, unless the registry refuses files of its kind."""
     try:
         return [attach(registry, image, SBOM_TYPE, sbom.encode())]
     except (StatusError, RefusedError) as error:
@@ -99,15 +100,21 @@ def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> 
 
 
 def publish_images(project: Project, reports: Sequence[Path], options: PublishOptions, progress: Progress) -> Outcome:
-    workspace, note, stopped, signing = project.workspace, progress.note, threading.Event(), threading.Lock()
+    workspace = project.workspace
+    note = progress.note
+    stopped = threading.Event()
+    signing = threading.Lock()
     if options.sign_key:
         require_cosign()
     with workspace.exclusive(note), engine_errors():
-        report, lock = read_reports(reports or [workspace.report_file]), project_lock(project)
-        cells, found = {cell.id: cell for cell in project.chosen.cells}, {r.id: r for r in records(report.cells)}
+        report = read_reports(reports or [workspace.report_file])
+        lock = project_lock(project)
+        cells = {cell.id: cell for cell in project.chosen.cells}
+        found = {r.id: r for r in records(report.cells)}
         registry = open_registry(project.matrix.repository)
         registry.start_upload()  # a wrong password is reported before anything is pushed
-        uploader, known = Uploader(registry, options.zstd, options.uploads), tuple[Entry, ...]()
+        uploader = Uploader(registry, options.zstd, options.uploads)
+        known = tuple[Entry, ...]()
         with suppress(RefusedError):
             known = _intact_catalog(registry, options.repair, note).entries
 
@@ -118,21 +125,26 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
             )
 
         def publish_one(cell_id: str) -> Entry | str:
-            """Its entry, or why it is withheld."""
+            """Publish one cell. Return its entry, or the reason why it is withheld."""
             if cell_id not in found:
                 return "the report has no result for it"
             if cell_id not in cells:
                 return NOT_IN_MATRIX
-            record, cell = found[cell_id], cells[cell_id]
-            if reason := reason_to_withhold(record, cell, lock, options.allow_preflight):
+            record = found[cell_id]
+            cell = cells[cell_id]
+            reason = reason_to_withhold(record, cell, lock, options.allow_preflight)
+            if reason:
                 return reason
             try:
                 manifest, size = upload(record, uploader, known, connect, note)
                 found_in_it = next((result.packages for result in record.results if result.packages), ())
-                sboms = _attach_sbom(registry, manifest, sbom_of(cell, lock, found_in_it), note) if options.sbom else []
-                for digest in (manifest.digest, *sboms) if options.sign_key else ():
-                    with signing:  # cosign may ask for the key's password
-                        sign(f"{registry.repository}@{digest}", options.sign_key)
+                sboms = []
+                if options.sbom:
+                    sboms = _attach_sbom(registry, manifest, sbom_of(cell, lock, found_in_it), note)
+                if options.sign_key:
+                    for digest in (manifest.digest, *sboms):
+                        with signing:  # cosign may ask for the key's password
+                            sign(f"{registry.repository}@{digest}", options.sign_key)
             except StepError as error:
                 return str(error)
             return make_entry(cell, lock, manifest.digest, size, list(record.results))
@@ -157,8 +169,11 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
 
 
 def already_published(project: Project, note: Note, *, allow_preflight: bool) -> set[str]:
-    """The cells that are in the catalog and the registry, built from the present inputs and with the present tests."""
-    registry, lock = open_registry(project.matrix.repository), project_lock(project)
+    """Return the cells that are in the catalog and the registry, built from the present inputs and with the present
+    tests.
+    """
+    registry = open_registry(project.matrix.repository)
+    lock = project_lock(project)
     cells = {cell.id: cell for cell in project.chosen.cells}
     try:
         entries = read_catalog(registry).entries

@@ -19,7 +19,7 @@ from tfmatrix._render.stages import CELL_LABEL
 
 
 def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, note: Note) -> list[Entry]:
-    """The catalog's images of a flavour, and of the versions that `wanted` gives for some axes."""
+    """Return the catalog's images of a flavour, and of the versions that `wanted` gives for some axes."""
     catalog = read_catalog(open_registry(repository))
     for tag, fault in catalog.unreadable.items():
         if not catalog.entries:
@@ -33,15 +33,18 @@ def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, no
     entries = [entry for entry in entries if entry.cell.flavour == flavour]
     entries = [entry for entry in entries if "tensorflow" in wanted or not entry.cell.bridge]
     if not entries:
-        raise StepError("Every such image is bridged. Name its TensorFlow with --tensorflow to pull one.")
+        raise StepError("Every matching image is bridged. Name its TensorFlow with --tensorflow to pull one.")
     for axis, text in wanted.items():
         versions = sorted({getattr(entry.cell, axis) for entry in entries})
         try:
-            taken = versions[-1:] if text.lower() == "latest" else [v for v in versions if covers(text, v)]
+            if text.lower() == "latest":
+                taken = versions[-1:]
+            else:
+                taken = [v for v in versions if covers(text, v)]
         except InvalidSpecifier:
             raise InputError(f'--{axis} takes a version, a range such as ">=2.16", or latest.') from None
         if not taken:
-            raise StepError(f"No such image has {NAMES[axis]} {text}; there are {', '.join(versions)}.")
+            raise StepError(f"No published image has {NAMES[axis]} {text}. Available: {', '.join(versions)}.")
         entries = [entry for entry in entries if getattr(entry.cell, axis) in taken]
     return entries
 

@@ -43,7 +43,8 @@ def write_contexts(
 
 def render_contexts(project: Project, note: Note, *, locked: bool, bake: bool) -> list[Path]:
     """Return the paths of the Dockerfiles, and then that of the bake file if it is asked for."""
-    workspace, cells = project.workspace, project.chosen.cells
+    workspace = project.workspace
+    cells = project.chosen.cells
     with workspace.exclusive(note):
         lock = project_lock(project, locked=locked)
         if requests_of(cells, lock).keys() - lock.packages.keys():

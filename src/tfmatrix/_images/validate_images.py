@@ -55,15 +55,19 @@ class _Target:
 
     @property
     def name(self) -> str:
-        return self.cell.id if self.cell else foreign_id(self.image)
+        if self.cell:
+            return self.cell.id
+        return foreign_id(self.image)
 
 
 def _validate_one(
     target: _Target, builder: Builder, validator: Validator, workspace: Workspace, progress: Progress
 ) -> Result:
-    cell, engine = target.cell, builder.engine
+    cell = target.cell
+    engine = builder.engine
     image = next((tag for tag in (target.image, target.own_image) if tag and engine.image_id(tag)), target.image)
-    image_id, cause = engine.image_id(image), f"there is no {image}; build it first"
+    image_id = engine.image_id(image)
+    cause = f"there is no {image}; build it first"
     if not image_id and target.pull:
         progress.step(target.name, "pulling")
         try:
@@ -83,14 +87,17 @@ def _validate_one(
         earlier and earlier.status,
     ):  # `build` and `run` must not go by the earlier result
         workspace.result_file(cell.id).unlink(missing_ok=True)
-    result = replace(result, inputs=None) if target.maybe_derived else result
+    if target.maybe_derived:
+        result = replace(result, inputs=None)
     if target.remove and target.own_image not in (None, image) and engine.image_id(target.own_image) == image_id:
         engine.remove(str(target.own_image))
     return replace(result, digest=image.partition("@")[2] or None, removed=target.remove and engine.remove(image))
 
 
 def _keep_apart(file: Path, report: Report) -> None:
-    """For an image that was named. If it is labelled as a cell that has a result here, it goes by its own name."""
+    """Rename the result of a named image that is labelled as one of our cells, so that it does not replace the cell's
+    result.
+    """
     taken: set[str] = set()
     with suppress(InputError):
         taken = {result.id for result in read_reports([file]).cells if result.tests or result.inputs}
@@ -108,7 +115,8 @@ def _validate(
     running: RunOptions,
     progress: Progress,
 ) -> Report:
-    engine, (name, _, digest) = builder.engine, debian_reference.partition("@")
+    engine = builder.engine
+    (name, _, digest) = debian_reference.partition("@")
     debian = installers_base(builder, name, digest, workspace, progress.note)
     gpus = gpus_to_use(engine, debian.image_id, running, progress.note)
     validator = Validator(engine, debian, gpus, running.jobs, running.timeout)
@@ -120,9 +128,12 @@ def _validate(
 def validate_cells(
     project: Project, pushed: Sequence[Path], remove: bool, running: RunOptions, progress: Progress
 ) -> Report:
-    """The images on the engine or, given the reports of `build --push`, those in the registry."""
-    matrix, cells = project.matrix, project.chosen.cells
-    digests = pushed_digests(read_reports(pushed), cells, project_lock(project)) if pushed else {}
+    """Validate the images on the engine or, given the reports of `build --push`, those in the registry."""
+    matrix = project.matrix
+    cells = project.chosen.cells
+    digests = {}
+    if pushed:
+        digests = pushed_digests(read_reports(pushed), cells, project_lock(project))
     if pushed and (absent := [cell.id for cell in cells if cell.id not in digests]):
         raise InputError(
             f"The reports have no pushed image of {absent[0]} as it now stands; run `tfmatrix build --push`."
@@ -145,10 +156,15 @@ def validate_cells(
 def validate_image(
     workspace: Workspace, reference: str, python: str | None, running: RunOptions, progress: Progress
 ) -> Report:
-    """Our image, or one built on it, is checked against its tag if that is a cell's id, and else against its label."""
+    """Validate a named image.
+
+    An image of ours, or one built on it, is checked against the cell in its tag or its label.
+    """
     with open_builder(workspace, running, progress.note) as builder:
         image = builder.engine.named_image(reference)
-        labelled = None if python else Cell.from_id(label(image, CELL_LABEL) or "")
+        labelled = None
+        if not python:
+            labelled = Cell.from_id(label(image, CELL_LABEL) or "")
         cell = labelled and (Cell.from_id(reference.partition("@")[0].rpartition(":")[2]) or labelled)
         if cell and label(image, RETARGETED_LABEL):
             cell = replace(cell, release=retargeted(release_of(cell)))

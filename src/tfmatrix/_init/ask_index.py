@@ -25,9 +25,9 @@ _MAX_PACKAGES = 1000
 @dataclass(frozen=True)
 class Index:
     files: dict[str, list[IndexFile]]
-    """By name. It is empty if the index does not answer."""
+    """The files of each package. It is empty if the index does not answer."""
     bounded: dict[str, list[IndexFile]]
-    """By requirement that rules out new releases, the files that it allows."""
+    """The files that a requirement allows, for each requirement that rules out new releases."""
 
     @classmethod
     def about(cls, specs: Iterable[str], names: Iterable[str], note: Note) -> Self:
@@ -51,26 +51,24 @@ class Index:
         return sum(any(file.is_wheel_for(python) for file in files) for files in self.bounded.values())
 
     def _requirements_of(self, spec: str) -> list[str]:
-        file, host, lines = (
-            max(self.bounded[spec], key=lambda one: (one.version, bool(one.linux_tags))),
-            read_host_settings(),
-            [],
-        )
+        file = max(self.bounded[spec], key=lambda one: (one.version, bool(one.linux_tags)))
+        host = read_host_settings()
+        lines = []
         with suppress(HostError, StepError), connect(host) as session:
-            lines = (
-                wheel_requirements(session, file.url)
-                if file.tags
-                else source_requirements(host, name_of(spec), str(file.version))
-            )
+            if file.tags:
+                lines = wheel_requirements(session, file.url)
+            else:
+                lines = source_requirements(host, name_of(spec), str(file.version))
         found = []
         for line in lines:
             with suppress(ValueError):
-                if applies(requirement := parse_requirement(line), "3.8") and requirement.specifier:
+                requirement = parse_requirement(line)
+                if applies(requirement, "3.8") and requirement.specifier:
                     found.append(f"{name_of(requirement.name)}{requirement.specifier}")
         return found
 
     def libraries(self) -> dict[str, list[str]]:
-        """By pinned package, the bounds that it sets on others."""
+        """Return the bounds that each pinned package sets on others."""
         pins = [
             spec
             for spec, files in self.bounded.items()
@@ -83,6 +81,8 @@ class Index:
 
     def of_their_day(self, names: Iterable[str], day: date) -> Iterator[str]:
         for name in sorted({*names} & package_facts()["of_their_day"].keys()):
-            files, oldest = self.files.get(name, ()), PackageVersion(package_facts()["of_their_day"][name])
+            files = self.files.get(name, ())
+            oldest = PackageVersion(package_facts()["of_their_day"][name])
             out = [file.version for file in files if "" < file.uploaded <= str(day) and not file.version.is_prerelease]
-            yield from [f"{name}<={max(oldest, *out)}"] if out else []
+            if out:
+                yield f"{name}<={max(oldest, *out)}"

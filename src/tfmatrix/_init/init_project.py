@@ -99,6 +99,8 @@ def init_project(options: InitOptions, machine: Callable[[], Machine], note: Not
         if options.repository and is_outside(options.repository, file):
             allow_folder(read_matrix(file), workspace, options.repository)
     if any(PLACEHOLDER.partition("/")[0] in text for text in workflow.values()):
-        runners = "" if options.repository else ", and your GPU runners"
+        runners = ""
+        if not options.repository:
+            runners = ", and your GPU runners"
         note(f"In the workflow, fill in OWNER and COMMIT{runners}.")
     return written

@@ -22,7 +22,8 @@ from tfmatrix._project.requirements import COMPUTED, Mention, ProjectRequirement
 from tfmatrix._project.setup_files import add_setup_arguments
 from tfmatrix._project.source_files import package_files
 
-_TOOLS_TIMEOUT, _TIMEOUT = 1800, 120
+_TOOLS_TIMEOUT = 1800
+_TIMEOUT = 120
 _RUN = (
     'cd /tmp/project && python3 /tmp/read_setup.py "$@" 2> /tmp/errors | head -c 2000000; tail -c 300 /tmp/errors >&2'
 )
@@ -41,18 +42,19 @@ def _output(setup: Mention, workspace: Workspace, note: Note) -> containers.Fini
 
 
 def _with_markers(by_python: Mapping[str, list[str]]) -> list[str]:
-    """What only some Pythons get has a marker that names them."""
+    """Merge each Python's requirements. A requirement that only some Pythons get is given a marker that names them."""
     lines = []
     for text in dict.fromkeys(text for texts in by_python.values() for text in texts):
         pythons = [python for python, texts in by_python.items() if text in texts]
-        marker, own = " or ".join(f'python_version == "{one}"' for one in pythons), Requirement(text).marker
+        marker = " or ".join(f'python_version == "{one}"' for one in pythons)
+        own = Requirement(text).marker
         only_some = f"{text.partition(';')[0]}; {f'({own}) and ' if own else ''}({marker})"
         lines.append(text if len(pythons) == len(by_python) else only_some)
     return lines
 
 
 def add_computed(declared: ProjectRequirements, setup: Mention, workspace: Workspace, note: Note) -> list[str]:
-    """Gives what this adds to `needs`, as entries of `pip`."""
+    """Add the requirements that setup.py computes, and return them as entries of `pip`."""
     found: dict[str, ProjectRequirements] = {}
     try:
         done = _output(setup, workspace, note)

@@ -21,11 +21,14 @@ from tfmatrix._project.decide import asked_of_tensorflow
 
 
 def _content(workspace: Workspace) -> bytes | None:
-    return workspace.matrix_text_file.read_bytes() if workspace.matrix_text_file.is_file() else None
+    if not workspace.matrix_text_file.is_file():
+        return None
+    return workspace.matrix_text_file.read_bytes()
 
 
 def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
-    file, before = workspace.matrix_file, _content(workspace)
+    file = workspace.matrix_file
+    before = _content(workspace)
     text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
     if _content(workspace) != before:  # the user has saved a file of their own meanwhile
         raise StartAgainError
@@ -35,8 +38,9 @@ def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
 
 
 def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
-    """Whether the dependency files have since asked for another TensorFlow than the one that we chose for them."""
-    if not (written := read_cache(own_state(workspace) / WRITTEN_MATRIX)):
+    """Return whether the dependency files now ask for another TensorFlow than the one that we chose for them."""
+    written = read_cache(own_state(workspace) / WRITTEN_MATRIX)
+    if not written:
         return False
     cell, *others = open_project(replace(selection, bridge=False), silent, online=True).whole.cells
     asked = asked_of_tensorflow(cell.customisation.tensorflow, cell.python)
@@ -52,7 +56,7 @@ def _is_outdated(selection: Selection, workspace: Workspace) -> bool:
 
 
 def settle_matrix(selection: Selection, machine: Callable[[], Machine], note: Note) -> bool:
-    """True if it was written now."""
+    """Write the matrix file if there is none or if ours is outdated. Return True if it was written."""
     workspace = Workspace(selection.file)
 
     def is_needed() -> bool:
@@ -62,6 +66,7 @@ def settle_matrix(selection: Selection, machine: Callable[[], Machine], note: No
     if not is_needed():
         return False
     with workspace.exclusive(note):
-        if written := is_needed():  # another command may have written it meanwhile
+        written = is_needed()
+        if written:  # another command may have written it meanwhile
             _write_matrix(workspace, machine(), note)
     return written

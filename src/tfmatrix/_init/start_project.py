@@ -45,13 +45,13 @@ WRITTEN_MATRIX = "written.json"
 
 
 def _gpus_served(tensorflow: Version, machine: Machine) -> float:
-    """Where the project allows a release whose official wheel works, that is preferred to one with changed kernels."""
+    """Rank a release by the GPUs that it serves. An official wheel ranks above one with changed kernels."""
     usable = _usable(tensorflow, machine)
     return len(usable) - 0.5 * release_for(TABLES.tensorflows[tensorflow], usable).retargeted
 
 
 def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
-    """All of its GPUs if one image can serve them all, or else as many as one can."""
+    """Return all the machine's GPUs if one image can serve them all, and otherwise as many as one image can serve."""
     tries = (machine.gpus, *((gpu,) for gpu in machine.gpus))
     return max((usable_gpus(choose(TABLES.tensorflows[tensorflow], gpus), machine) for gpus in tries), key=len)
 
@@ -59,12 +59,14 @@ def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
 def _notes_on_code(repository: Repository, added: Additions, file: Path) -> Iterator[str]:
     for path, why in [*repository.code.unread.items()][:5]:
         yield f"{path} is not read, as {why}. Add its packages by hand, if you need them."
-    if count := repository.code.beyond_the_limit:
+    count = repository.code.beyond_the_limit
+    if count:
         yield f"warning: only {MAX_FILES:,} scripts are read, and {count:,} more are not. Add their packages by hand."
     for why, names in added.left_out.items():
         shown = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if names[30:] else "")
         yield f"Not installed, because {why}: {shown}. If you need one, add it under `pip` in {file}."
-    if notebooks := sorted(repository.hints.passed_over):
+    notebooks = sorted(repository.hints.passed_over)
+    if notebooks:
         yield f"{', '.join(notebooks[:5])} installs packages from an address or with options. Those are not installed."
     if repository.code.signs.holds("python-2"):
         yield "warning: some of its code looks like Python 2, which no image has."
@@ -79,8 +81,14 @@ def _choose_day(given: date | None, from_git: date | None, tensorflow: Version) 
 
 
 def _compilers(compiled: set[str], cell: Cell, note: Note) -> tuple[bool, list[str]]:
-    """Whether it gets the devel flavour, and otherwise the Debian packages."""
-    what = "CUDA kernels" if "cuda" in compiled else "TensorFlow ops" if "ops" in compiled else "C or C++ code"
+    """Return whether the project needs the devel flavour and, if not, which Debian packages it needs to compile."""
+    if "cuda" in compiled:
+        what = "CUDA kernels"
+    else:
+        if "ops" in compiled:
+            what = "TensorFlow ops"
+        else:
+            what = "C or C++ code"
     if (
         compiled - {"c"}
         and cell.tensorflow >= FIRST_DEVEL
@@ -89,18 +97,22 @@ def _compilers(compiled: set[str], cell: Cell, note: Note) -> tuple[bool, list[s
         note(f"It has {what} of its own, so it gets the devel flavour, with the compilers and TensorFlow's headers.")
         return True, []
     if compiled:
-        why_not = (
-            f"no nvcc of CUDA {cell.cuda} can be had"
-            if "cuda" in compiled
-            else f"the devel flavour starts at TensorFlow {FIRST_DEVEL}"
-        )
-        lack = f" They cannot be compiled here, as {why_not}." if compiled - {"c"} else ""
+        if "cuda" in compiled:
+            why_not = f"no nvcc of CUDA {cell.cuda} is available"
+        else:
+            why_not = f"the devel flavour starts at TensorFlow {FIRST_DEVEL}"
+        lack = ""
+        if compiled - {"c"}:
+            lack = f" They cannot be compiled here, as {why_not}."
         note(f"{'warning: it' if lack else 'It'} has {what} of its own, and gets g++ and make.{lack}")
     return False, ["g++", "make"] if compiled else []
 
 
 def _misfits(repository: Repository, cell: Cell) -> Iterator[str]:
-    """If TensorFlow itself was moved, `lock` moves its companions with it."""
+    """Yield a warning for each companion that does not fit.
+
+    If TensorFlow itself was changed, `lock` changes them with it.
+    """
     if cell.tensorflow in asked_of_tensorflow(repository.declared.tensorflow, cell.python):
         for text, _ in misfits(cell.tensorflow, repository.declared.requirements):
             yield f"warning: {text} is not made for this TensorFlow."
@@ -117,9 +129,10 @@ def start_project(
     say_cpu: bool = True,
     bridge: bool = False,
 ) -> str:
-    """The text of the matrix file `file`."""
+    """Return the text of the matrix file `file`."""
     repository = read_repository(folder)
-    needs, from_git = repository.declared, git_date(folder, repository.files)
+    needs = repository.declared
+    from_git = git_date(folder, repository.files)
     asked = sorted(set(needs.tensorflow))
 
     def relative(path: Path) -> str:
@@ -128,7 +141,8 @@ def start_project(
     read = ", ".join(map(relative, needs.files))
     note(f"Read {read}." if repository.files else "There is no dependency file, so the imports decide.")
     pip = [text for setup in needs.computed for text in add_computed(needs, setup, Workspace(file), note)]
-    added, declared = additions(repository), [*needs.requirements, *needs.constraints]
+    added = additions(repository)
+    declared = [*needs.requirements, *needs.constraints]
     names = {*added.pip, *({*map(name_of, declared)} & package_facts()["of_their_day"].keys())}
     index = Index.about([*declared, *added.pip.values()], names, note)
 
@@ -162,13 +176,17 @@ def start_project(
 
     usable = _usable(tensorflow.version, machine)
     release = TABLES.tensorflows[tensorflow.version]
-    cell = choose(release, usable, python.version) if machine.gpus else with_no_gpu_named(release, python.version)
+    if machine.gpus:
+        cell = choose(release, usable, python.version)
+    else:
+        cell = with_no_gpu_named(release, python.version)
     note(f"TensorFlow {tensorflow.version}: {tensorflow.reason}.\nPython {python.version}: {python.reason}.")
     note(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if usable else ''}.")
     note(f"Unpinned packages as of {day}: {why_that_day}.")
     if extra:
         note(f"For what its code imports and uses, chosen by name; check them in {file}: {', '.join(extra)}.")
-    if apt := programs(repository, extra):
+    apt = programs(repository, extra)
+    if apt:
         note(f"Programs and libraries that its README installs, or that its packages need: {', '.join(apt)}.")
     if repository.installs_itself:
         note("The project's own package is installed too, as it has the files to build one.")
@@ -176,22 +194,26 @@ def start_project(
     reasons = (reason.message for reason in cell.reasons)
     for text in (*reasons, *needs.notes, *_notes_on_code(repository, added, file), *_misfits(repository, cell)):
         note(text)
-    if other := bridge and bridged(cell, machine.gpus):
+    other = bridge and bridged(cell, machine.gpus)
+    if other:
         note(other.reasons[0].message)
         usable = machine.gpus
     elif machine.gpus and not usable and say_cpu:
         note(why_on_cpu(cell, machine))
 
     own = relative(folder)
-    pip += [f"-e {own if own.startswith('.') else f'./{own}'}"] if repository.installs_itself else []
-    pip += ["pytest"] if pytest and "pytest" not in map(name_of, needs.requirements) else []
+    if repository.installs_itself:
+        pip.append(f"-e {own if own.startswith('.') else f'./{own}'}")
+    if pytest and "pytest" not in map(name_of, needs.requirements):
+        pip.append("pytest")
     lists = {
         "requirements": [*map(relative, repository.files)],
         "pip": pip,
         "optional": extra,
         "apt": [*apt, *compilers],
     }
-    if odd := next((name for names in lists.values() for name in names if not name.isprintable()), None):
+    odd = next((name for names in lists.values() for name in names if not name.isprintable()), None)
+    if odd:
         raise InputError(
             f"The name {odd!a} is not UTF-8 text, so a matrix file cannot hold it. Rename it, or work inside it."
         )

@@ -22,7 +22,8 @@ def main() -> int:
     recipe, root, scratch = map(Path, sys.argv[1:4])
     host = HostSettings(None, {name: os.environ[name] for name in MIRROR_ARGS if os.environ.get(name)})
     say = partial(print, flush=True)
-    uv, conda = Uv(scratch / "uv", host, None, say), Conda(scratch / "conda", host)
+    uv = Uv(scratch / "uv", host, None, say)
+    conda = Conda(scratch / "conda", host)
     try:
         os.chdir(recipe.parent)
         for folder in (root, scratch):
@@ -32,7 +33,9 @@ def main() -> int:
     except (TfmatrixError, OSError) as error:
         is_full = isinstance(error, DiskFullError)  # the caller knows whose disk it is
         say(OSError(errno.ENOSPC, "No space left on device") if is_full else error)
-        return error.exit_code if isinstance(error, TfmatrixError) else 1
+        if isinstance(error, TfmatrixError):
+            return error.exit_code
+        return 1
     shutil.rmtree(scratch)
     return 0
 

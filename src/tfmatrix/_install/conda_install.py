@@ -15,7 +15,7 @@ from tfmatrix._install.recipe import Packages
 
 _TIMEOUT = 300
 _TRIES = 3
-"""For a download that breaks off."""
+"""A download that breaks off is tried this many times."""
 _SLOWEST_BYTES_PER_SECOND = 200_000
 
 
@@ -27,14 +27,20 @@ class Conda:
     def install(
         self, packages: Packages, prefix: Path, *, glibc: str | None = None, linked: bool = False, home: str = ""
     ) -> tuple[Pin, ...]:
-        """It runs none of their scripts. `glibc` is as `find_conda` takes it, and `home` is where they will be used.
+        """Install conda packages without running their scripts.
+
+        `glibc` is as in `find_conda`. `home` is where they will be used.
 
         Their files are copies or, if `linked`, hard links to the cache.
         """
-        pins = find_conda(packages.specs, self.host, glibc) if packages.specs else with_files(packages.pins, self.host)
+        if packages.specs:
+            pins = find_conda(packages.specs, self.host, glibc)
+        else:
+            pins = with_files(packages.pins, self.host)
         if not pins:
             return ()
-        channel, seconds = channel_url(self.host), patience(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND)
+        channel = channel_url(self.host)
+        seconds = patience(_TIMEOUT + download_size(pins) // _SLOWEST_BYTES_PER_SECOND)
         cache = PackageCache.new_layered([self.cache], validation_mode=ValidationMode.full())  # it may have been purged
         for tries_left in reversed(range(_TRIES)):
             work = install(

@@ -42,7 +42,7 @@ def channel_of(host: HostSettings) -> str:
 
 
 def patient_client(timeout: int) -> Client:
-    """Without a timeout, rattler waits for ever on a server that has stalled."""
+    """Make a client with a timeout. Without a timeout, rattler waits for ever on a server that has stalled."""
     return Client([RetryMiddleware(3)], timeout=patience(timeout))
 
 
@@ -51,7 +51,7 @@ def channel_url(host: HostSettings) -> str:
 
 
 def record_of(pin: Pin, channel: str) -> RepoDataRecord:
-    """A locked package, as rattler takes it. It need not be in the channel's index, which drops broken packages."""
+    """Turn a pin into rattler's record. It need not be in the channel's index, which drops broken packages."""
     subdir, name = pin.file.split("/")
     sha256 = bytes.fromhex(pin.sha256[0])
     record = PackageRecord(pin.name, pin.version, BuildString(pin.build), 0, subdir, sha256=sha256, size=pin.size)
@@ -62,7 +62,8 @@ async def _newest(gateway: Gateway, channel: str, spec: str) -> RepoDataRecord:
     name, _, wanted = spec.partition(" ")
     found = await gateway.query([channel], ["linux-64", "noarch"], [name], recursive=False)
     records = [record for source in found for record in source]
-    if matching := [record for record in records if MatchSpec(spec).matches(record)]:
+    matching = [record for record in records if MatchSpec(spec).matches(record)]
+    if matching:
         return max(matching, key=lambda record: (record.version, record.build_number))
     asked = Version(wanted.split(" ")[0].strip("=.*") or "0")
     versions = sorted({str(record.version) for record in records}, key=Version)
@@ -91,14 +92,18 @@ async def _records(
 def _pin(record: RepoDataRecord) -> Pin:
     if not record.sha256:
         raise HostError(f"The conda channel gives no SHA-256 for {record.file_name}; lock through one that does.")
-    name, file = record.name.normalized, "/".join([record.url.split("/")[-2], record.file_name])
+    name = record.name.normalized
+    file = "/".join([record.url.split("/")[-2], record.file_name])
     return Pin(name, str(record.version), record.size or 0, (record.sha256.hex(),), str(record.build), file)
 
 
 def find_conda(
     specs: Sequence[str], host: HostSettings, glibc: str | None = None, beside: Sequence[Pin] = ()
 ) -> tuple[Pin, ...]:
-    """The newest that match. Given a glibc, they come with the dependencies that suit it and the packages `beside`."""
+    """Find the newest packages that match.
+
+    Given a glibc, add the dependencies that suit it and the packages `beside`.
+    """
     installed = [record_of(pin, channel_url(host)) for pin in with_files(beside, host)]
     try:
         records = asyncio.run(asyncio.wait_for(_records(specs, channel_of(host), glibc, installed), patience(_TIMEOUT)))
@@ -113,7 +118,10 @@ def find_conda(
 
 
 def _file_by_its_name(pin: Pin, host: HostSettings) -> str | None:
-    """A package that was marked as broken has left the channel's index, and can still be downloaded."""
+    """Look for a package's file directly.
+
+    A package that was marked as broken has left the channel's index, and can still be downloaded.
+    """
     channel = urlsplit(channel_url(host))
     login, _, address = channel.netloc.rpartition("@")
     for file in (f"{subdir}/{pin.stem}.{kind}" for subdir in ("linux-64", "noarch") for kind in ("conda", "tar.bz2")):
@@ -127,11 +135,13 @@ def _file_by_its_name(pin: Pin, host: HostSettings) -> str | None:
 
 
 def with_files(pins: Sequence[Pin], host: HostSettings) -> tuple[Pin, ...]:
-    """The channel is asked for the file of each pin that names none, as in a lock of format 1."""
+    """Ask the channel for the file of each pin that names none, as in a lock of format 1."""
     unnamed = [pin for pin in pins if not pin.file]
     specs = [f"{pin.name} =={pin.version} {pin.build}[sha256={pin.sha256[0]}]" for pin in unnamed]
     try:
-        found = {pin.name: pin.file for pin in find_conda(specs, host)} if specs else {}
+        found = {}
+        if specs:
+            found = {pin.name: pin.file for pin in find_conda(specs, host)}
     except StepError:
         found = {pin.name: _file_by_its_name(pin, host) or "" for pin in unnamed}
         if not all(found.values()):

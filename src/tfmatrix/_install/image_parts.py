@@ -37,7 +37,9 @@ Libs: -L${{libdir}} {api} -l:libtensorflow_framework.so.2 -Wl,-rpath,${{libdir}}
 
 
 def _delete(folder: Path, pattern: str) -> None:
-    """With the folders that this leaves empty, and the other names of a terminal that it deletes."""
+    """Delete the matching files, the directories that this leaves empty, and the other names of a deleted terminal
+    type.
+    """
     for name, path in sorted(files_in(folder), key=lambda file: os.path.islink(file[1])):
         if re.search(pattern, name) or (name.startswith("share/terminfo/") and not os.path.exists(path)):
             os.unlink(path)
@@ -52,7 +54,7 @@ class ImageInstaller:
     uv: Uv
     conda: Conda
     in_container: bool
-    """Only there may a package's own code run, or apt."""
+    """A package's own code, and apt, may run only in a container."""
 
     def _new_prefix(self) -> Path:
         return Path(mkdtemp(dir=self.scratch))
@@ -62,9 +64,10 @@ class ImageInstaller:
             raise MustBuildError("This needs a container.")
 
     def _install_conda(self, packages: Packages, prefix: Path, home: str, glibc: str | None = None) -> None:
-        """With each one's licence, and its name and version for the SBOM."""
+        """Install conda packages, and keep each one's licence, name and version for the SBOM."""
         for pin in self.conda.install(packages, prefix, glibc=glibc, linked=True, home=home):
-            info, docs = self.conda.cache / pin.stem / "info", self.root / "usr/share/doc" / pin.stem
+            info = self.conda.cache / pin.stem / "info"
+            docs = self.root / "usr/share/doc" / pin.stem
             licence = json.loads((info / "index.json").read_bytes()).get("license") or ""
             facts = f"Name: {pin.name}\nVersion: {pin.version}\nKind: conda\nLicense: {licence}\n"
             write_whole(docs / "METADATA", facts.encode())
@@ -73,12 +76,14 @@ class ImageInstaller:
                     move(path, f"{docs}/{name.removeprefix('licenses/')}")
 
     def _unpacked(self, recipe: Cuda | Nvcc) -> tuple[Path, Path]:
-        """Its conda packages, and its wheels."""
-        conda, wheels = self._new_prefix(), self._new_prefix()
+        """Unpack a recipe, and return the directories of its conda packages and of its wheels."""
+        conda = self._new_prefix()
+        wheels = self._new_prefix()
         self._install_conda(recipe.conda, conda, "/usr/local/cuda")
         self.uv.unpack(for_any_python(recipe.wheels), wheels)
         for name, path in list(files_in(wheels)):
-            if found := re.fullmatch(rf"(?i){SITE_PACKAGES}([^/]+)\.dist-info/(.*(licen[cs]e|eula).*|METADATA)", name):
+            found = re.fullmatch(rf"(?i){SITE_PACKAGES}([^/]+)\.dist-info/(.*(licen[cs]e|eula).*|METADATA)", name)
+            if found:
                 move(path, f"{self.root}/usr/share/doc/{found[1]}/{found[2]}")
         return conda, wheels
 
@@ -97,7 +102,9 @@ class ImageInstaller:
         nvcc_layout.put_nvcc(wheels, conda, recipe.gcc, self.root)
 
     def _wheels(self, recipe: Wheels) -> None:
-        unpacked, built, to_build = self._new_prefix(), self._new_prefix(), recipe
+        unpacked = self._new_prefix()
+        built = self._new_prefix()
+        to_build = recipe
         if recipe.wheels.specs or recipe.sources:
             self._need_container()
         elif self.in_container:
@@ -125,11 +132,12 @@ class ImageInstaller:
         _delete(self.root / home[1:], _NOT_FOR_RUNNING)
 
     def _headers(self, recipe: Wheels) -> None:
-        """They are described to pkg-config, with the libraries."""
+        """Install the headers, and describe them and their libraries to pkg-config."""
         self.uv.unpack(recipe, prefix := self._new_prefix())
         site = layout.site_packages(Path(PYTHON), recipe.version)
         for name, path in list(files_in(prefix)):
-            if found := re.fullmatch(f"{SITE_PACKAGES}({HEADERS}.*)", name):
+            found = re.fullmatch(f"{SITE_PACKAGES}({HEADERS}.*)", name)
+            if found:
                 move(path, f"{self.root}{site}/{found[1]}")
         api = "-l:libtensorflow_cc.so.2"
         if not any(prefix.rglob(api[3:])):  # before 2.12, the C API is in Python's extension module

@@ -1,4 +1,4 @@
-"""Fill a folder from recipes."""
+"""Fill a prefix from recipes."""
 
 import re
 import shutil
@@ -42,8 +42,12 @@ class Installer:
 
     @contextmanager
     def _shown(self, title: str, pins: Sequence[Pin]) -> Iterator[None]:
-        """uv and rattler do not say how far they are, so the disk's growth stands for that."""
-        total, done = int(download_size(pins) * _UNPACKED_PER_BYTE), threading.Event()
+        """Show an installation's progress.
+
+        uv and rattler do not say how far they are, so the disk's growth stands for that.
+        """
+        total = int(download_size(pins) * _UNPACKED_PER_BYTE)
+        done = threading.Event()
         start = shutil.disk_usage(self.folder.parent).used
 
         def watch() -> None:
@@ -62,7 +66,10 @@ class Installer:
                 thread.join()
 
     def _through_scratch(self, recipe: Wheels, install: Callable[[Wheels, Path], _T]) -> _T:
-        """That is on the folder's file system. One that a killed run left is removed with the next."""
+        """Install in a scratch directory on the prefix's file system.
+
+        The next run removes one that a killed run left.
+        """
         for left in self.folder.parent.glob(".scratch-*"):
             shutil.rmtree(left, ignore_errors=True)
         with TemporaryDirectory(dir=self.folder.parent, prefix=".scratch-") as prefix:
@@ -75,14 +82,17 @@ class Installer:
             self._through_scratch(recipe, self.build)
 
     def add_libraries(self, names: Sequence[str], recipe: Wheels) -> None:
-        """Python finds them in its own lib/, with no variable. They are chosen to suit its packages."""
+        """Install system libraries that suit Python's packages. Python finds them in its own lib/, with no variable."""
         there = {pin.name for pin in recipe.python.conda.pins}
         found = find_conda([f"{name} *" for name in names], self.host, recipe.glibc, beside=recipe.python.conda.pins)
         with self._shown(", ".join(names), pins := tuple(pin for pin in found if pin.name not in there)):
             self._conda.install(Packages(pins), self.folder)
 
     def add_stack(self, recipe: Wheels) -> None:
-        """Python's files hold the folder's own path, so only TensorFlow's come from the store."""
+        """Install Python and TensorFlow.
+
+        Python's files hold the prefix's path, so only TensorFlow's come from the store.
+        """
         with self._shown(f"Python {recipe.version}", recipe.python.conda.pins):
             self._conda.install(recipe.python.conda, self.folder)
 

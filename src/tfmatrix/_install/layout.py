@@ -19,7 +19,8 @@ from tfmatrix.probe._driver_alias import driver_alias
 SITE_PACKAGES = r"lib(?:64)?/python[^/]+/site-packages/"
 """How the path of a wheel's file starts, as uv installs it."""
 HEADERS = r"tensorflow(?:_core)?/include/"
-PYTORCH, SERVER = "pytorch", "bridge"
+PYTORCH = "pytorch"
+SERVER = "bridge"
 """Their folders, inside Python's."""
 
 _LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
@@ -35,7 +36,7 @@ Put = Callable[[str, str], object]
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, str]]:
-    """Each by its path from the folder, and its whole path. A Path for each would take most of the time."""
+    """Yield each file's relative and whole path, as text. Making a Path for each would take most of the time."""
     for parent, _, names in os.walk(folder):
         start = os.path.relpath(parent, folder) + "/"
         yield from ((start.removeprefix("./") + name, f"{parent}/{name}") for name in names)
@@ -79,8 +80,9 @@ def _for_python(name: str, python: str) -> str:
 
 
 def _record(path: str, python: str) -> bytes:
-    """A wheel's list of its files, with nothing of the machine that installed it. Scripts lose their hashes."""
-    folder, lines = os.path.dirname(os.path.dirname(path)), []
+    """Rewrite a wheel's RECORD so that it says nothing of the machine that installed it. Scripts lose their hashes."""
+    folder = os.path.dirname(os.path.dirname(path))
+    lines = []
     for line in os.fsdecode(Path(path).read_bytes()).splitlines():
         name = line.rsplit(",", 2)[0]
         if not (_LEFT_OUT.search(name) or _names_a_wheel_file(f"{folder}/{name}")):
@@ -89,12 +91,19 @@ def _record(path: str, python: str) -> bytes:
 
 
 def _names_a_wheel_file(path: str) -> bool:
-    """Such a wheel must look like one from an index. The probe knows by this note what was built from a folder."""
+    """Return whether a direct_url.json names a wheel file.
+
+    Such a wheel must look like one from an index, because the probe uses this file to find packages that were built
+    from a directory.
+    """
     return path.endswith(".dist-info/direct_url.json") and b'.whl"' in Path(path).read_bytes()
 
 
 def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: str = "") -> None:
-    """`prefix` has them as they were installed for another Python. `home` is where the folder will be used."""
+    """Move wheels from `prefix`, where another Python installed them, into `folder`.
+
+    `home` is where that will be used.
+    """
     start = f"#!/bin/sh\n'''exec' {shlex.quote(str(folder / 'bin/python'))} \"$0\" \"$@\"\n' '''\n"
     start = f"#!{home}/bin/python\n" if home else start
     stays_inside = cache(lambda parent: Path(parent).resolve().is_relative_to(folder.resolve()))
@@ -113,14 +122,19 @@ def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: 
 
 
 def put_cuda(prefix: Path, recipe: Cuda, cuda: Path, put: Put = share) -> None:
-    """As a toolkit has it. A wheel cannot hold links, so some hold one library under three names."""
+    """Lay out CUDA's libraries as a toolkit does.
+
+    A wheel cannot hold links, so some hold one library under three names.
+    """
     for relative, path in sorted(files_in(prefix), reverse=True):
         name = relative.rpartition("/")[2]
-        stem, places = name.partition(".so")[0], {"ptxas": "bin", "libdevice.10.bc": "nvvm/libdevice"}
+        stem = name.partition(".so")[0]
+        places = {"ptxas": "bin", "libdevice.10.bc": "nvvm/libdevice"}
         place = places.get(name, "lib64" if _LIBRARY.fullmatch(name) else "")
         if not place or stem in recipe.without or name.startswith(recipe.unused) or "stubs/" in relative:
             continue
-        target, others = cuda / place / name, sorted(cuda.glob(f"lib64/{stem}.so*"))
+        target = cuda / place / name
+        others = sorted(cuda.glob(f"lib64/{stem}.so*"))
         if os.path.islink(path):
             link(target, os.path.basename(os.path.realpath(path)))
         elif twin := next((one for one in others if one.exists() and filecmp.cmp(one, path, shallow=False)), None):
@@ -133,7 +147,7 @@ def put_cuda(prefix: Path, recipe: Cuda, cuda: Path, put: Put = share) -> None:
 
 
 def finish_cuda(folder: Path, python: str) -> None:
-    """For a project's folder. XLA also seeks ptxas on PATH and beside TensorFlow."""
+    """Link CUDA into a project's prefix. XLA also looks for ptxas on PATH and beside TensorFlow."""
     write_whole(folder / "cuda/lib64/libcuda.so", driver_alias())
     if (folder / "cuda/bin/ptxas").exists():
         link(folder / "bin/ptxas", "../cuda/bin/ptxas")
@@ -141,20 +155,24 @@ def finish_cuda(folder: Path, python: str) -> None:
 
 
 def add_pytorch_to_path(folder: Path, python: str) -> None:
-    """Last, so that where both have a package, the locked wheel is the one that is imported.
+    """Put PyTorch's packages last on the path, so that a locked wheel of the same name is the one that is imported.
 
     PyTorch opens its libraries through links, and the loader then seeks theirs beside the link.
     """
     own = site_packages(folder / PYTORCH, python) / "torch/lib"
-    for library in sorted((folder / PYTORCH).glob("lib/lib*.so*")) if own.is_dir() and not own.is_symlink() else ():
-        link(own / library.name, f"../../../../{library.name}")
+    if own.is_dir() and not own.is_symlink():
+        for library in sorted((folder / PYTORCH).glob("lib/lib*.so*")):
+            link(own / library.name, f"../../../../{library.name}")
     write_whole(
         site_packages(folder, python) / "zz-pytorch.pth", f"../../../{site_packages(Path(PYTORCH), python)}\n".encode()
     )
 
 
 def start_hook(project: Path, live: Sequence[Path]) -> dict[str, bytes]:
-    """The files for site-packages that run as a folder's Python starts. The project's code is imported from `live`."""
+    """Return the files for site-packages that run when a prefix's Python starts.
+
+    `live` holds the project's own code.
+    """
     call = f"tfmatrix_start.start({str(project)!a}, {[*map(str, live)]!a}, tfmatrix_in_use.hold_own_folder())"
     return {
         "tfmatrix_start.py": Path(__file__).with_name("tfmatrix_start.py").read_bytes(),

@@ -29,11 +29,13 @@ LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64"
 
 
 def put_nvcc(wheels: Path, conda: Path, gcc: int, root: Path) -> None:
-    """Of two programs with one name the larger stays, as Debian also has a script named nvcc."""
-    local, by_size = root / "usr/local", sorted(files_in(conda), key=lambda file: (os.lstat(file[1]).st_size, file))
+    """Lay out nvcc. Of two programs with one name the larger stays, because Debian also has a script named nvcc."""
+    local = root / "usr/local"
+    by_size = sorted(files_in(conda), key=lambda file: (os.lstat(file[1]).st_size, file))
     for name, path in (*sorted(files_in(wheels)), *by_size):
         for pattern, place in _PLACES.items():
-            if (found := re.fullmatch(pattern, name)) and not os.path.islink(path):
+            found = re.fullmatch(pattern, name)
+            if found and not os.path.islink(path):
                 move(path, f"{local}/{place}/{found[1]}")
                 break
     write_whole(local / "cuda/bin/nvcc.profile", _PROFILE)

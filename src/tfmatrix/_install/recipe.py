@@ -36,7 +36,7 @@ def key_of(*parts: object) -> str:
 class Packages:
     pins: tuple[Pin, ...] = ()
     specs: tuple[str, ...] = ()
-    """Only where there is no lock. The newest that match are then taken."""
+    """These are used only where there is no lock. The newest packages that match are then taken."""
 
     def key_fields(self) -> object:
         return [self.pins, self.specs]
@@ -44,7 +44,7 @@ class Packages:
 
 @dataclass(frozen=True)
 class Python:
-    """Python itself, from conda-forge."""
+    """The recipe for Python itself, from conda-forge."""
 
     version: str
     conda: Packages
@@ -59,7 +59,7 @@ class Python:
 
 @dataclass(frozen=True)
 class Cuda:
-    """Some of NVIDIA's libraries, from conda-forge or from wheels."""
+    """The recipe for some of NVIDIA's libraries, from conda-forge or from wheels."""
 
     conda: Packages
     wheels: Packages
@@ -74,7 +74,7 @@ class Cuda:
 
 @dataclass(frozen=True)
 class Nvcc:
-    """nvcc, with the headers of CUDA and cuDNN. The header of data/nvcc.tsv explains `deb`."""
+    """The recipe for nvcc, with the headers of CUDA and cuDNN. The header of data/nvcc.tsv explains `deb`."""
 
     conda: Packages
     wheels: Packages
@@ -88,7 +88,7 @@ class Nvcc:
 
 @dataclass(frozen=True)
 class Wheels:
-    """Python packages, for this minor release of Python and this glibc."""
+    """The recipe for Python packages, for one minor release of Python and one glibc."""
 
     wheels: Packages
     version: str
@@ -101,7 +101,7 @@ class Wheels:
     sources: tuple[str, ...] = ()
     """Folders to build packages from."""
     nvcc: Nvcc | None = None
-    """For one of those that compiles CUDA kernels."""
+    """The nvcc for a package that compiles CUDA kernels."""
     only_headers: bool = False
     numpy: str = ""
     """The minor release of NumPy 1 that they run with. What is compiled against a later 1.x may not load there."""
@@ -110,19 +110,22 @@ class Wheels:
     build_debs: tuple[str, ...] = ()
     """The Debian packages that some of them need to be built."""
     may_lack: tuple[str, ...] = ()
-    """The names of those that are left out if they cannot be built."""
+    """The names of the packages that are left out if they cannot be built."""
     retarget: bool = False
     """True if TensorFlow is among them, and its kernels are to be retargeted for Blackwell."""
 
     def key_fields(self) -> object:
-        """The other fields say only how a package is built or found, and the pins' hashes already fix what it is."""
+        """Return the fields that decide the layer's content.
+
+        The other fields say only how a package is built or found, and the pins' hashes already fix what it is.
+        """
         built = [self.sources, self.nvcc, self.numpy]
         return ["wheels", self.wheels, self.version, self.glibc, built, self.only_headers, self.retarget]
 
 
 @dataclass(frozen=True)
 class CondaPrefix:
-    """Packages from conda-forge that keep their own libraries, in a directory of their own."""
+    """The recipe for packages from conda-forge that keep their own libraries, in a directory of their own."""
 
     conda: Packages
     home: str

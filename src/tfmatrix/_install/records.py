@@ -28,7 +28,7 @@ def _damaged_file(record: Path) -> str | None:
 
 
 def first_damaged_file(prefix: Path) -> str | None:
-    """A file under the prefix that is missing, or is not the one that its wheel has."""
+    """Return a file under the prefix that is missing, or is not the one that its wheel has."""
     records = [folder / "RECORD" for folder in prefix.glob("lib*/python*/site-packages/*.dist-info")]
     with ThreadPoolExecutor(4) as pool:
         return next(filter(None, pool.map(_damaged_file, records)), None)

@@ -29,7 +29,8 @@ def _change_kernels(library: Path) -> None:
         starts = list(ptx_for_one_architecture(file))
         with mmap.mmap(file.fileno(), 0) as content:
             for start in starts:
-                if (found := content.find(b"90a", start, start + _HEAD_OF_A_KERNEL)) >= 0:
+                found = content.find(b"90a", start, start + _HEAD_OF_A_KERNEL)
+                if found >= 0:
                     content[found + 2] = ord(" ")
         file.seek(0)
         if not starts or any(True for _ in ptx_for_one_architecture(file)):
@@ -47,7 +48,8 @@ def _record_line(site_packages: Path, name: str) -> str:
 def retarget(prefix: Path) -> None:
     """Change the TensorFlow that is unpacked under the prefix, and say so in its own files."""
     library = next(prefix.glob(f"lib/python*/site-packages/{LIBRARY}"))
-    site_packages, own_copy = library.parents[1], library.with_suffix(".partial")
+    site_packages = library.parents[1]
+    own_copy = library.with_suffix(".partial")
     shutil.copyfile(library, own_copy)  # the file itself is a hard link to the cache
     _change_kernels(own_copy)
     shutil.copystat(library, own_copy)

@@ -32,7 +32,7 @@ _COMPILER_FAILED = re.compile(r"command '\S*(cc|\+\+)' failed")
 
 @dataclass(frozen=True)
 class Compilers:
-    """Each installs one. `add_old` gives the folder of its programs."""
+    """The functions that install a compiler. `add_old` returns the directory of its programs."""
 
     add: Callable[[], None]
     add_old: Callable[[], Path]
@@ -44,21 +44,21 @@ def run_tool(*command: str) -> None:
 
 
 def unpack_archives(folder: Path) -> None:
-    """Packages from git come as tars. Each becomes a folder of its name."""
+    """Unpack each package from git, which comes as a tar, into a directory of its name."""
     for archive in folder.glob("*.tar"):
         archive.with_suffix("").mkdir()
         run_tool("tar", "-xf", str(archive), "-C", str(archive.with_suffix("")))
 
 
 def use_compilers(gcc: int) -> None:
-    """For a stage that has nvcc."""
+    """Make builds use the compilers of a stage that has nvcc."""
     run_tool("add-debs", f"g++-{gcc}")
     os.environ.update(CUDA_HOME="/usr/local/cuda", LIBRARY_PATH="/usr/local/cuda/lib64")
     os.environ["PATH"] += ":/usr/local/cuda/bin"
 
 
 def _one_by_one(recipe: Wheels) -> Iterator[tuple[str, Wheels]]:
-    """Each with its name. They may need different tools."""
+    """Yield a name and a recipe for each package, because they may need different tools."""
     if recipe.wheels.specs:
         yield "the packages", recipe
         return
@@ -70,10 +70,11 @@ def _one_by_one(recipe: Wheels) -> Iterator[tuple[str, Wheels]]:
 
 
 def _build_as_pip_did(recipe: Wheels, uv: Uv, python: Path, prefix: Path, at_hand: Path) -> None:
-    """With no isolation: an old setup.py imports packages that it does not declare."""
+    """Build with no isolation, as pip once did: an old setup.py imports packages that it does not declare."""
     path = os.pathsep.join(map(str, sorted(at_hand.glob("*/lib/*/site-packages"))))
     variables = uv.environment(recipe) | uv.host.build_args | {"PYTHONPATH": path}
-    variables |= {"PIP_CERT": variables["SSL_CERT_FILE"]} if "SSL_CERT_FILE" in variables else {}
+    if "SSL_CERT_FILE" in variables:
+        variables |= {"PIP_CERT": variables["SSL_CERT_FILE"]}
     (at_hand / "wanted.txt").write_text("\n".join(requirement_lines(recipe)), encoding="utf-8")
     options = ["--quiet", "--no-build-isolation", "--ignore-installed", "--no-compile", "--no-cache-dir", "--no-user"]
     options += ["--no-warn-script-location", "--disable-pip-version-check", *["--no-deps"] * (not recipe.wheels.specs)]
@@ -93,7 +94,11 @@ def _build_as_pip_did(recipe: Wheels, uv: Uv, python: Path, prefix: Path, at_han
 
 
 def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Compilers | None) -> None:
-    """Each is tried with the tools of its day, with a compiler, with an old one, with today's tools, and as pip did."""
+    """Build each package.
+
+    The attempts are: with the build tools as of its date, with a compiler, with an old compiler, with today's build
+    tools, and with no isolation.
+    """
 
     @cache
     def old_tools() -> Path:
@@ -138,7 +143,10 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
 
 
 def _add_old_gcc(conda: Conda) -> Path:
-    """Scripts give it Debian's headers and libraries, since setuptools drops the options in CXX when it links."""
+    """Install an old GCC.
+
+    Scripts give it Debian's headers and libraries, since setuptools drops the options in CXX when it links.
+    """
     home = Path("/opt/old-gcc")
     conda.install(_OLD_GCC, home, glibc=DEBIAN_GLIBC)
     (scripts := home / "scripts").mkdir()

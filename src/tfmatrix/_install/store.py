@@ -1,4 +1,4 @@
-"""The store beside the folders, in which each part that projects share is downloaded and unpacked once."""
+"""The store beside the prefixes, in which each part that projects share is downloaded and unpacked once."""
 
 import os
 import shutil
@@ -28,7 +28,10 @@ def _remove_part(prefix: Path) -> None:
 
 @contextmanager
 def stored_part(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) -> Iterator[tuple[Path, list[str]]]:
-    """Where it is unpacked, and the names of its packages that have no wheel. Meanwhile `clean` cannot take it."""
+    """Give the directory of an unpacked recipe, and its packages that have no wheel.
+
+    `clean` cannot remove it meanwhile.
+    """
     prefix = store_folder() / "parts" / key_of(recipe)
     with locked(prefix.with_suffix(".lock")):
         noted = read_cache(prefix.with_suffix(".json"))
@@ -43,7 +46,7 @@ def stored_part(recipe: Wheels | Cuda, unpack: Callable[[Path], Sequence[Pin]]) 
 
 @contextmanager
 def download_cache() -> Iterator[Path]:
-    """The folder for the caches of uv and rattler. Both need flock, so without it they get a temporary one."""
+    """Give the directory for the caches of uv and rattler. Both need flock, so without it they get a temporary one."""
     store_folder().mkdir(parents=True, exist_ok=True)
     if has_flock(store_folder()):
         yield store_folder()
@@ -53,13 +56,16 @@ def download_cache() -> Iterator[Path]:
 
 
 def whereabouts(project: Path) -> dict[str, str]:
-    """What a folder's marker keeps, so that `clean` can tell a deleted project from one that it cannot see."""
+    """Return what a prefix's marker keeps, so that `clean` can tell a deleted project from one that it cannot see."""
     mount = next(one for one in (project, *project.parents) if os.path.ismount(one))
     return {"project": str(project), "host": socket.gethostname(), "mount": str(mount)}
 
 
 def _is_gone(marker: Mapping[str, Any]) -> bool:
-    """Only the machine that had the project can tell, and only while the project's disk is mounted."""
+    """Return whether a prefix's project was deleted.
+
+    Only the machine that had the project can tell, and only while the project's disk is mounted.
+    """
     if marker.get("host") != socket.gethostname() or not os.path.ismount(marker["mount"]):
         return False
     try:
@@ -74,7 +80,7 @@ def _markers() -> list[Path]:
 
 
 def remove_abandoned_prefixes() -> None:
-    """Remove the folders of projects that were deleted or moved, unless a process still uses them."""
+    """Remove the prefixes of projects that were deleted or moved, unless a process still uses them."""
     for marker in _markers():
         if _is_gone(read_cache(marker)):
             remove_unless_used(Prefix(marker.with_suffix("")))

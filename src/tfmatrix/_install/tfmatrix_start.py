@@ -1,4 +1,4 @@
-"""Makes a folder's Python ready as it starts, so that it needs no activation. Python 3.6 and later run this."""
+"""Makes a prefix's Python ready as it starts, so that it needs no activation. Python 3.6 and later run this."""
 
 import os
 import site
@@ -18,10 +18,13 @@ def _with_first(variable: str, folder: str) -> str:
 
 
 def _start_again_if_needed(folder_has_changed: bool) -> None:
-    """The loader reads LD_LIBRARY_PATH only as a process starts, and it may lead to another CUDA. What else is on it
-    stays, as that may be the driver."""
+    """Restart Python if LD_LIBRARY_PATH may lead to another CUDA.
+
+    The loader reads that variable only when a process starts. Its other entries stay, as one may hold the driver.
+    """
     wanted = {}
-    libraries, now = os.path.join(_CUDA, "lib64"), os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    libraries = os.path.join(_CUDA, "lib64")
+    now = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     is_probe = "TFMATRIX_STAND_IN_CAPABILITY" in os.environ and libraries in now  # it puts its stand-ins first
     if os.path.isdir(libraries) and now[0] != libraries and not is_probe:
         wanted["LD_LIBRARY_PATH"] = _with_first("LD_LIBRARY_PATH", libraries)
@@ -40,7 +43,9 @@ def _holds_installed_packages(folder: str) -> bool:
 
 
 def _put_own_packages_first(project: str) -> None:
-    """PYTHONPATH may be the host's, as a cluster's modules set it whatever the version of Python.
+    """Put the prefix's packages before those on PYTHONPATH.
+
+    PYTHONPATH may be the host's, as a cluster's modules set it whatever the version of Python.
 
     Another Python's packages are left out, and the host's other folders come last. The project's folders stay first, as
     do those in TFMATRIX_OWN_PATHS, which the user gave to `tfmatrix run` with -e.
@@ -67,10 +72,15 @@ def _is_installed(module: str) -> bool:
 
 
 def _drop_settings_for_absent_packages() -> None:
-    """A notebook's kernel or the user's profile may choose a back end that only the host's Python has."""
+    """Unset variables that name a missing package.
+
+    A notebook's kernel or the user's profile may choose a back end that only the host's Python has.
+    """
     plots = os.environ.get("MPLBACKEND", "")
     of_notebooks = {"inline": "matplotlib_inline", "widget": "ipympl", "ipympl": "ipympl"}
-    module = plots[len("module://") :] if plots.startswith("module://") else of_notebooks.get(plots.lower())
+    module = of_notebooks.get(plots.lower())
+    if plots.startswith("module://"):
+        module = plots[len("module://") :]
     if module and not _is_installed(module):
         del os.environ["MPLBACKEND"]
     of_keras = {
@@ -86,7 +96,7 @@ def _drop_settings_for_absent_packages() -> None:
 
 
 class _AfterSitePackages:
-    """Python looks for `sitecustomize` when every .pth file has added its packages, and before the program starts."""
+    """A hook that runs when Python looks for `sitecustomize`: after every .pth file, and before the program starts."""
 
     @staticmethod
     def find_spec(name: str, *others: object) -> None:
@@ -95,11 +105,15 @@ class _AfterSitePackages:
 
 
 class _ShowCudaToXla:
-    """Also as TensorFlow is imported, since a script may have set XLA_FLAGS itself by then."""
+    """A hook that tells XLA where CUDA is when TensorFlow is imported.
+
+    A script may have set XLA_FLAGS itself by then.
+    """
 
     @staticmethod
     def find_spec(name: str, *others: object) -> None:
-        flag, flags = "--xla_gpu_cuda_data_dir=" + _CUDA, os.environ.get("XLA_FLAGS", "")
+        flag = "--xla_gpu_cuda_data_dir=" + _CUDA
+        flags = os.environ.get("XLA_FLAGS", "")
         if name == "tensorflow" and not flags.endswith(flag):
             os.environ["XLA_FLAGS"] = (flags + " " + flag).strip()
 
@@ -114,14 +128,19 @@ class _DrawWithNoScreen:
 
 
 def _keep_bytecode_in(cache: str) -> None:
-    """A container cannot write to the folder, and would compile each module at every start."""
+    """Keep bytecode in a cache.
+
+    A container cannot write to the prefix, and would compile each module at every start.
+    """
     loader: Any = sys.modules["_frozen_importlib_external"].SourceFileLoader
-    read, write, start = loader.get_data, loader.set_data, sys.prefix + os.sep
+    read = loader.get_data
+    write = loader.set_data
+    start = sys.prefix + os.sep
 
     def moved(path: str) -> str:
-        return (
-            os.path.join(cache, path[len(start) :]) if str(path).endswith(".pyc") and path.startswith(start) else path
-        )
+        if str(path).endswith(".pyc") and path.startswith(start):
+            return os.path.join(cache, path[len(start) :])
+        return path
 
     loader.get_data = lambda self, path: read(
         self, moved(path) if moved(path) != path and os.path.exists(moved(path)) else path
@@ -130,7 +149,10 @@ def _keep_bytecode_in(cache: str) -> None:
 
 
 def _note_errors_in(file: str) -> None:
-    """`tfmatrix run` explains a failure, and leaves the command's terminal to the command."""
+    """Write uncaught errors to a file.
+
+    `tfmatrix run` explains them from there, as it does not read the command's terminal.
+    """
     show = sys.excepthook
 
     def note(*error: "Any") -> None:

@@ -32,7 +32,7 @@ _CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SY
 
 
 class MustBuildError(StepError):
-    """Code of the packages' own would have to run."""
+    """A package has no wheel, so its own code would have to run."""
 
     exit_code = NEEDS_A_CONTAINER
 
@@ -42,7 +42,7 @@ def uv_platform(glibc: str) -> str:
 
 
 def uv_environment(host: HostSettings, seconds_of_silence: int = 30) -> dict[str, str]:
-    """With the host's indexes, and without those of its settings that would change what uv does."""
+    """Return uv's variables: the host's indexes, without the host's settings that would change what uv does."""
     settings = {
         "UV_DEFAULT_INDEX": host.build_args.get("PIP_INDEX_URL"),
         "UV_INDEX": " ".join(host.extra_indexes),
@@ -58,7 +58,7 @@ def uv_environment(host: HostSettings, seconds_of_silence: int = 30) -> dict[str
 
 
 def for_any_python(wheels: Packages) -> Wheels:
-    """As NVIDIA's are."""
+    """Make a recipe for wheels that suit any Python, as NVIDIA's do."""
     return Wheels(wheels, "3.11", DEBIAN_GLIBC, Python("3.11", Packages()))
 
 
@@ -66,20 +66,29 @@ def requirement_lines(recipe: Wheels) -> Iterator[str]:
     own = Path(recipe.own_file).absolute()
     for pin in recipe.wheels.pins:
         is_own = recipe.own_file and own.name.startswith(pin.name.replace("-", "_") + "-")
-        spec = f"{pin.name} @ {own.as_uri()}" if is_own else f"{pin.name}=={pin.version}"
+        if is_own:
+            spec = f"{pin.name} @ {own.as_uri()}"
+        else:
+            spec = f"{pin.name}=={pin.version}"
         yield " ".join([spec, *(f"--hash=sha256:{digest}" for digest in pin.sha256)])
     yield from (own.as_uri() if spec == own.name else spec for spec in recipe.wheels.specs)
     yield from (Path(folder).absolute().as_uri() for folder in recipe.sources)
 
 
 def empty_cache(cache: Path) -> None:
-    """It holds a link to every file that was ever installed. It is left as it is while another uv uses it."""
+    """Empty uv's cache, which links to every file that was ever installed.
+
+    It is left alone while another uv uses it.
+    """
     command = [UV, "cache", "clean", "--quiet", "--no-config", "--cache-dir", str(cache)]
     run_program(command, None, env={"UV_LOCK_TIMEOUT": "1"}, cwd="/")
 
 
 def numpy_to_build_with(minor: str) -> str:
-    """No later 1.x. What is compiled against NumPy 2 also loads with 1, and some packages insist on it."""
+    """Choose the NumPy to compile against.
+
+    Code that is built with NumPy 2 also loads with 1, and some packages insist on 2.
+    """
     later = range(int(minor.removeprefix("1.")) + 1, _LAST_NUMPY_1 + 1)
     return "numpy" + ",".join(f"!=1.{one}.*" for one in later)
 
@@ -95,10 +104,11 @@ class Uv:
     """True if the cache is from earlier runs. What comes out of it is then checked."""
 
     def environment(self, recipe: Wheels) -> dict[str, str]:
-        """Sources have no git history to take a version from."""
+        """Return the variables for a build. Sources have no git history to take a version from."""
         env = {**uv_environment(self.host, 300), "PYTHONDONTWRITEBYTECODE": "1"}
         env |= self.variables
-        env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"} if recipe.sources else {}
+        if recipe.sources:
+            env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"}
         return {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
 
     def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str]) -> None:
@@ -120,7 +130,7 @@ class Uv:
         raise (MustBuildError if uv_messages.NO_WHEEL.search(said) else StepError)(error)
 
     def unpack(self, recipe: Wheels, prefix: Path) -> None:
-        """Wheels only. uv is shown tfmatrix's own Python, so that none of the packages runs."""
+        """Install wheels only. uv is shown tfmatrix's own Python, so that no code of the packages runs."""
         options = ["--no-config", "--no-deps", "--no-build", "--link-mode=hardlink", "--python", sys.executable]
         options += ["--python-version", recipe.python.exact_version, "--python-platform", uv_platform(recipe.glibc)]
         if not (recipe.wheels.pins or recipe.wheels.specs):
@@ -144,21 +154,23 @@ class Uv:
                 replace(self, cache=Path(cache))._install(recipe, prefix, options)
 
     def unpack_those_with_wheels(self, recipe: Wheels, prefix: Path) -> tuple[Pin, ...]:
-        """Gives the other pins."""
+        """Install the pins that have wheels, and return the others."""
         try:
             self.unpack(recipe, prefix)
         except MustBuildError as error:
             names = uv_messages.NO_WHEEL.findall(str(error))
-            if not (sources := tuple(pin for pin in recipe.wheels.pins if pin.name in names)):
+            sources = tuple(pin for pin in recipe.wheels.pins if pin.name in names)
+            if not sources:
                 raise
             rest = Packages(tuple(pin for pin in recipe.wheels.pins if pin not in sources))
             return sources + self.unpack_those_with_wheels(replace(recipe, wheels=rest), prefix)
         return ()
 
     def build(self, recipe: Wheels, python: Path, prefix: Path) -> None:
-        """This runs the packages' own code."""
+        """Build and install the packages. This runs their own code."""
         options = ["--config-file", str(UV_SETTINGS), "--link-mode=copy", "--python", str(python)]
-        options += [] if recipe.wheels.specs else ["--no-deps", "--reinstall"]
+        if not recipe.wheels.specs:
+            options += ["--no-deps", "--reinstall"]
         if recipe.as_of and not recipe.wheels.specs:
             options += [f"--exclude-newer={recipe.as_of}T23:59:59Z"]
             options += [f"--exclude-newer-package={pin.name}=false" for pin in recipe.wheels.pins]

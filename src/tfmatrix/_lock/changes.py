@@ -12,7 +12,7 @@ from tfmatrix._lock.lock_file import Lock
 
 @dataclass(frozen=True)
 class Upgrade:
-    """What may move although nothing asks it to."""
+    """The pins that may move although the matrix has not changed."""
 
     everything: bool = False
     packages: frozenset[str] = frozenset()
@@ -24,7 +24,7 @@ class Upgrade:
 
 
 def same_role(one: LockKey, other: LockKey) -> bool:
-    """Whether one list of pins takes the other's place when what is asked for changes."""
+    """Return whether one list of pins takes the other's place when what is asked for changes."""
     return (one.source, one.owner) == (other.source, other.owner) and bool(one.owner or one.source in ("git", "debs"))
 
 
@@ -36,11 +36,17 @@ def predecessor(request: Request, before: Lock) -> LockKey | None:
 
 
 def pins_to_keep(request: Request, before: Lock, upgrade: Upgrade) -> list[Pin]:
-    """Another `as-of` keeps none. What lies beneath a team's packages is kept by its own list."""
+    """Return the earlier pins that should stay.
+
+    None stays if `as-of` has changed. The packages beneath a team's packages are kept by their own list.
+    """
     key = predecessor(request, before)
     if not key or key.as_of != request.resolve_options.as_of:
         return []
-    beneath = before.packages.get(request.over.key, ()) if request.over else ()
+    if request.over:
+        beneath = before.packages.get(request.over.key, ())
+    else:
+        beneath = ()
     pins = before.packages[key]
     if request.source == "git":  # a line that has changed names another commit
         pins = tuple(pin for line, pin in zip(key.specs, pins, strict=False) if line in request.specs)

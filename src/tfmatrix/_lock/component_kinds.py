@@ -22,16 +22,16 @@ class Kind(Enum):
 
     @property
     def is_below_python(self) -> bool:
-        """Such a layer is shared by cells with different Pythons."""
+        """Return whether the layer lies under Python's, so that cells with different Pythons share it."""
         return self in (Kind.CUDA, Kind.SERVER)
 
     @property
     def needs_bytecode(self) -> bool:
-        """After such a layer, the image's Python compiles the modules that it has so far."""
+        """Return whether the image's Python compiles its modules after this layer."""
         return self in (Kind.DEPENDENCIES, Kind.PIP, Kind.SOURCES)
 
     @property
     def unpacked_ratio(self) -> float:
-        """The bytes in its layer for each byte that is downloaded. This is a little above the measured ratio."""
+        """Return the bytes in its layer for each byte that is downloaded. This is a little above the measured ratio."""
         ratios = {Kind.CUDA: 1.9, Kind.TENSORFLOW: 2.7, Kind.SERVER: 3, Kind.HEADERS: 0.5, Kind.NVCC: 0.3}
         return ratios.get(self, 4.5)

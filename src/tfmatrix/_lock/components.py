@@ -49,7 +49,7 @@ class Component:
 
     @property
     def name(self) -> str:
-        """The name of its stage in the Dockerfile."""
+        """Return the name of its stage in the Dockerfile."""
         return self.own_name or self.kind.value
 
     @property
@@ -63,7 +63,10 @@ def _nvidia_wheels(cuda: Version, layer: str) -> Request:
 
 
 def _cuda_libraries(cuda: Version) -> list[Component]:
-    """NVIDIA's wheels make two layers, so that neither is too large for one upload. An older CUDA comes from conda."""
+    """Return the layers of CUDA's libraries.
+
+    NVIDIA's wheels make two layers, so that neither is too large for one upload. An older CUDA comes from conda.
+    """
     blas = _nvidia_wheels(cuda, "cuda-blas")
     solvers = _nvidia_wheels(cuda, "cuda-solvers")
     if blas.specs:
@@ -108,7 +111,10 @@ def image_nvcc(cell: Cell, lock: Lock) -> Nvcc | None:
 
 
 def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
-    """nvcc's own wheels come first. The others are the packages of the image's libraries, for their headers."""
+    """Return nvcc's layer.
+
+    nvcc's own wheels come first. The others are the packages of the image's libraries, for their headers.
+    """
     runtime = _nvidia_wheels(nvcc.cuda, "cuda-blas").specs[0]
     compiler = _nvidia_wheels(nvcc.cuda, "compiler").specs
     wheels = [runtime, *compiler, f"nvidia-cuda-cccl-cu{nvcc.cuda.major}=={nvcc.cuda}.*"]
@@ -130,7 +136,7 @@ def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
 
 
 def _python(owner: Owner) -> Component:
-    """The build string asks for ordinary CPython: not PyPy, and not the free-threaded build."""
+    """Return Python's layer. The build string asks for ordinary CPython: not PyPy, and not the free-threaded build."""
     build = "*_cpython"
     if owner.python >= "3.13":
         build = f"*_cp{owner.python.replace('.', '')}"
@@ -139,7 +145,7 @@ def _python(owner: Owner) -> Component:
 
 
 def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
-    """The builder flavour has the tools that build TensorFlow, in TensorFlow's place."""
+    """Yield the layers of a builder. The builder flavour has the tools that build TensorFlow, in TensorFlow's place."""
     owner = Owner(cell.tensorflow, cell.python, "builder")
     toolchain = toolchain_of(cell.tensorflow)
     tools = Request("conda", (*toolchain["builder"].split(","), *_CLANGS_CPP_LIBRARY), replace(owner, part="toolchain"))
@@ -155,7 +161,10 @@ def _bounds(release: TensorFlow) -> tuple[str, ...]:
 
 
 def _server(cell: Cell) -> Component:
-    """The bridge's TensorFlow has a Python of its own, and nothing of the project's."""
+    """Return the layer of the bridge's server.
+
+    The bridge's TensorFlow has a Python of its own, and nothing of the project's.
+    """
     release = release_of(cell)
     owner = Owner(release.version, _SERVERS_PYTHON, "server")
     wheels = Request("wheels", (f"{release.distribution}=={release.version}",), owner, bounds=_bounds(release))
@@ -168,7 +177,10 @@ def _is_replaced_by_the_bridge(cell: Cell) -> bool:
 
 
 def _tensorflow_as_of(cell: Cell) -> str:
-    """A TensorFlow that the bridge brought is newer than the project, and needs the dependencies of its own date."""
+    """Return the date as of which TensorFlow's dependencies are chosen.
+
+    A TensorFlow that the bridge brought is newer than the project, and needs the dependencies of its own date.
+    """
     as_of = cell.customisation.as_of
     if as_of and _is_replaced_by_the_bridge(cell):
         return max(as_of, str(release_days()[cell.tensorflow]))
@@ -198,7 +210,10 @@ def _tensorflow_request(cell: Cell) -> Request:
 
 
 def _tensorflow(cell: Cell, lock: Lock) -> Iterator[Component]:
-    """TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone."""
+    """Yield TensorFlow's layers.
+
+    TensorFlow is a layer of its own, so a new version of a dependency leaves its large libraries alone.
+    """
     wheels = _tensorflow_request(cell)
     assert wheels.owner
     yield _python(wheels.owner)

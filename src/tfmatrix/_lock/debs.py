@@ -19,14 +19,15 @@ _CUDA = re.compile(
 
 
 def resolve_debs(request: Request, in_base: InBase) -> tuple[Pin, ...]:
-    """The packages that the base lacks for this request."""
+    """Return the packages that the base lacks for this request."""
     pins = []
     for line in in_base(["get-debs", "list", *request.specs]).splitlines():
         match = re.fullmatch(r"([^_ ]+)_([^_ ]+)_\w+\.deb (\d+) SHA256:([0-9a-f]{64})", line)
         if not match:
             raise StepError(f"apt gives no SHA-256 for {line.partition(' ')[0]}.")
         pins.append(Pin(match[1], unquote(match[2]), int(match[3]), (match[4],)))
-    if cuda := [pin.name for pin in pins if _CUDA.match(pin.name)]:
+    cuda = [pin.name for pin in pins if _CUDA.match(pin.name)]
+    if cuda:
         raise ConflictError(
             f"`apt` would bring {', '.join(cuda)}, which would hide the cell's CUDA or the host's driver."
         )

@@ -15,20 +15,28 @@ _PARTS = {"builder": "builder", "tools": "toolchain"}
 
 
 def _list_of(key: str, checksums: dict[str, str]) -> dict[str, Any]:
-    if not (match := _KEY.fullmatch(key)):
+    match = _KEY.fullmatch(key)
+    if not match:
         raise ValueError(f"{key[:80]!r} does not name a set of packages")
     source, extras, tensorflow, python, wheel, text = match.groups("")
     found: dict[str, Any] = {"source": source, "asked": [], "without": []}
     for piece in map(str.strip, _PIECE.findall(text)):
-        if term := re.fullmatch(r"(as of|constraints|without) ([\w.-]+)", piece):
+        term = re.fullmatch(r"(as of|constraints|without) ([\w.-]+)", piece)
+        if term:
             name = term[1].replace(" ", "-")
-            found[name] = [*found[name], term[2]] if name == "without" else term[2]
+            if name == "without":
+                found[name] = [*found[name], term[2]]
+            else:
+                found[name] = term[2]
         elif found["asked"] and _MARKER.fullmatch(piece):
             found["asked"][-1] += f"; {piece}"
         else:
             found["asked"].append(piece)
     if tensorflow:
-        part = "extras" if extras else _PARTS.get(wheel, "tensorflow")
+        if extras:
+            part = "extras"
+        else:
+            part = _PARTS.get(wheel, "tensorflow")
         found |= {"tensorflow": tensorflow, "python": python, "part": part, "wheel": "" if wheel in _PARTS else wheel}
         if (source, part) == ("wheels", "tensorflow"):  # its key also had our bounds, and the path of a user's wheel
             found["asked"] = [spec.rpartition("/")[2] for spec in found["asked"][:1]] + found["asked"][-1:]
@@ -36,10 +44,12 @@ def _list_of(key: str, checksums: dict[str, str]) -> dict[str, Any]:
 
 
 def _with_kernels(facts: dict[str, str]) -> dict[str, str]:
-    """The first release noted only the capabilities."""
+    """Add `kernels` to a wheel's facts. Format 1 has only the compute capabilities."""
     if "kernels" in facts:
         return facts
-    sass, ptx, cuda = versions_in(facts.pop("sass")), versions_in(facts.pop("ptx")), TABLES.cudas.get(facts["cuda"])
+    sass = versions_in(facts.pop("sass"))
+    ptx = versions_in(facts.pop("ptx"))
+    cuda = TABLES.cudas.get(facts["cuda"])
     return facts | {"kernels": kernels_of(sass, ptx, cuda.ptx if cuda else "")}
 
 

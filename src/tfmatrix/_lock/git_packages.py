@@ -37,14 +37,18 @@ class GitPackage:
 
     @classmethod
     def from_line(cls, line: str) -> Self:
-        if not (match := _LINE.fullmatch(line)) or ".." in (match[5] or ""):
+        match = _LINE.fullmatch(line)
+        if not match or ".." in (match[5] or ""):
             raise StepError(f"{line} does not name a repository, or a folder inside one.")
         name, extras, url, revision, subdirectory = match.groups("")
         return cls(name, extras, url, revision, subdirectory)
 
 
 def archive_of(package: GitPackage, commit: str) -> Path:
-    """Each address has its own archives. Otherwise a project could get a private commit by naming its hash."""
+    """Return the path of a commit's archive.
+
+    Each address has its own archives. Otherwise a project could get a private commit by naming its hash.
+    """
     return cache_folder() / "git" / hashlib.sha256(package.url.encode()).hexdigest()[:20] / f"{commit}.tar"
 
 
@@ -55,10 +59,13 @@ def _is_intact(archive: Path) -> bool:
 
 
 def fetch(package: GitPackage, revision: str) -> str:
-    """The commit that a revision stands for. Its archive is in the cache afterwards."""
+    """Return the commit that a revision stands for. Its archive is in the cache afterwards."""
     if re.fullmatch("[0-9a-f]{40}", revision) and _is_intact(archive_of(package, revision)):
         return revision
-    url = package.url if package.with_login else public_address(package.url)
+    if package.with_login:
+        url = package.url
+    else:
+        url = public_address(package.url)
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
         git = partial(run_git, folder, with_login=package.with_login)
         try:
@@ -67,12 +74,18 @@ def fetch(package: GitPackage, revision: str) -> str:
                 git("fetch", "--depth=1", "--end-of-options", url, revision or "HEAD")
                 wanted = "FETCH_HEAD"
             except StepError:  # a short hash, or a server that gives commits only with their branches
-                refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"] if revision else ["HEAD"]
+                if revision:
+                    refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+                else:
+                    refs = ["HEAD"]
                 git("fetch", "--end-of-options", url, *refs)
                 wanted = revision or "FETCH_HEAD"
             commit = git("rev-parse", "--verify", "--end-of-options", f"{wanted}^{{commit}}").strip()
         except StepError as error:
-            login = "check your git credentials" if package.with_login else "put it in TFMATRIX_ALLOW to use your login"
+            if package.with_login:
+                login = "check your git credentials"
+            else:
+                login = "put it in TFMATRIX_ALLOW to use your login"
             way_on = f"Check the address, {login}, or name the package under `skip`."
             raise StepError(f"git cannot fetch {revision or 'HEAD'} from {package.url}: {error} {way_on}") from None
         git("archive", "--output=archive.tar", commit)
@@ -88,7 +101,7 @@ def _packages_of(request: Request) -> list[GitPackage]:
 
 
 def fetch_archives(cells: Sequence[Cell], lock: Lock) -> None:
-    """Of their git packages, which must be locked."""
+    """Fetch the archives of the cells' git packages, which must be locked."""
     for request in {
         Request("git", cell.customisation.git, logins=cell.customisation.git_logins)
         for cell in cells
@@ -99,7 +112,7 @@ def fetch_archives(cells: Sequence[Cell], lock: Lock) -> None:
 
 
 def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:
-    """Its name, version and requirements."""
+    """Read a git package's name, version and requirements."""
     with (
         TemporaryDirectory(prefix="tfmatrix-") as unpacked,
         tarfile.open(archive_of(package, fetch(package, commit))) as archive,
@@ -114,7 +127,8 @@ def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:
         needs = read_requirements(
             [Mention(folder, tuple(filter(None, package.extras.split(","))))], ProjectRequirements(Path(unpacked))
         )
-    if stray := next(iter(needs.origins.elsewhere), None):
+    stray = next(iter(needs.origins.elsewhere), None)
+    if stray:
         raise StepError(
             f"{package.url} needs {stray[0]} from {stray[1]}, which cannot be locked. Name it under `skip`."
         )
@@ -123,12 +137,13 @@ def _metadata(package: GitPackage, commit: str) -> tuple[str, str, list[str]]:
 
 
 def resolve_git(request: Request, kept: Sequence[Pin] = ()) -> tuple[Pin, ...]:
-    """In the order of its specs. A package among `kept` stays at its commit."""
+    """Pin git packages, in the order of the request's specs. A package among `kept` stays at its commit."""
     commits = {pin.name: pin.build for pin in kept}
     pins = []
     for package in _packages_of(request):
         commit = fetch(package, package.revision)
-        if (earlier := commits.get(_metadata(package, commit)[0], commit)) != commit:
+        earlier = commits.get(_metadata(package, commit)[0], commit)
+        if earlier != commit:
             commit = fetch(package, earlier)
         pins.append(Pin(*_metadata(package, commit)[:2], 0, (), commit))
     return tuple(pins)

@@ -36,7 +36,7 @@ class IndexFile:
     tags: frozenset[Tag]
     """Empty for a source archive."""
     uploaded: str
-    """Its day, or empty if the index does not say."""
+    """The day of the upload, or an empty text if the index does not say."""
     requires_python: str
     yanked: bool
     sha256: str = ""
@@ -78,7 +78,10 @@ class _Unchecked(requests.adapters.HTTPAdapter):
 def connect(host: HostSettings) -> Iterator[requests.Session]:
     try:
         with requests.Session() as session:
-            session.verify = str(host.ca_bundle) if host.ca_bundle else True
+            if host.ca_bundle:
+                session.verify = str(host.ca_bundle)
+            else:
+                session.verify = True
             for scheme in ("http://", "https://"):
                 session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=_RETRY))
             for url in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
@@ -90,7 +93,10 @@ def connect(host: HostSettings) -> Iterator[requests.Session]:
 
 
 def fetch(session: requests.Session, url: str, sha256: str, file: Path) -> None:
-    """For what neither uv nor rattler downloads. Raises ValueError if a hash is given and the file has another."""
+    """Download a file that neither uv nor rattler gets.
+
+    Raise ValueError if a hash is given and the file has another.
+    """
     partial = file.with_suffix(".partial")
     for tries_left in reversed(range(_TRIES)):
         try:
@@ -108,14 +114,17 @@ def fetch(session: requests.Session, url: str, sha256: str, file: Path) -> None:
 
 
 def _with_login_of(index: str, url: str) -> str:
-    """An index's password is also for the files on its own host."""
-    ours, theirs = urlsplit(index), urlsplit(url)
+    """Add the index's login to the address of a file on the index's own host."""
+    ours = urlsplit(index)
+    theirs = urlsplit(url)
     same_host = (ours.scheme, ours.netloc.rpartition("@")[2]) == theirs[:2]
-    return theirs._replace(netloc=ours.netloc).geturl() if same_host else url
+    if same_host:
+        return theirs._replace(netloc=ours.netloc).geturl()
+    return url
 
 
 def package_files(session: requests.Session, host: HostSettings, name: str) -> list[IndexFile]:
-    """From every index, the extra ones first."""
+    """List a package's files on every index, the extra indexes first."""
     from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage  # slow to import, and most commands ask no index
 
     main = host.build_args.get("PIP_INDEX_URL", PYPI)
@@ -136,12 +145,13 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
             url = _with_login_of(index, entry.url)
             file = re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", unquote(urlsplit(url).path.rpartition("/")[2]))
             with suppress(ValueError):  # an egg, an installer, or a version that no resolver reads
-                version, tags = (
-                    parse_wheel_filename(file)[1::2]
-                    if file.endswith(".whl")
-                    else (parse_sdist_filename(file)[1], frozenset[Tag]())
-                )
-                day, sha256 = str(entry.upload_time or "")[:10], entry.digests.get("sha256", "")
+                if file.endswith(".whl"):
+                    version, tags = parse_wheel_filename(file)[1::2]
+                else:
+                    version = parse_sdist_filename(file)[1]
+                    tags = frozenset[Tag]()
+                day = str(entry.upload_time or "")[:10]
+                sha256 = entry.digests.get("sha256", "")
                 files.append(
                     IndexFile(version, url, tags, day, entry.requires_python or "", entry.is_yanked, sha256, private)
                 )
@@ -149,7 +159,10 @@ def package_files(session: requests.Session, host: HostSettings, name: str) -> l
 
 
 def _require_a_working_index(session: requests.Session, host: HostSettings, found: dict[str, list[IndexFile]]) -> None:
-    """A wrong address or a login page has no package at all. That must not be read as "there is no such package"."""
+    """Fail if the index has no package at all.
+
+    A wrong address or a login page has no package at all. That must not be read as "there is no such package".
+    """
     main = host.build_args.get("PIP_INDEX_URL", PYPI)
     alone = replace(host, build_args={**host.build_args, "PIP_EXTRA_INDEX_URL": ""})
     names = ["tensorflow", *(name for name, files in found.items() if files), *found]
@@ -167,7 +180,7 @@ def files_by_package(host: HostSettings, names: Iterable[str]) -> dict[str, list
 
 
 def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Version, dict[Version, IndexFile]]:
-    """The Linux wheel for each Python, by final release; both oldest first."""
+    """Return the Linux wheel for each Python, by final release; both oldest first."""
     found: dict[Version, dict[Version, IndexFile]] = {}
     for file in package_files(session, host, "tensorflow"):
         for tag in () if file.yanked or file.version.is_prerelease else file.linux_tags:
@@ -178,8 +191,9 @@ def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Ver
 
 
 def wheel_requirements(session: requests.Session, url: str) -> list[str]:
-    """From the file beside the wheel, where the index has one."""
-    if (answer := session.get(f"{url.partition('#')[0]}.metadata", timeout=patience(_TIMEOUT))).ok:
+    """Read a wheel's requirements from the metadata file beside it, where the index has one."""
+    answer = session.get(f"{url.partition('#')[0]}.metadata", timeout=patience(_TIMEOUT))
+    if answer.ok:
         content = answer.content
     else:
         with remote_wheel(session, url) as wheel:
@@ -190,5 +204,8 @@ def wheel_requirements(session: requests.Session, url: str) -> list[str]:
 
 
 def remote_wheel(session: requests.Session, url: str) -> RemoteZip:
-    """Reads only the parts that are asked for. It asks for the size first, as some servers refuse `bytes=-N`."""
+    """Open a wheel so that only the parts in use are downloaded.
+
+    The size is asked first, as some servers refuse `bytes=-N`.
+    """
     return RemoteZip(url, session=session, timeout=patience(_TIMEOUT), support_suffix_range=False, allow_redirects=True)

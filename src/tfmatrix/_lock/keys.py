@@ -45,7 +45,7 @@ class LockKey:
 
 @dataclass(frozen=True)
 class ResolveOptions:
-    """How a team's wheels are resolved, beyond which ones are asked for."""
+    """The options with which a team's wheels are resolved."""
 
     as_of: str = ""
     best_effort: bool = False
@@ -55,7 +55,7 @@ class ResolveOptions:
     """Names that are never taken from the index."""
     incidental: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
-    """Those of the specs that give way."""
+    """The specs that are dropped where they do not fit."""
     moved: bool = False
     """True if the project asks for another TensorFlow."""
     overrides: tuple[str, ...] = ()
@@ -63,8 +63,13 @@ class ResolveOptions:
 
     @property
     def fingerprint(self) -> str:
-        """A short hash for the lock's key. It is empty if there are no constraints and the mode is the usual one."""
-        text = repr(self.constraints) if self.constraints else ""
+        """Return a short hash for the lock's key.
+
+        It is empty if there are no constraints and the mode is the usual one.
+        """
+        text = ""
+        if self.constraints:
+            text = repr(self.constraints)
         if self.best_effort != bool(self.as_of):
             text += f" best-effort={self.best_effort}"
         if not text:
@@ -74,7 +79,10 @@ class ResolveOptions:
 
 @dataclass(frozen=True)
 class Request:
-    """Debs, and packages that have an owner, are resolved with their dependencies."""
+    """A list of packages to pin.
+
+    Debian's packages, and packages that have an owner, are resolved with their dependencies.
+    """
 
     source: PackageSource
     specs: tuple[str, ...]
@@ -89,7 +97,7 @@ class Request:
     origins: Origins = field(default_factory=Origins)
     """No part of the key: pins that are there already are checked against them."""
     bounds: tuple[str, ...] = ()
-    """From data/bounds.tsv. No part of the key, so a new bound leaves the locks that people have as they are."""
+    """The bounds in data/bounds.tsv. They are no part of the key, so a new bound leaves existing locks as they are."""
     is_pytorch: bool = False
     """True for conda-forge's PyTorch, which is chosen after the wheels that it replaces. No part of the key."""
     logins: tuple[str, ...] = ()

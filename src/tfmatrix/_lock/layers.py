@@ -17,12 +17,12 @@ from tfmatrix._lock.survey import Survey, family
 
 
 def _toolkit_files() -> set[str]:
-    """What an image takes from a CUDA toolkit. Its ptxas may be from another."""
+    """Return the files that an image takes from a CUDA toolkit. Its ptxas may come from another toolkit."""
     return {name for library in TABLES.libraries if library.versions for name in library.files} - {"ptxas"}
 
 
 def _files_of(pin: Pin) -> set[str]:
-    """What an image needs of a package."""
+    """Return the files that an image needs of a package."""
     if pin.name == "cudatoolkit":
         return _toolkit_files() - {"libnvJitLink"}  # that came with CUDA 12, which is installed from wheels
     package = re.sub(r"^nvidia-|-cu\d+$", "", pin.name)
@@ -40,7 +40,7 @@ class Layer:
 
 
 def usable_base_files(cell: Cell, survey: Survey | None) -> list[str]:
-    """The base's CUDA files that are right for the cell, and so are used in place of ours."""
+    """Return the base's CUDA files that are right for the cell, and so are used in place of ours."""
     if not survey:
         return []
     wanted = re.findall(r"nccl\S*==(\S+)", " ".join(release_of(cell).collectives))
@@ -65,14 +65,21 @@ def _over_base(part: Component, pins: dict[str, tuple[Pin, ...]], held: set[str]
 
 def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath: tuple[Pin, ...]) -> Layer:
     there = {pin.name: pin for pin in beneath}
-    hashed = {name for name, *_ in part.wheels.origins.hashes} if part.wheels else set()
+    hashed = set()
+    if part.wheels:
+        hashed = {name for name, *_ in part.wheels.origins.hashes}
 
     def is_there(pin: Pin) -> bool:
-        """Where the project gives hashes, the file beneath must be one of those."""
+        """Return whether a lower layer has this package.
+
+        If the project gives hashes, that file must have one of them.
+        """
         same_files = pin.name not in hashed or {*there.get(pin.name, pin).sha256} <= {*pin.sha256}
         return pin.name in there and there[pin.name].version == pin.version and same_files
 
-    swapped = replaced_wheels(part.wheels, pins["wheels"]) if part.wheels else []
+    swapped = []
+    if part.wheels:
+        swapped = replaced_wheels(part.wheels, pins["wheels"])
     new = tuple(pin for pin in pins["wheels"] if not is_there(pin) and pin not in swapped)
     return Layer(part, pins | {"wheels": new}, replaces=tuple(there[pin.name] for pin in new if pin.name in there))
 
@@ -111,14 +118,14 @@ def layers(cell: Cell, lock: Lock) -> Iterator[Layer]:
 
 
 def installed_pins(cell: Cell, lock: Lock) -> set[tuple[str, Pin]]:
-    """Each with its source."""
+    """Return every pin of the cell, each with its source."""
     parts = list(layers(cell, lock))
     pins = {(source, pin) for layer in parts for source, some in layer.pins.items() for pin in some}
     return pins - {("wheels", pin) for layer in parts for pin in layer.replaces}
 
 
 def python_packages(cell: Cell, lock: Lock) -> dict[str, str]:
-    """By name, the versions that are locked for the image's Python."""
+    """Return the version of each package that is locked for the image's Python."""
     own = (r for r in requests_of([cell], lock).values() if not (r.owner and r.owner.part == "server"))
     requests = (r for r in own if r.source == "git" or (r.source == "wheels" and r.owner))
     return dict(sorted({pin.name: pin.version for r in requests for pin in lock.packages.get(r.key, ())}.items()))

@@ -47,17 +47,17 @@ class Lock:
     releases: dict[str, dict[str, str]] = field(default_factory=dict)
     """What the wheels say of TensorFlow releases that are newer than the tables."""
     survey: Survey | None = None
-    """Of a base other than plain Debian 12."""
+    """The contents of the base, unless it is plain Debian 12."""
     checksums: dict[LockKey, str] = field(default_factory=dict)
-    """Of each list of pins as it was resolved. The first release wrote none."""
+    """The checksum of each list of pins as it was resolved. Format 1 may have none."""
     schema: int = SCHEMA
-    """Of the file that it was read from."""
+    """The format of the file that the lock was read from."""
     widened: dict[str, tuple[Version, Version]] = field(default_factory=dict)
     """By TensorFlow, the CUDA and cuDNN that `auto` chose to cover more GPUs. They stay until an upgrade."""
 
     @property
     def kept_stacks(self) -> dict[str, tuple[Version, Version] | None]:
-        """Each TensorFlow that is locked, with None if it has its usual stack."""
+        """Return each TensorFlow that is locked, with None if it has its usual stack."""
         locked = (key.owner.tensorflow for key in self.packages if key.owner and key.owner.part != "server")
         return {**dict.fromkeys(locked), **self.widened}
 
@@ -66,7 +66,9 @@ class Lock:
 
     @property
     def glibc(self) -> Version:
-        return Version(self.survey.glibc) if self.survey else DEBIAN_GLIBC
+        if self.survey:
+            return Version(self.survey.glibc)
+        return DEBIAN_GLIBC
 
     @property
     def base_reference(self) -> str:
@@ -74,10 +76,12 @@ class Lock:
 
 
 def _key_of(listed: dict[str, Any]) -> LockKey:
-    owner, words = None, [listed.get(name, "") for name in ("as-of", "constraints", "wheel")]
+    owner = None
+    words = [listed.get(name, "") for name in ("as-of", "constraints", "wheel")]
     if "tensorflow" in listed:
         owner = Owner(Version(listed["tensorflow"]), Version(listed["python"]), listed["part"], words[2])
-    specs, without = tuple(listed["asked"]), tuple(listed.get("without", ()))
+    specs = tuple(listed["asked"])
+    without = tuple(listed.get("without", ()))
     known = listed["source"] in get_args(PackageSource) and (not owner or owner.part in get_args(Part))
     if not (known and all(isinstance(word, str) for word in (*words, *specs, *without))):
         raise ValueError("a list of packages does not say what it is for")
@@ -85,7 +89,7 @@ def _key_of(listed: dict[str, Any]) -> LockKey:
 
 
 def read_lock(path: Path) -> Lock:
-    """Empty if there is no file."""
+    """Read a lock file. The lock is empty if there is no file."""
     if not path.exists():
         return Lock()
     try:
@@ -94,7 +98,8 @@ def read_lock(path: Path) -> Lock:
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if data["schema"] not in (1, SCHEMA):
             raise InputError(f"{path} has format {data['schema']}, and this tfmatrix reads {SCHEMA}; upgrade tfmatrix.")
-        data = as_format_2(data) if data["schema"] == 1 else data
+        if data["schema"] == 1:
+            data = as_format_2(data)
         digest = data["base"].get("digest", "")
         if digest and not re.fullmatch(f"sha256:{SHA256.pattern}", digest):
             raise ValueError("the base's digest is not a SHA-256")
@@ -111,23 +116,28 @@ def read_lock(path: Path) -> Lock:
                 raise ValueError(f"the facts of {version[:20]!r} are not plain versions and names")
         checksums = {key: str(listed["checksum"]) for key, listed in lists.items() if listed.get("checksum")}
         holds = data["base"].get("survey")
-        survey = Survey(**{**holds, "files": tuple(holds["files"])}) if holds else None
+        survey = None
+        if holds:
+            survey = Survey(**{**holds, "files": tuple(holds["files"])})
         widened = {name: (Version(one["cuda"]), Version(one["cudnn"])) for name, one in data.get("auto", {}).items()}
         if not all(cuda in TABLES.cudas and cudnn in TABLES.known["cudnn"] for cuda, cudnn in widened.values()):
             raise ValueError("[auto] has a CUDA or a cuDNN that this tfmatrix does not know")
         return Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"], widened)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        if isinstance(error, KeyError):
+            cause = f"{error} is missing"
+        else:
+            cause = str(error)
         raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it and run `tfmatrix lock`.") from error
 
 
 def _lines(fields: dict[str, Any]) -> list[str]:
-    """An empty text is left out."""
+    """Format fields as lines of YAML. An empty text is left out."""
     return [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value != ""]
 
 
 def _list_lines(lock: Lock, key: LockKey) -> list[str]:
-    """One pin to a line, which makes a lock's diff readable."""
+    """Format a list with one pin to a line, which makes a lock's diff readable."""
     asked = {"asked": key.specs, "as-of": key.as_of, "constraints": key.constraints, "without": key.without or ""}
     fields = {"source": key.source, **(asdict(key.owner) if key.owner else {}), **asked}
     columns = ("name", "version", "build", "file", "size", "sha256")
@@ -139,7 +149,8 @@ def _list_lines(lock: Lock, key: LockKey) -> list[str]:
 def format_lock(lock: Lock) -> str:
     lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}", "", "[base]", f"name = {json.dumps(lock.base)}"]
     lines += _lines({"digest": lock.base_digest})
-    lines += ["", "[base.survey]", *_lines(asdict(lock.survey))] if lock.survey else []
+    if lock.survey:
+        lines += ["", "[base.survey]", *_lines(asdict(lock.survey))]
     if lock.widened:
         stacks = sorted(lock.widened.items(), key=lambda item: Version(item[0]))
         lines += [
@@ -155,6 +166,6 @@ def format_lock(lock: Lock) -> str:
 
 
 def write_lock(workspace: Workspace, path: Path, lock: Lock) -> None:
-    """A file that already says the same is left as it was saved."""
+    """Write the lock file. A file that already says the same is left as it was saved."""
     if lock != read_lock(path):
         save_user_files(workspace, {path: format_lock(lock).encode()})

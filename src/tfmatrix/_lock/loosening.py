@@ -19,7 +19,7 @@ def _without_versions(spec: str) -> str:
 
 
 def _one_step_wider(spec: str) -> str:
-    """From ==3.4.0 to ==3.4.*, to ==3.*, to any version."""
+    """Widen a pin by one step: from ==3.4.0 to ==3.4.*, then to ==3.*, then to any version."""
     requirement = Requirement(spec)
     found = re.fullmatch(r"==(\d+\.\d+)\.\d.*|==(\d+)\.\d.*", str(requirement.specifier))
     requirement.specifier = SpecifierSet(f"=={found[1] or found[2]}.*" if found else "")
@@ -34,7 +34,7 @@ class RelaxableRequirements:
     constraints: list[str]
     incidental: Collection[str]
     optional: list[str]
-    """Those of the specs that give way first."""
+    """The specs that are dropped first."""
     overrides: list[str] = field(default_factory=list)
     changes: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By name: what was asked for, and why it could not be kept."""
@@ -45,16 +45,23 @@ class RelaxableRequirements:
         ]
 
     def loosen(self, name: str, why: str, widen: Callable[[str], str] = _without_versions) -> bool:
-        if bounded := self._bounded(name):
+        bounded = self._bounded(name)
+        if bounded:
             self.changes.setdefault(name, (bounded[0].partition(";")[0], why))
             self.specs = [widen(spec) if name_of(spec) == name else spec for spec in self.specs]
             self.constraints = [spec for spec in self.constraints if name_of(spec) != name]
         return bool(bounded)
 
     def drop_optional(self, name: str, why: str) -> bool:
-        """First its versions, and then the package. A requirement of the same name that is not optional stays."""
-        if spec := next((spec for spec in self.optional if name_of(spec) == name and spec in self.specs), None):
-            bare = [_without_versions(spec)] if Requirement(spec).specifier else []
+        """Drop an optional package's versions, or the package if it has none.
+
+        A required package of the same name stays.
+        """
+        spec = next((spec for spec in self.optional if name_of(spec) == name and spec in self.specs), None)
+        if spec:
+            bare = []
+            if Requirement(spec).specifier:
+                bare = [_without_versions(spec)]
             self.changes.setdefault(name, (spec, why))
             for specs in (self.specs, self.optional):
                 specs.remove(spec)
@@ -62,22 +69,29 @@ class RelaxableRequirements:
         return bool(spec)
 
     def settle_by_optional(self, said: str) -> bool:
-        """One with versions is the likeliest cause."""
+        """Settle a conflict by dropping an optional package. One that has versions is the likeliest cause."""
         specs = sorted(self.optional, key=lambda spec: not Requirement(spec).specifier)
         named = (name for name in map(name_of, specs) if uv_messages.is_required(name, said))
         return any(self.drop_optional(name, "It is optional, and does not fit the other packages.") for name in named)
 
     def override(self, said: str, tensorflows_own: Mapping[str, str]) -> bool:
-        """As pip once did. The dependency stays at TensorFlow's version, and validation shows if the rest imports."""
+        """Ignore a package's bound on one of TensorFlow's dependencies, as pip once did.
+
+        Validation then shows whether the package still imports.
+        """
         for name in (name for name in uv_messages.names_in_conflict(said) if name in tensorflows_own):
-            if (pin := f"{name}=={tensorflows_own[name]}") not in self.overrides and not name.startswith("tensorflow"):
+            pin = f"{name}=={tensorflows_own[name]}"
+            if pin not in self.overrides and not name.startswith("tensorflow"):
                 self.overrides.append(pin)
                 self.changes[name] = (name, "TensorFlow needs that, although another package asks for another version.")
                 return True
         return False
 
     def hold(self, said: str, locked: Mapping[str, str]) -> bool:
-        """A lock file may contradict itself, since its tool installs it unchecked. `locked` has pins by name."""
+        """Keep a pin of the project's lock file in spite of a conflict.
+
+        A lock file may contradict itself, since its tool installs it unchecked. `locked` has pins by name.
+        """
         for name in uv_messages.names_in_conflict(said):
             if name in locked and locked[name] not in self.overrides and (needs := uv_messages.demand_for(name, said)):
                 self.overrides.append(locked[name])
@@ -86,7 +100,7 @@ class RelaxableRequirements:
         return False
 
     def give_up_on(self, name: str, why: str, *, is_for_other_systems: bool = False) -> None:
-        """For a package that the index cannot give as it is asked for."""
+        """Drop or loosen a package that the index cannot give as it is asked for."""
         if self.loosen(name, why, _one_step_wider):
             return
         if name not in self.incidental and not is_for_other_systems:

@@ -28,7 +28,9 @@ def _same(url: str) -> str:
 
 
 def _shown(url: str) -> str:
-    return HostSettings(None, {"index": url}).redact(url) if urlsplit(url).hostname else repr(url[:80])
+    if urlsplit(url).hostname:
+        return HostSettings(None, {"index": url}).redact(url)
+    return repr(url[:80])
 
 
 def _as_the_host_has_it(url: str, host: HostSettings) -> str:
@@ -47,7 +49,8 @@ def _as_the_host_has_it(url: str, host: HostSettings) -> str:
 
 
 def refuse_unknown_places(request: Request, host: HostSettings) -> None:
-    origins, left_out = request.origins, request.resolve_options.excluded
+    origins = request.origins
+    left_out = request.resolve_options.excluded
     for name, place in (one for one in origins.elsewhere if one[0] not in left_out):
         raise StepError(
             f"The project takes {name} from {place}, which cannot be locked. Put it on an index, in git or in a folder"
@@ -58,7 +61,7 @@ def refuse_unknown_places(request: Request, host: HostSettings) -> None:
 
 
 def _may_move(request: Request) -> bool:
-    """With another TensorFlow than the project's, some of its pins cannot stay."""
+    """Return whether the project's pins may change. With another TensorFlow than the project's, some cannot stay."""
     return request.resolve_options.moved and request.resolve_options.best_effort
 
 
@@ -72,7 +75,8 @@ def _hashes_on(index: str, name: str, host: HostSettings) -> set[str]:
 
 def _refuse_namesake(pin: Pin, given: set[str], host: HostSettings) -> None:
     for index in (host.build_args.get("PIP_INDEX_URL", PYPI), *host.extra_indexes):
-        if (there := _hashes_on(index, pin.name, host)) & given and there & {*pin.sha256}:
+        there = _hashes_on(index, pin.name, host)
+        if there & given and there & {*pin.sha256}:
             return
     raise StepError(
         f"This cell needs {pin.name} {pin.version}, in a file that the project has no hash for. Its index has"
@@ -82,7 +86,10 @@ def _refuse_namesake(pin: Pin, given: set[str], host: HostSettings) -> None:
 
 
 def away_from_hashes(request: Request, pins: Iterable[Pin], host: HostSettings) -> list[str]:
-    """The names of those whose files the project has no hash for. Their index must also have its hashed file."""
+    """Name the packages whose files the project has no hash for.
+
+    Their index must also have the file that it has hashed.
+    """
     names = []
     for pin in (pin for pin in pins if pin.name not in package_facts()["tensorflow"]):
         given = {one for name, _, one in request.origins.hashes if name == pin.name}
@@ -99,12 +106,12 @@ def _with_given_hashes(request: Request, pin: Pin) -> Pin:
         return pin
     if _may_move(request) and allowed.isdisjoint(pin.sha256) and pin.name not in package_facts()["tensorflow"]:
         return pin
-    if not (common := tuple(one for one in pin.sha256 if one in allowed)):
-        fault = (
-            f"none of them is of a file of {pin.version} that suits this image"
-            if allowed
-            else f"this cell needs {pin.version}"
-        )
+    common = tuple(one for one in pin.sha256 if one in allowed)
+    if not common:
+        if allowed:
+            fault = f"none of them is of a file of {pin.version} that suits this image"
+        else:
+            fault = f"this cell needs {pin.version}"
         raise StepError(
             f"The project gives hashes for {pin.name} {given[0][0]}, and {fault}. Choose the `python` and `tensorflow`"
             " that they were made for, or mend the hashes."
@@ -113,8 +120,12 @@ def _with_given_hashes(request: Request, pin: Pin) -> Pin:
 
 
 def _required_indexes(request: Request, beneath: Iterable[Pin], needed_by: Mapping[str, list[str]]) -> dict[str, str]:
-    """TensorFlow's own dependencies are public, so they may come from the main index unless the project names them."""
-    required, public = dict(request.origins.with_dependencies), {pin.name for pin in beneath}
+    """Return the index that each package must come from.
+
+    TensorFlow's own dependencies are public, so they may come from the main index unless the project names them.
+    """
+    required = dict(request.origins.with_dependencies)
+    public = {pin.name for pin in beneath}
     while found := {
         name: required[parent]
         for name, parents in needed_by.items()
@@ -132,12 +143,15 @@ def held_to_origins(
     needed_by: Mapping[str, list[str]],
     host: HostSettings,
 ) -> tuple[Pin, ...]:
-    """The pins, with only those files that the project allows. Raises StepError if one has none."""
-    required, held = _required_indexes(request, beneath, needed_by), []
+    """Return the pins, with only those files that the project allows. Raise StepError if one has none."""
+    required = _required_indexes(request, beneath, needed_by)
+    held = []
     for pin in (_with_given_hashes(request, pin) for pin in pins):
-        if (url := required.get(pin.name)) and pin.name not in package_facts()["tensorflow"]:
+        url = required.get(pin.name)
+        if url and pin.name not in package_facts()["tensorflow"]:
             there = _hashes_on(_as_the_host_has_it(url, host), pin.name, host)
-            if not (common := tuple(one for one in pin.sha256 if one in there)):
+            common = tuple(one for one in pin.sha256 if one in there)
+            if not common:
                 raise StepError(
                     f"The project takes {pin.name} from {_shown(url)}, which does not have the {pin.version} that"
                     " another index has. Check your login for it, and its place in PIP_EXTRA_INDEX_URL."
@@ -148,10 +162,17 @@ def held_to_origins(
 
 
 def keeps_to_origins(request: Request, lock: Lock, host: HostSettings) -> bool:
-    """Of pins that are in the lock already. If an index cannot be asked, their hashes still hold."""
+    """Return whether locked pins come from the project's indexes.
+
+    If an index cannot be asked, their hashes still hold.
+    """
     if not request.origins:
         return True
-    pins, beneath = lock.packages[request.key], lock.packages.get(request.over.key, ()) if request.over else ()
+    pins = lock.packages[request.key]
+    if request.over:
+        beneath = lock.packages.get(request.over.key, ())
+    else:
+        beneath = ()
     try:
         refuse_unknown_places(request, host)
         with suppress(HostError):

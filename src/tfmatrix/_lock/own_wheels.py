@@ -25,7 +25,7 @@ from tfmatrix._plan.matrix import WheelSource
 
 
 def _download(url: str, sha256: str, file: Path) -> None:
-    """No message quotes the address, which may hold a token."""
+    """Download a user's wheel. No message quotes the address, which may hold a token."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with connect(read_host_settings()) as session:
         try:
@@ -51,7 +51,8 @@ def _from_content(file: Path, cache: Path) -> dict[str, str]:
     """Read once for as long as the file stays as it is."""
     status = file.stat()
     stamp = ["kernels", str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    if (known := read_cache(cache)).get("stamp") != stamp:
+    known = read_cache(cache)
+    if known.get("stamp") != stamp:
         with ZipFile(file) as wheel:
             known = {"stamp": stamp, "facts": {**wheel_facts(wheel), "sha256": sha256_of(file)}}
         write_json(cache, known)
@@ -62,7 +63,8 @@ def _with_stated(facts: dict[str, str], source: WheelSource) -> dict[str, str]:
     capabilities = sorted({gpu.capability for gpu in source.gpus})
     stated = {"cuda": source.cuda.major_minor, "cudnn": source.cudnn.major_minor, "gpus": ",".join(capabilities)}
     facts = facts | {"gpus": ",".join(machine_code_in(facts["kernels"]))}
-    if missing := [f"`{key}`" for key in stated if not (facts[key] or stated[key])]:
+    missing = [f"`{key}`" for key in stated if not (facts[key] or stated[key])]
+    if missing:
         raise ValueError(
             f"it does not say all that it was built for; state {' and '.join(missing)} beside its `path` or `url`"
         )
@@ -79,11 +81,18 @@ def _with_stated(facts: dict[str, str], source: WheelSource) -> dict[str, str]:
 
 
 def read_own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
-    place, folder = source.place, workspace.state / "wheels"
+    place = source.place
+    folder = workspace.state / "wheels"
     try:
-        name = place.name if isinstance(place, Path) else unquote(urlsplit(place).path.rpartition("/")[2])
+        if isinstance(place, Path):
+            name = place.name
+        else:
+            name = unquote(urlsplit(place).path.rpartition("/")[2])
         facts = _from_name(name)
-        file = place if isinstance(place, Path) else folder / source.sha256 / name
+        if isinstance(place, Path):
+            file = place
+        else:
+            file = folder / source.sha256 / name
         with workspace.exclusive(note):
             if isinstance(place, str) and not file.exists():
                 note(f"Downloading {name}.")

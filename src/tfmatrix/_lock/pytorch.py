@@ -16,24 +16,34 @@ _NAMES = {"torch": "pytorch", "torchvision": "torchvision", "torchaudio": "torch
 
 
 def replaced_wheels(request: Request, pins: Sequence[Pin]) -> list[Pin]:
-    """A version such as 2.1.0+cpu is from PyTorch's own index, and needs no CUDA."""
+    """Return PyTorch's wheels that need CUDA.
+
+    A version such as 2.1.0+cpu is from PyTorch's own index, and needs none.
+    """
     needs_cuda = any(pin.name == "torch" and Version(pin.version) >= "1.13" and "+" not in pin.version for pin in pins)
-    return [pin for pin in pins if pin.name in _NAMES] if needs_cuda and request.resolve_options.best_effort else []
+    if needs_cuda and request.resolve_options.best_effort:
+        return [pin for pin in pins if pin.name in _NAMES]
+    return []
 
 
 def pytorch_specs(request: Request, pins: Sequence[Pin]) -> tuple[str, ...]:
-    """Python's is first, and PyTorch's second."""
+    """Return the conda specs: Python's first, and PyTorch's second."""
     assert request.owner
     wheels = sorted(replaced_wheels(request, pins), key=lambda pin: list(_NAMES).index(pin.name))
     specs = (
         f"{_NAMES[pin.name]} {f'{Version(pin.version).major_minor}.*' if pin.name == 'torch' else '*'} cpu*"
         for pin in wheels
     )
-    return (f"python {request.owner.python}.*", *specs) if wheels else ()
+    if not wheels:
+        return ()
+    return (f"python {request.owner.python}.*", *specs)
 
 
 def resolve_pytorch(request: Request, find: Callable[[Sequence[str]], tuple[Pin, ...]], note: Note) -> tuple[Pin, ...]:
-    """The same minor release if there is one, and without torchaudio if there is none of that."""
+    """Pin conda's PyTorch, in the same minor release if there is one.
+
+    torchaudio is left out if that release has none.
+    """
     python, torch, *others = request.specs
     fewer = [spec for spec in others if not spec.startswith("torchaudio")]
     *tries, last = dict.fromkeys((python, one, *more) for one in (torch, "pytorch * cpu*") for more in (others, fewer))

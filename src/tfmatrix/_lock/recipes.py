@@ -49,7 +49,7 @@ def _numpy_1(pins: tuple[Pin, ...]) -> str:
 
 
 class _Recipes:
-    """Makes the recipes of a cell's layers, from the lowest up. Some depend on the layers beneath."""
+    """A maker of the recipes of a cell's layers, from the lowest up. Some recipes depend on the layers beneath."""
 
     def __init__(self, cell: Cell, lock: Lock) -> None:
         self._cell = cell
@@ -136,7 +136,7 @@ def image_recipes(cell: Cell, lock: Lock) -> dict[str, Recipe]:
 
 @dataclass(frozen=True)
 class PrefixRecipes:
-    """What is installed in the prefix of a mounted or a host environment."""
+    """The recipes that are installed in the prefix of a mounted or a host environment."""
 
     tensorflow: Wheels
     """TensorFlow and its dependencies, in the versions that the project's packages leave them. Projects share this."""
@@ -149,7 +149,7 @@ class PrefixRecipes:
     debs: tuple[str, ...]
     """The Debian packages that the project names, or that its wheels need."""
     libraries: tuple[str, ...]
-    """What conda-forge has in place of those, for a host environment."""
+    """The conda-forge packages that a host environment gets in place of Debian's."""
 
 
 def _pins_by_name(*recipes: Wheels | None) -> dict[str, Pin]:

@@ -28,7 +28,7 @@ _DAYS_LATER = (90, 365, 3 * 365)
 @dataclass(frozen=True)
 class Solution:
     specs: Mapping[str, str]
-    """By name, each exact."""
+    """An exact spec for each package."""
     needed_by: Mapping[str, list[str]]
 
 
@@ -37,28 +37,37 @@ def _pinned(specs: Iterable[str]) -> set[str]:
 
 
 def _refuse_strangers(resolver: Resolver, solution: Solution, pinned: set[str]) -> None:
-    """Anyone can publish a package under a private one's name, so only an exact pin takes it from another index."""
+    """Fail if a private package would come from the main index.
+
+    Anyone can publish a package under a private one's name, so only an exact pin takes it from another index.
+    """
     versions = dict(spec.partition("==")[::2] for spec in solution.specs.values() if "==" in spec)
-    for name, files in resolver.files(versions.keys() - pinned).items() if resolver.has_private_index else ():
-        own = sorted({file.version for file in files if file.private})
-        if own and PackageVersion(versions[name]) not in own:
-            raise StepError(
-                f"Your extra index has {name} (newest: {own[-1]}), but no version of it that fits. The main index has"
-                f" {versions[name]}, which may be a stranger's. If you trust it, ask for {name}=={versions[name]}."
-            )
+    if resolver.has_private_index:
+        for name, files in resolver.files(versions.keys() - pinned).items():
+            own = sorted({file.version for file in files if file.private})
+            if own and PackageVersion(versions[name]) not in own:
+                raise StepError(
+                    f"Your extra index has {name} (newest: {own[-1]}), but no version of it that fits."
+                    f" The main index has {versions[name]}, which may be a stranger's."
+                    f" If you trust it, ask for {name}=={versions[name]}."
+                )
 
 
 def _solve(
     resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, preferred: Iterable[str]
 ) -> Solution:
-    """It takes a yanked release if a package can use no other. uv does so only for one that it is told to keep."""
+    """Resolve, and take a yanked release if a package can use no other.
+
+    uv does so only for a release that it is told to keep.
+    """
     preferred = list(preferred)
     while True:
         try:
             solution = _ask_uv(resolver, specs, resolve_options, preferred)
             break
         except StepError as error:
-            if not (pins := uv_messages.yanked_pins(str(error)) - {*preferred}):
+            pins = uv_messages.yanked_pins(str(error)) - {*preferred}
+            if not pins:
                 raise
             preferred += sorted(pins)
     _refuse_strangers(resolver, solution, _pinned([*specs, *resolve_options.constraints]))
@@ -68,7 +77,7 @@ def _solve(
 def _ask_uv(
     resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, preferred: Iterable[str]
 ) -> Solution:
-    """uv keeps the versions that are in its output file, where it can."""
+    """Run uv's resolver. uv keeps the versions that are in its output file, where it can."""
     with TemporaryDirectory(prefix="tfmatrix-") as folder:
         options = ["--annotation-style", "line", "--no-header"]
         for option, lines in (
@@ -95,7 +104,10 @@ def _ask_uv(
 
 
 def _as_it_stood(files: Sequence[IndexFile], day: str, python: Version) -> PackageVersion | None:
-    """The newest of that day. If its wheels are all for earlier Pythons, the first that has one for this."""
+    """Return the newest version as of that day.
+
+    If its wheels are all for older Pythons, return the first that has one for this Python.
+    """
     own = [file for file in files if file.private] or files
     own = [file for file in own if file.uploaded and not (file.yanked or file.version.is_prerelease)]
     newest = max((file.version for file in own if file.uploaded <= day), default=None)
@@ -107,7 +119,7 @@ def _as_it_stood(files: Sequence[IndexFile], day: str, python: Version) -> Packa
 def solve(
     resolver: Resolver, specs: Sequence[str], resolve_options: ResolveOptions, kept: Sequence[Pin], note: Note
 ) -> Solution:
-    """If the day is too early for what the pins need, only those packages come from later."""
+    """Resolve the specs. If the date is too early for what the pins need, only those packages come from later."""
     preferred = {pin.name: f"{pin.name}=={pin.version}" for pin in kept}
     try:
         return _solve(resolver, specs, resolve_options, preferred.values())
@@ -122,7 +134,8 @@ def solve(
                 resolve_options,
                 as_of=str(min(date.fromisoformat(resolve_options.as_of), date.today()) + timedelta(days)),
             )
-            solution, later = _solve(resolver, specs, sooner, preferred.values()), sooner
+            solution = _solve(resolver, specs, sooner, preferred.values())
+            later = sooner
             break
     files = resolver.files(solution.specs.keys() - {"pip"})
     newest = {
@@ -136,7 +149,7 @@ def solve(
 
 
 def resolve_wheels(request: Request, resolver: Resolver, note: Note, kept: Sequence[Pin] = ()) -> tuple[Pin, ...]:
-    """TensorFlow with its dependencies, or NVIDIA's wheels alone."""
+    """Pin TensorFlow with its dependencies, or NVIDIA's wheels alone."""
     specs = specs_on_host(request)
     if request.owner:
         try:

@@ -46,7 +46,7 @@ def _metadata_requirements(folder: Path) -> list[str] | None:
 
 
 def _as_requirement(line: str) -> Requirement | None:
-    """pip once took bounds such as pandas's "pytz>=2011k". Such a bound is dropped."""
+    """Parse a line of old metadata. pip once took bounds such as pandas's "pytz>=2011k". Such a bound is dropped."""
     for form in (line, _BOUNDS.sub("", line, count=1)):
         with suppress(ValueError):
             return parse_requirement(form)
@@ -71,7 +71,8 @@ def source_requirements(host: HostSettings, name: str, version: str, *, of_a_whe
     with connect(host) as session, TemporaryDirectory(prefix="tfmatrix-") as folder:
         files = (file for file in package_files(session, host, name) if file.version == PackageVersion(version))
         best_first = sorted(files, key=lambda file: (bool(file.tags) != of_a_wheel, not file.linux_tags))
-        if not (archive := next(iter(best_first), None)):
+        archive = next(iter(best_first), None)
+        if not archive:
             raise StepError(f"tfmatrix must read {name} {version} itself, and cannot find it in the index.")
         try:
             fetch(session, archive.url, archive.sha256, Path(folder, "archive"))

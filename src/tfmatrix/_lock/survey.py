@@ -17,7 +17,7 @@ def files_to_survey() -> list[str]:
 
 
 def family(path: str) -> str:
-    """libcudnn for /usr/lib/libcudnn_ops.so.9, and ptxas for /usr/bin/ptxas."""
+    """Return a file's family: libcudnn for /usr/lib/libcudnn_ops.so.9, and ptxas for /usr/bin/ptxas."""
     return re.split(r"\.so|_", PurePosixPath(path).name)[0]
 
 
@@ -43,7 +43,10 @@ class Survey:
 
 
 def _version(files: list[str], packages: list[str], library: str, package: str) -> Version:
-    """From the library's full name or, as a wheel's has only the major, from the name of the package."""
+    """Read a library's version from its file name.
+
+    A wheel's file name has only the major, so the package's name is tried too.
+    """
     in_names = re.findall(rf"/{library}\.so\.(\d+\.\d+\.\d+)[.\d]*$", "\n".join(files), re.MULTILINE)
     found = set(in_names or re.findall(rf"/nvidia_{package}_cu\d+-(\d+\.\d+\.\d+)", "\n".join(packages)))
     copies = [path for path in files if PurePosixPath(path).name.startswith(f"{library}.so")]

@@ -28,7 +28,7 @@ _BESIDE_CUDA = (
 
 
 def _asked_for(packages: Sequence[str], needed_by: Mapping[str, list[str]], specs: Sequence[str]) -> str:
-    """The team's own requirements that lead to these packages."""
+    """Return the team's own requirements that lead to these packages."""
     reached = list(packages)
     for name in reached:
         reached += [parent for parent in needed_by.get(name, ()) if parent not in reached]
@@ -86,21 +86,26 @@ def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequiremen
 
 
 def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note) -> Solution:
-    """PyTorch and JAX then run on the CPU."""
+    """Remove the CUDA wheels that PyTorch and JAX ask for. They then run on the CPU."""
     patterns = [*package_facts()["set_aside"]["cuda"], *package_facts()["for_other_cuda"]]
     dropped = {name for name in solution.specs if is_among(name, patterns) and name not in beneath}
-    if users := sorted(
+    users = sorted(
         {user for name in dropped for user in solution.needed_by[name]} & solution.specs.keys() - dropped - {"torch"}
-    ):
-        note(f"warning: {' and '.join(users)} would bring a second CUDA. That is left out, so expect no GPU there.")
+    )
+    if users:
+        note(
+            f"warning: {' and '.join(users)} would bring a second CUDA."
+            " That CUDA is left out, so the package will not use the GPU."
+        )
     specs = {name: spec for name, spec in solution.specs.items() if name not in dropped}
     return Solution(specs, {name: solution.needed_by[name] for name in specs})
 
 
 def _with_hashes(request: Request, relaxable: RelaxableRequirements) -> dict[str, str]:
-    """By name, those pins that have hashes and that TensorFlow accepts."""
+    """Return by name the pins that have hashes and that TensorFlow accepts."""
     assert request.owner
-    tensorflow, hashed = request.owner.tensorflow, {name: version for name, version, _ in request.origins.hashes}
+    tensorflow = request.owner.tensorflow
+    hashed = {name: version for name, version, _ in request.origins.hashes}
     pins = {name: f"{name}=={version}" for name, version in hashed.items() if name not in relaxable.changes}
     return {
         name: pin
@@ -166,7 +171,9 @@ def resolve_team_packages(
     options = replace(options, excluded=tuple(excluded))
     request = replace(request, resolve_options=options)
 
-    needed_by_git = git_requirements(request.git, from_git) if request.git else []
+    needed_by_git = []
+    if request.git:
+        needed_by_git = git_requirements(request.git, from_git)
     relaxable = _relaxable(request, needed_by_git)
     while True:
         specs = [*specs_on_host(tensorflow_request), *relaxable.specs]

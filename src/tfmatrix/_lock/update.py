@@ -35,26 +35,31 @@ _Outcome = tuple[Pin, ...] | StepError
 class Sources:
     host: HostSettings
     in_base: InBase | None
-    """With none, Debian's packages are left for a later lock."""
+    """If this is None, Debian's packages are left for a later lock."""
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why a cell cannot be locked."""
+    """The reason why a cell cannot be locked."""
 
     code: str
     why: str
 
 
 def _edited(request: Request, lock: Lock) -> bool:
-    """In a list with no checksum, only an edit to a package that is asked for by its version shows."""
+    """Return whether a list of pins was edited by hand.
+
+    In a list with no checksum, only an edit to a package that is asked for by its version shows.
+    """
     pinned = {f"{pin.name}=={pin.version}" for pin in lock.packages[request.key]}
-    first = request.specs[0] if request.source == "wheels" and not request.over else ""
+    first = ""
+    if request.source == "wheels" and not request.over:
+        first = request.specs[0]
     return lock.was_edited(request.key) or ("==" in first and first not in pinned)
 
 
 def _differences(lock: Lock, base: str, cells: Sequence[Cell]) -> list[str]:
-    """How the lock differs from what the whole matrix needs."""
+    """Return how the lock differs from what the whole matrix needs."""
     wanted = requests_of(cells, lock)
     return [
         *([f"its base is {lock.base}, not {base}"] if lock.base and lock.base != base else []),
@@ -66,11 +71,13 @@ def _differences(lock: Lock, base: str, cells: Sequence[Cell]) -> list[str]:
 
 
 def _glibc_to_lock_for(lock: Lock) -> Version:
-    return USUAL_GLIBC if lock.glibc >= USUAL_GLIBC else OLDEST_GLIBC
+    if lock.glibc >= USUAL_GLIBC:
+        return USUAL_GLIBC
+    return OLDEST_GLIBC
 
 
 def with_base(lock: Lock, name: str, survey: Survey | None) -> Lock:
-    """Without the pins that were chosen for another base and may not suit this one."""
+    """Set the lock's base, and drop the pins that were chosen for another base and may not suit this one."""
     if (name, survey) == (lock.base, lock.survey):
         return lock
     moved = replace(lock, base=name, base_digest=lock.base_digest if name == lock.base else "", survey=survey)
@@ -79,10 +86,13 @@ def with_base(lock: Lock, name: str, survey: Survey | None) -> Lock:
 
 
 def _python_of(request: Request, lock: Lock) -> Version:
-    """The patch that the image gets. NVIDIA's wheels suit any Python."""
+    """Return the patch release of Python that the image gets. NVIDIA's wheels suit any Python."""
     if not request.owner:
         return Version("3.11")
-    owner = replace(request.owner, part="tensorflow") if request.over else request.owner
+    if request.over:
+        owner = replace(request.owner, part="tensorflow")
+    else:
+        owner = request.owner
     conda = (pin for key, pins in lock.packages.items() if (key.source, key.owner) == ("conda", owner) for pin in pins)
     return next((Version(pin.version) for pin in conda if pin.name == "python"), owner.python)
 
@@ -94,7 +104,11 @@ def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: S
     from tfmatrix._lock.team_packages import resolve_team_packages
     from tfmatrix._lock.wheels import Resolver
 
-    glibc = lock.glibc if request.wheel else _glibc_to_lock_for(lock)  # a user's own build seldom suits an old glibc
+    # A user's own build seldom suits an old glibc.
+    if request.wheel:
+        glibc = lock.glibc
+    else:
+        glibc = _glibc_to_lock_for(lock)
     resolver = Resolver(sources.host, _python_of(request, lock), glibc)
     try:
         if request.source == "debs" and sources.in_base:
@@ -107,23 +121,29 @@ def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: S
             return find_conda(request.specs, sources.host, glibc if request.owner else None)
         if not request.over:
             return resolve_wheels(request, resolver, note, kept)
-        from_git = lock.packages[request.git.key] if request.git else ()
+        if request.git:
+            from_git = lock.packages[request.git.key]
+        else:
+            from_git = ()
         return resolve_team_packages(request, lock.packages[request.over.key], from_git, resolver, note, kept)
     except StepError as error:
         return error
 
 
 def _round_of(request: Request) -> int:
-    """Each round needs the pins of those before it."""
+    """Return the round in which a request is resolved. Each round needs the pins of the rounds before it."""
     if request.source == "debs" or request.is_pytorch:
         return 3
-    return 2 if request.over else 1 if request.source == "wheels" else 0
+    if request.over:
+        return 2
+    return 1 if request.source == "wheels" else 0
 
 
 def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], note: Note) -> None:
     names = (pin.name for request in requests if request.over for pin in lock.packages.get(request.key, ()))
     for name, debs in () if adds_system_packages(cell, lock) else system_packages(names).items():
-        if missing := [deb for deb in debs if deb not in cell.customisation.apt]:
+        missing = [deb for deb in debs if deb not in cell.customisation.apt]
+        if missing:
             note(f"warning: {name} needs system libraries. If it does not import, add `apt: [{', '.join(missing)}]`.")
 
 
@@ -138,14 +158,21 @@ def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade, 
 
 
 def _say_changes(request: Request, before: Lock, pins: Sequence[Pin], note: Note) -> None:
-    old = before.packages[key] if (key := predecessor(request, before)) else ()
+    key = predecessor(request, before)
+    if key:
+        old = before.packages[key]
+    else:
+        old = ()
     old = old or (before.packages.get(request.over.key, ()) if request.over else ())
     if old and (changes := list(differences(old, pins))):
         note("\n  ".join([f"Changed, in the {request.source} for {request.owner or 'all cells'}:", *changes]))
 
 
 def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> frozenset[LockKey]:
-    """Of the wheels that have no checksum, those that do not resolve to themselves. Raises HostError with no index."""
+    """Find the lists with no checksum that do not resolve to themselves.
+
+    Raise HostError if the index cannot be asked.
+    """
     locked = [cell for cell in cells if requests_of([cell], lock).keys() <= lock.packages.keys()]
     requests = [r for r in requests_of(locked, lock).values() if r.source == "wheels" and r.key not in lock.checksums]
 
@@ -162,7 +189,10 @@ def unsound_lists(lock: Lock, cells: Sequence[Cell], sources: Sources) -> frozen
 
 
 def _patiently(work: Sequence[Future[_Outcome]], note: Note) -> list[_Outcome]:
-    """A server that has stalled must not look like a tfmatrix that hangs."""
+    """Run the work in threads, and say so if it is slow.
+
+    A server that has stalled must not look like a tfmatrix that hangs.
+    """
     started = time.monotonic()
     while wait(work, _SECONDS_OF_SILENCE).not_done:
         note(
@@ -172,7 +202,10 @@ def _patiently(work: Sequence[Future[_Outcome]], note: Note) -> list[_Outcome]:
 
 
 def _refusal(errors: Sequence[StepError]) -> Refusal:
-    code = "extras-conflict" if all(isinstance(error, ConflictError) for error in errors) else "not-obtainable"
+    if all(isinstance(error, ConflictError) for error in errors):
+        code = "extras-conflict"
+    else:
+        code = "not-obtainable"
     return Refusal(code, " ".join(map(str, errors)))
 
 
@@ -184,10 +217,13 @@ def update_lock(
     sources: Sources,
     note: Note,
 ) -> tuple[Lock, dict[str, Refusal]]:
-    """The lock with the chosen cells' pins in it, and by id those of them that cannot be locked."""
-    packages, errors = dict(lock.packages), dict[LockKey, StepError]()
+    """Return the lock with the chosen cells' pins in it, and by id those of them that cannot be locked."""
+    packages = dict(lock.packages)
+    errors = dict[LockKey, StepError]()
     before = lock
-    lock, pool, resolved = replace(lock, packages=packages), ThreadPoolExecutor(_RESOLVERS), list[Request]()
+    lock = replace(lock, packages=packages)
+    pool = ThreadPoolExecutor(_RESOLVERS)
+    resolved = list[Request]()
     try:
         for number in range(4):
             wanted = (request for request in requests_of(chosen, lock).values() if _round_of(request) == number)
@@ -214,8 +250,11 @@ def update_lock(
                     _say_changes(request, before, outcome, note)
     finally:
         pool.shutdown(cancel_futures=True)
-    for cell in chosen if sources.in_base else ():
-        _name_system_packages(cell, lock, (one for one in requests_of([cell], lock).values() if one in resolved), note)
+    if sources.in_base:
+        for cell in chosen:
+            _name_system_packages(
+                cell, lock, (one for one in requests_of([cell], lock).values() if one in resolved), note
+            )
     failures = {cell.id: [errors[key] for key in requests_of([cell], lock) if key in errors] for cell in chosen}
     needed = requests_of(every, lock)
     unlocked = needed.keys() - packages.keys()  # what stood in their place is kept, for their next try
@@ -232,11 +271,15 @@ def update_lock(
 
 
 def lock_for(path: Path, base: str, cells: Sequence[Cell], *, locked: bool) -> Lock:
-    """The file's lock, as far as it suits this base. With `locked`, it must match the matrix exactly."""
+    """Return the file's lock, as far as it suits this base. With `locked`, it must match the matrix exactly."""
     lock = read_lock(path)
     if locked and not path.exists():
         raise InputError(f"--locked needs {path}; run `tfmatrix lock`.")
     if locked and (faults := _differences(lock, base, cells)):
-        more = f", and {len(faults) - 1} more" if len(faults) > 1 else ""
+        more = ""
+        if len(faults) > 1:
+            more = f", and {len(faults) - 1} more"
         raise InputError(f"{path} is stale: {faults[0]}{more}. Run `tfmatrix lock`.")
-    return lock if lock.base == base else with_base(lock, base, None)
+    if lock.base == base:
+        return lock
+    return with_base(lock, base, None)

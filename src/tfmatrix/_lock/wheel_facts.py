@@ -20,7 +20,7 @@ from tfmatrix.probe._headers import macros_in, sonames_in
 
 
 def _collectives(metadata: bytes) -> str:
-    """The oldest NCCL and NVSHMEM that the and-cuda extra allows."""
+    """Return the oldest NCCL and NVSHMEM that the and-cuda extra allows."""
     requirements = map(Requirement, BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", ()))
     return ",".join(
         f"{requirement.name}=={bound.version}"
@@ -40,7 +40,7 @@ def fatbins_in_wheel(wheel: ZipFile, pattern: str) -> Counter[Targets]:
 
 
 def wheel_facts(wheel: ZipFile) -> dict[str, str]:
-    """The columns of tensorflow.tsv that come from a wheel; empty where it does not say.
+    """Return the columns of tensorflow.tsv that come from a wheel; empty where it does not say.
 
     Raises ValueError if it is no TensorFlow that was built with CUDA.
     """
@@ -67,7 +67,7 @@ def wheel_facts(wheel: ZipFile) -> dict[str, str]:
 
 
 def read_release(session: requests.Session, version: str, files: Mapping[Version, IndexFile]) -> dict[str, str]:
-    """The facts of an official release from 2.16 on, given its wheel for each Python."""
+    """Return the facts of an official release from 2.16 on, given its wheel for each Python."""
     with remote_wheel(session, files[max(files)].url) as wheel, suppress(ValueError):
         facts = wheel_facts(wheel)
         if all(facts[name] for name in ("cuda", "cudnn", "kernels")):

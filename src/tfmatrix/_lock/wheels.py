@@ -37,7 +37,7 @@ so every such build fails at once. uv's own look at the interpreter ignores the 
 
 
 def specs_on_host(request: Request) -> list[str]:
-    """Its specs and bounds, with a user's wheel where the host has it."""
+    """Return a request's specs and bounds, with the host's path of a user's wheel."""
     wheel = request.wheel
     return [
         f"{wheel.release.distribution} @ {wheel.file.resolve().as_uri()}" if wheel and spec == wheel.file.name else spec
@@ -49,7 +49,7 @@ def specs_on_host(request: Request) -> list[str]:
 class Resolver:
     host: HostSettings
     python: Version
-    """With the patch that the image gets."""
+    """The version of Python, with the patch that the image gets."""
     glibc: Version
     source_metadata: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """What the files that uv cannot read require, by name and version."""
@@ -57,7 +57,10 @@ class Resolver:
 
     @property
     def has_private_index(self) -> bool:
-        """With none, the best version of all indexes is taken, as pip does. With one, see `solving`."""
+        """Return whether an extra index is private.
+
+        If none is, the best version of all indexes is taken, as pip does.
+        """
         return not all(map(is_public, self.host.extra_indexes))
 
     def files(self, names: Iterable[str]) -> dict[str, list[IndexFile]]:
@@ -67,7 +70,10 @@ class Resolver:
 
     def _try(self, specs: Sequence[str], options: Sequence[str]) -> Done:
         env = uv_environment(self.host) | _NO_PYTHON_CAN_START
-        env["UV_INDEX_STRATEGY"] = "unsafe-first-match" if self.has_private_index else "unsafe-best-match"
+        if self.has_private_index:
+            env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        else:
+            env["UV_INDEX_STRATEGY"] = "unsafe-best-match"
         known = (
             f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(requires)}\n'
             for (name, version), requires in self.source_metadata.items()
@@ -83,7 +89,10 @@ class Resolver:
             return run_program(command, patience(_TIMEOUT), env=env, cwd=folder, text="\n".join(specs), what=_WHAT)
 
     def run(self, specs: Sequence[str], *options: str) -> str:
-        """Each time that uv stops at a source archive or at old metadata, it is told what that requires."""
+        """Run uv.
+
+        Each time that it stops at a source archive or at old metadata, tell it what that package requires.
+        """
         done = self._try(specs, options)
         while unbuilt := uv_messages.NOT_BUILT.search(done.stderr) or uv_messages.BAD_METADATA.search(done.stderr):
             if unbuilt.groups() in self.source_metadata or len(self.source_metadata) > _MAX_SOURCE_ARCHIVES:
@@ -123,15 +132,17 @@ class Resolver:
         return StepError(causes or str(error))
 
     def pins(self, request: Request, specs: Sequence[str]) -> tuple[Pin, ...]:
-        """The hashes of exact versions."""
+        """Find the hashes of exact versions."""
         try:
             listed = tomllib.loads(self.run(specs, "--format", "pylock.toml", "--no-deps"))
         except StepError as error:
             raise self.explained(error, specs) from error
         pins = []
         for package in listed.get("packages", ()):
-            if (wheel := request.wheel) and package["name"] == wheel.release.distribution:
-                size, hashes = wheel.file.stat().st_size, [wheel.sha256]
+            wheel = request.wheel
+            if wheel and package["name"] == wheel.release.distribution:
+                size = wheel.file.stat().st_size
+                hashes = [wheel.sha256]
             else:
                 files = package.get("wheels") or [package.get("sdist", {})]
                 size = max(file.get("size", 0) for file in files)

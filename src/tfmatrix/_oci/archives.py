@@ -23,7 +23,10 @@ def _tar(blobs: Iterable[Blob], files: Mapping[str, object]) -> Iterator[bytes]:
 
 
 def docker_archive(config: ImageConfig, tag: str, sent: Sequence[Blob]) -> Iterator[bytes]:
-    """For the classic store and Podman. `sent` are the top layers; each of the others is an empty file, never read."""
+    """Yield an archive for the classic store and Podman.
+
+    `sent` are the top layers. The others are empty files, never read.
+    """
     held = [Blob("", diff_id, 0, tuple) for diff_id in config.diff_ids[: len(config.diff_ids) - len(sent)]]
     paths = [_path(blob.digest) for blob in (*held, *sent)]
     image = {"Config": _path(config.blob.digest), "RepoTags": [tag], "Layers": paths}
@@ -31,7 +34,9 @@ def docker_archive(config: ImageConfig, tag: str, sent: Sequence[Blob]) -> Itera
 
 
 def oci_archive(config: ImageConfig, tag: str, layers: Sequence[Blob], sent: Sequence[Blob]) -> Iterator[bytes]:
-    """For the containerd store, which must already hold the blobs of `layers` that are not among `sent`."""
+    """Yield an archive for the containerd store, which must already hold the blobs of the layers that are not in
+    `sent`.
+    """
     manifest = blob_of(OCI_MANIFEST, config.manifest(layers))
     named = {**manifest.descriptor, "annotations": {"io.containerd.image.name": f"docker.io/library/{tag}"}}
     files = {"oci-layout": {"imageLayoutVersion": "1.0.0"}, "index.json": {"schemaVersion": 2, "manifests": [named]}}

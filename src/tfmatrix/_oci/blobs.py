@@ -25,7 +25,7 @@ _zstd_slots = threading.Semaphore(3)
 
 @dataclass(frozen=True)
 class Blob:
-    """Bytes for a registry or an engine."""
+    """A file or some bytes for a registry or an engine."""
 
     media_type: str
     digest: str
@@ -67,7 +67,8 @@ class StoredLayer:
 
 
 def _measured(tar: Iterable[bytes], take: Callable[[bytes], object]) -> tuple[str, int]:
-    digest, size = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    size = 0
     for chunk in tar:
         digest.update(chunk)
         take(chunk)
@@ -76,12 +77,15 @@ def _measured(tar: Iterable[bytes], take: Callable[[bytes], object]) -> tuple[st
 
 
 def read_layer(file: Path) -> StoredLayer:
-    """Of a file that is compressed already."""
+    """Describe a layer's file that is compressed already."""
     return StoredLayer(*_measured(_inflated(file), len), f"sha256:{sha256_of(file)}", file)
 
 
 def write_layer(tar: Iterable[bytes], file: Path) -> StoredLayer:
-    """isal's level 2 comes within a few percent of the wheels' own size, at several times zlib's speed."""
+    """Compress a layer.
+
+    isal's level 2 comes within a few percent of the wheels' own size, at several times zlib's speed.
+    """
     packer = isal_zlib.compressobj(2, wbits=31)
     with file.open("wb") as output:
         facts = _measured(tar, lambda chunk: output.write(packer.compress(chunk)))

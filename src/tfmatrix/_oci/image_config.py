@@ -45,19 +45,23 @@ class ImageConfig:
         return blob_of("application/vnd.oci.image.config.v1+json", self.content)
 
     def with_layer(self, diff_id: str, instruction: str) -> Self:
-        """It keeps its parent's date, so the same stage has the same ID, even if a killed run loads it too."""
+        """Add a layer.
+
+        The image keeps its parent's date, so a stage always has the same ID, even if a killed run loads it too.
+        """
         step = {"created": self._data["created"], "created_by": instruction}
         return self.of(self._data["config"], [*self.diff_ids, diff_id], [*self._data["history"], step])
 
     def with_settings(self, variables: Mapping[str, str], labels: Mapping[str, str], instruction: str) -> Self:
-        settings, step = self._data["config"], {"created": now(), "created_by": instruction, "empty_layer": True}
+        settings = self._data["config"]
+        step = {"created": now(), "created_by": instruction, "empty_layer": True}
         kept = (line for line in settings.get("Env", ()) if line.partition("=")[0] not in variables)
         environment = [*kept, *(f"{name}={value}" for name, value in variables.items())]
         labelled = {**settings, "Env": environment, "Labels": {**settings.get("Labels", {}), **labels}}
         return self.of(labelled, self.diff_ids, [*self._data["history"], step])
 
     def lowest(self, count: int) -> Self:
-        """An image of only its first layers."""
+        """Return an image of only the first layers."""
         return self.of({}, self.diff_ids[:count], [{"created": now()}] * count)
 
     def manifest(self, layers: Sequence[Blob]) -> bytes:

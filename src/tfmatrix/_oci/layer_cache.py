@@ -48,8 +48,9 @@ class LayerCache:
         return self._root / kind / name.removeprefix("sha256:")
 
     def entry(self, kind: str, name: str) -> Path:
-        """Its folder, which is now noted as used. It may not exist yet."""
-        path, notes = self._path(kind, name), self._notes / "uses" / self.user
+        """Return an entry's directory, and note it as used. The directory may not exist yet."""
+        path = self._path(kind, name)
+        notes = self._notes / "uses" / self.user
         with self._locked():
             write_whole(self._notes / "path", bytes(self.workspace.real_path.parent))
             notes.parent.mkdir(exist_ok=True)
@@ -60,18 +61,19 @@ class LayerCache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the cache's disk, so that what is finished there can be renamed into place."""
+        """Give a temporary directory on the cache's disk, so that a finished file can be renamed into place."""
         (self._notes / "scratch").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._notes / "scratch") as folder:
             yield Path(folder)
 
     def drop_scratch(self) -> None:
-        """What a run that was killed left there."""
+        """Remove the temporary directories that a killed run left."""
         shutil.rmtree(self._notes / "scratch", ignore_errors=True)
 
     def add_layer(self, layer: StoredLayer) -> StoredLayer:
-        """Its file is moved, unless the cache has the layer already."""
-        if known := self.layer(layer.diff_id):
+        """Move a layer's file into the cache, unless the cache has the layer already."""
+        known = self.layer(layer.diff_id)
+        if known:
             return known
         (folder := self.entry("layers", layer.diff_id)).mkdir(parents=True, exist_ok=True)
         kept = replace(layer, file=layer.file.replace(folder / _LAYER_FILE))
@@ -85,12 +87,13 @@ class LayerCache:
     def layer(self, diff_id: str) -> StoredLayer | None:
         folder = self.entry("layers", diff_id)
         with suppress(KeyError, OSError):
-            if (facts := read_cache(folder / "layer.json"))["size"] == (folder / _LAYER_FILE).stat().st_size:
+            facts = read_cache(folder / "layer.json")
+            if facts["size"] == (folder / _LAYER_FILE).stat().st_size:
                 return StoredLayer(diff_id, facts["tar_size"], facts["digest"], folder / _LAYER_FILE)
         return None
 
     def zstd(self, layer: StoredLayer, meter: Meter) -> Blob:
-        """It is compressed the first time that it is asked for."""
+        """Return the layer as zstd. It is compressed the first time that it is asked for."""
         folder = self.entry("layers", layer.diff_id)
         with locked(folder / "zstd.lock"):
             if not any(folder.glob("*.zst")):
@@ -101,7 +104,7 @@ class LayerCache:
         return Blob(f"{LAYER_TYPE}zstd", f"sha256:{file.stem}", file.stat().st_size, lambda: file_chunks(file))
 
     def note(self, kind: str, name: str, key: str, value: str) -> None:
-        """Keeps a small fact with an entry."""
+        """Keep a small fact with an entry."""
         file = self.entry(kind, name) / "notes.json"
         with self._locked():
             write_json(file, {**read_cache(file), key: value})
@@ -110,9 +113,11 @@ class LayerCache:
         return read_cache(self._path(kind, name) / "notes.json")
 
     def config(self, image_id: str) -> ImageConfig | None:
-        """Of an image that was loaded from here, byte for byte."""
+        """Return the exact configuration of an image that was loaded from this cache."""
         content = self.noted("images", image_id).get("config")
-        return ImageConfig(content.encode()) if content else None
+        if not content:
+            return None
+        return ImageConfig(content.encode())
 
     def release(self, stage_keys: Iterable[str] | None = None) -> None:
         """Stop using what these stages used, or all that this folder did. Then delete what no folder uses."""

@@ -19,7 +19,8 @@ def _entry(name: str, size: int, content: Iterable[bytes], time: int, **fields: 
 
 def _entries(folder: Path, start: str, time: int) -> Iterator[bytes]:
     for path in sorted(folder.iterdir(), key=lambda path: os.fsencode(path.name)):
-        name, status = start + path.name, path.lstat()
+        name = start + path.name
+        status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
             yield from _entry(name, 0, (), time, type=tarfile.SYMTYPE, mode=0o777, linkname=os.readlink(path))  # noqa: PTH115
         elif stat.S_ISDIR(status.st_mode):
@@ -35,10 +36,14 @@ def tar_of_folder(folder: Path, time: int) -> Iterator[bytes]:
 
 
 def tar_of_archive(archive: Iterable[bytes], time: int) -> Iterator[bytes]:
-    """From the engine's tar of one folder, without that folder's name."""
+    """Convert the engine's tar of one directory into a layer, without that directory's name."""
     for entry, file in read_tar(archive):
-        if name := entry.name.partition("/")[2]:
-            link = entry.linkname.partition("/")[2] if entry.islnk() else entry.linkname
+        name = entry.name.partition("/")[2]
+        if name:
+            if entry.islnk():
+                link = entry.linkname.partition("/")[2]
+            else:
+                link = entry.linkname
             fields = {"type": entry.type, "mode": entry.mode & 0o7777, "linkname": link}
             yield from _entry(name, entry.size, chunks_of(file), time, **fields)
     yield END_OF_TAR

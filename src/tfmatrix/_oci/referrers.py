@@ -8,7 +8,10 @@ from tfmatrix._oci.registry import Registry
 
 
 def attach(registry: Registry, image: Manifest, media_type: str, content: bytes) -> str:
-    """The digest of its manifest. A registry with no referrers API gets the list under the tag that OCI names."""
+    """Attach a file to an image, and return its manifest's digest.
+
+    A registry with no referrers API gets the list under the tag that OCI names.
+    """
     subject = blob_of(json.loads(image.content)["mediaType"], image.content)
     # Not the usual empty blob: `distribution` loses one for a moment while another publisher uploads it again.
     config = registry.put_blob(json.dumps({"about": image.digest}).encode())
@@ -21,7 +24,10 @@ def attach(registry: Registry, image: Manifest, media_type: str, content: bytes)
     entry = {**blob_of(OCI_MANIFEST, manifest).descriptor, "artifactType": media_type}
     if not registry.put_manifest(str(entry["digest"]), manifest):
         tag = image.digest.replace(":", "-")
-        listed = json.loads(index.content).get("manifests", []) if (index := registry.manifest(tag)) else []
+        listed = []
+        index = registry.manifest(tag)
+        if index:
+            listed = json.loads(index.content).get("manifests", [])
         manifests = [*(other for other in listed if other.get("artifactType") != media_type), entry]
         registry.put_manifest(
             tag, json.dumps({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests}).encode()

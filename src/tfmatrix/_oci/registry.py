@@ -28,9 +28,11 @@ _TIMEOUT = 60
 _CLOSING_TIMEOUT = 600
 """A registry may hash and copy a whole layer before it answers the request that ends an upload."""
 _BUSY = (429, 500, 502, 503, 504)
-_TRIES, _FIRST_WAIT, _LONGEST_WAIT = 6, 0.5, 60
+_TRIES = 6
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 60
 _RETRY = urllib3.Retry(3, backoff_factor=0.3, allowed_methods=("GET", "HEAD"), respect_retry_after_header=False)
-"""For connections that break. `_patiently` deals with the answers."""
+"""This repeats a request whose connection breaks. `_patiently` deals with the answers."""
 _MAX_MANIFEST = 4_000_000
 _MAX_PAGES = 1000
 _UPLOAD_TRIES = 4
@@ -39,7 +41,7 @@ _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 
 
 class RefusedError(HostError):
-    """Some registries also give this answer for a repository that does not exist yet."""
+    """The registry refuses access. Some registries also give this answer for a repository that does not exist yet."""
 
 
 class UnreachableError(HostError):
@@ -53,13 +55,13 @@ class StatusError(HostError):
 
 
 def may_be_plain_http(host: str) -> bool:
-    """Only on loopback, and for hosts that the user lists."""
+    """Return whether a registry may be used without TLS: only on loopback, and for hosts that the user lists."""
     local = re.fullmatch(r"localhost|127(\.\d+){3}", urlsplit(f"//{host}").hostname or "")
     return bool(local) or host in os.environ.get("TFMATRIX_INSECURE_REGISTRIES", "").split(",")
 
 
 def _said(answer: requests.Response) -> str:
-    """The cause that a registry gives in the body of an error."""
+    """Return the cause that a registry gives in the body of an error."""
     with suppress(KeyError, TypeError, ValueError, AttributeError, requests.RequestException):
         errors = json.loads(next(answer.iter_content(20_000), b""))["errors"]
         parts = ([error.get(key) for key in ("code", "message", "detail")] for error in errors)
@@ -74,7 +76,8 @@ def _wait(tries_so_far: int, answer: requests.Response) -> None:
 
 def _patiently(send: Callable[[], requests.Response]) -> requests.Response:
     for tries_so_far in range(_TRIES - 1):
-        if (answer := send()).status_code not in _BUSY:
+        answer = send()
+        if answer.status_code not in _BUSY:
             return answer
         answer.close()
         _wait(tries_so_far, answer)
@@ -95,31 +98,45 @@ class _Rest:
     def __iter__(self) -> Iterator[bytes]:
         skip = self.start
         for chunk in self.blob.read():
-            rest, skip = chunk[skip:], max(skip - len(chunk), 0)
+            rest = chunk[skip:]
+            skip = max(skip - len(chunk), 0)
             self.advance(len(rest))
             yield rest
 
 
 class Registry:
     def __init__(self, repository: str, host: str, name: str, login: Callable[[], tuple[str, str] | None]) -> None:
-        """`login` is asked at each refusal, as a credential helper's token may expire during a long push."""
-        self.repository, self.host, self.name = repository, host, name
-        self._login, self._authorization, self._challenge, self._writes = login, "", "", False
+        """Describe a repository.
+
+        `login` is asked at each refusal, as a credential helper's token may expire during a long push.
+        """
+        self.repository = repository
+        self.host = host
+        self.name = name
+        self._login = login
+        self._authorization = ""
+        self._challenge = ""
+        self._writes = False
         self._session = requests.Session()
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))  # with one, Harbor takes no push
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32, max_retries=_RETRY))
-        address = "registry-1.docker.io" if host == "docker.io" else host
+        if host == "docker.io":
+            address = "registry-1.docker.io"
+        else:
+            address = host
         self._url = f"{self._scheme(address)}://{address}/v2/{name}/"
 
     def _scheme(self, address: str) -> str:
-        """As the engine does, try TLS first."""
+        """Choose the scheme. TLS is tried first, as the engine does."""
         if may_be_plain_http(self.host):
             with self._errors_explained():
                 try:
                     requests.get(f"https://{address}/v2/", timeout=_TIMEOUT)
                 except requests.exceptions.SSLError as error:
-                    return "https" if "CERTIFICATE_VERIFY_FAILED" in str(error) else "http"
+                    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                        return "https"
+                    return "http"
         return "https"
 
     @contextmanager
@@ -129,7 +146,9 @@ class Registry:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise HostError(f"{self.host} does not answer as a registry does ({type(error).__name__}).") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            cause = "its certificate is not trusted; set SSL_CERT_FILE" if "CERTIFICATE" in str(error) else None
+            cause = None
+            if "CERTIFICATE" in str(error):
+                cause = "its certificate is not trusted; set SSL_CERT_FILE"
             raise UnreachableError(
                 f"The registry {self.host} cannot be reached: {cause or type(error).__name__}."
             ) from None
@@ -139,15 +158,18 @@ class Registry:
         return self._session.request(method, url, verify=verify, **{"timeout": _TIMEOUT, **options})
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """Only for the registry itself: it may send an upload on to a storage service."""
+        """Add the login, but only for the registry itself: it may send an upload on to a storage service."""
         if self._authorization and urlsplit(request.url or "")[:2] == urlsplit(self._url)[:2]:
             request.headers["Authorization"] = self._authorization
         return request
 
     def _sign_in(self, challenge: str) -> str:
-        """The Authorization header that answers a challenge: the password itself, or a token that it gets."""
+        """Return the Authorization header that answers a challenge: the password itself, or a token that it gets."""
         kind, _, parameters = challenge.partition(" ")
-        password = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}" if (login := self._login()) else ""
+        password = ""
+        login = self._login()
+        if login:
+            password = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
         if kind.lower() != "bearer":
             return password
         asked = requests.utils.parse_dict_header(parameters)  # type: ignore[no-untyped-call]
@@ -164,18 +186,24 @@ class Registry:
             raise HostError(
                 f"The sign-in service of {self.host} answers with HTTP {answer.status_code}; try again later."
             )
-        return f"Bearer {answer.json().get('token') or answer.json()['access_token']}" if answer.ok else ""
+        if not answer.ok:
+            return ""
+        return f"Bearer {answer.json().get('token') or answer.json()['access_token']}"
 
     def _request(
         self, method: str, path: str, body: Callable[[], object] | None = None, **options: Any
     ) -> requests.Response:
-        """An answer that is false means that what was to be read is not there. `body` is called for each try."""
+        """Send a request.
+
+        The answer is false if what was to be read is not there. `body` is called for each attempt.
+        """
 
         def send() -> requests.Response:
             return self._send(method, urljoin(self._url, path), auth=self._authorise, data=body and body(), **options)
 
         def signed_in() -> requests.Response:
-            if (answer := send()).status_code != 401:
+            answer = send()
+            if answer.status_code != 401:
                 return answer
             self._challenge = answer.headers.get("WWW-Authenticate", "")
             self._authorization = self._sign_in(self._challenge)
@@ -186,7 +214,11 @@ class Registry:
                 self._writes = True
                 if self._challenge:  # some registries answer a write with 403, and not 401, if the token is for pulling
                     self._authorization = self._sign_in(self._challenge)
-            answer = signed_in() if method == "PATCH" else _patiently(signed_in)  # part of a PATCH may have been kept
+            # Part of a PATCH may have been kept.
+            if method == "PATCH":
+                answer = signed_in()
+            else:
+                answer = _patiently(signed_in)
         if method == "PATCH" and answer.status_code in _BUSY:
             _wait(1, answer)
         if answer.status_code in (401, 403):
@@ -208,12 +240,13 @@ class Registry:
         return content
 
     def tags(self) -> list[str]:
-        """A page with no new tag is the last, whatever link it has."""
+        """List the repository's tags. A page with no new tag is the last, whatever link it has."""
         tags: dict[str, None] = {}
         page: str | None = "tags/list?n=1000"
         for _ in range(_MAX_PAGES):
             with self._errors_explained():
-                answer, before = self._request("GET", str(page)), len(tags)
+                answer = self._request("GET", str(page))
+                before = len(tags)
                 tags |= {tag: None for tag in (answer and answer.json()["tags"]) or () if isinstance(tag, str)}
             if len(tags) == before or not (page := answer.links.get("next", {}).get("url")):
                 return list(tags)
@@ -224,23 +257,30 @@ class Registry:
 
     def manifest(self, reference: str) -> Manifest | None:
         content = self._read(f"manifests/{reference}", _MAX_MANIFEST, reference if ":" in reference else None)
-        return None if content is None else Manifest.parse(content)
+        if content is None:
+            return None
+        return Manifest.parse(content)
 
     def digest_of(self, tag: str) -> str | None:
-        """By HEAD, which Docker Hub does not count as a pull."""
+        """Ask for a tag's digest. This uses HEAD, which Docker Hub does not count as a pull."""
         answer = self._request("HEAD", f"manifests/{tag}", headers=_ACCEPT)
         with self._errors_explained():
-            return answer.headers["Docker-Content-Digest"] if answer else None
+            if not answer:
+                return None
+            return answer.headers["Docker-Content-Digest"]
 
     def has_blob(self, digest: str, size: int) -> bool:
         answer = self._request("HEAD", f"blobs/{digest}")
         return answer.ok and answer.headers.get("Content-Length") == str(size)
 
     def whole_image(self, digest: str) -> tuple[Manifest, int] | None:
-        """Its manifest and the bytes of a pull, if every part of it is there."""
+        """Return an image's manifest and its size in bytes, if every part of it is in the registry."""
         try:
             top = self.manifest(digest)
-            image = self.manifest(top.parts[0][0]) if top and top.is_index else top
+            if top and top.is_index:
+                image = self.manifest(top.parts[0][0])
+            else:
+                image = top
         except DamagedError:
             return None
         if top and image and all(self.has_blob(*part) for part in image.parts):
@@ -248,12 +288,15 @@ class Registry:
         return None
 
     def start_upload(self) -> str:
-        """Where to send a blob. It also tests the right to push, as a registry forgets an unfinished upload."""
+        """Return where to send a blob. It also tests the right to push, as a registry forgets an unfinished upload."""
         with self._errors_explained():
             return self._request("POST", "blobs/uploads/").headers["Location"]
 
     def _until_it_is_there(self, digest: str, size: int, upload: Callable[[], None]) -> None:
-        """An upload whose end got no good answer may be whole all the same. If not, the registry has forgotten it."""
+        """Repeat an upload until the registry has the blob.
+
+        An upload whose end got no good answer may be whole all the same. If not, the registry has forgotten it.
+        """
         for tries_left in reversed(range(_UPLOAD_TRIES)):
             try:
                 return upload()
@@ -265,7 +308,7 @@ class Registry:
         return None
 
     def put_blob(self, content: bytes) -> dict[str, object]:
-        """For a small one. Gives its descriptor, without the media type."""
+        """Upload a small blob. Return its descriptor, without the media type."""
         digest = digest_of_bytes(content)
 
         def upload() -> None:
@@ -281,15 +324,16 @@ class Registry:
         return False
 
     def _resume(self, upload: str) -> tuple[str, int]:
-        """Where to go on after a broken connection, and from which byte. Many registries can only start again."""
+        """Return the address and the byte at which to resume a broken upload. Many registries can only start again."""
         with suppress(HostError, KeyError, ValueError):
             status = self._request("GET", upload).headers
-            if last := int(status["Range"].rpartition("-")[2]):  # 0-0 also stands for nothing
+            last = int(status["Range"].rpartition("-")[2])
+            if last:  # 0-0 also stands for nothing
                 return status["Location"], last + 1
         return self.start_upload(), 0
 
     def send_blob(self, blob: Blob, also_in: str | None, advance: Advance) -> None:
-        """`also_in` is another repository of this registry that may have it.
+        """Upload a blob. `also_in` is another repository of this registry that may have it.
 
         It goes as one stream, as Docker sends it. GHCR takes no chunk over 4 MB.
         """
@@ -297,7 +341,8 @@ class Registry:
             self._until_it_is_there(blob.digest, blob.size, partial(self._upload, blob, advance))
 
     def _upload(self, blob: Blob, advance: Advance) -> None:
-        upload, start = self.start_upload(), 0
+        upload = self.start_upload()
+        start = 0
         for tries_left in reversed(range(_UPLOAD_TRIES)):
             headers = _OCTETS | ({"Content-Range": f"{start}-{blob.size - 1}"} if start else {})
             try:
@@ -312,7 +357,7 @@ class Registry:
         self._request("PUT", upload, params={"digest": blob.digest}, headers=_OCTETS, timeout=_CLOSING_TIMEOUT)
 
     def put_manifest(self, tag: str, content: bytes) -> bool:
-        """True if the registry lists it among its subject's referrers."""
+        """Upload a manifest. Return True if the registry lists it among its subject's referrers."""
         headers = {"Content-Type": json.loads(content)["mediaType"]}
         put = partial(self._request, "PUT", f"manifests/{tag}", lambda: content, headers=headers)
         with suppress(UnreachableError):  # the connection may have been idle through a long upload

@@ -13,16 +13,21 @@ from tfmatrix._oci.registry import Registry
 
 
 class Uploader:
-    """Several threads may push with one. A layer that their images share is sent once."""
+    """A pusher of images that several threads may use. A layer that their images share is sent once."""
 
     def __init__(self, registry: Registry, zstd: bool, at_once: int) -> None:
-        self.registry, self.zstd, self._slots = registry, zstd, threading.Semaphore(at_once)
+        self.registry = registry
+        self.zstd = zstd
+        self._slots = threading.Semaphore(at_once)
         self._turns: dict[str, threading.Lock] = {}
 
     def _send(self, layer: StoredLayer, cache: LayerCache, meter: Meter) -> Blob:
         registry = self.registry
         with self._turns.setdefault(layer.diff_id, threading.Lock()), self._slots:
-            blob = cache.zstd(layer, meter) if self.zstd else layer.gzip
+            if self.zstd:
+                blob = cache.zstd(layer, meter)
+            else:
+                blob = layer.gzip
             place = f"{blob.digest} on {registry.host}"
             if not registry.has_blob(blob.digest, blob.size):
                 with meter(f"pushing {blob.digest[7:19]}", blob.size) as advance:
@@ -33,7 +38,7 @@ class Uploader:
     def push(
         self, config: ImageConfig, layers: Sequence[StoredLayer], tag: str, cache: LayerCache, meter: Meter
     ) -> str:
-        """The digest of its manifest."""
+        """Push an image, and return the digest of its manifest."""
         with ThreadPoolExecutor(len(layers) or 1) as pool:
             manifest = config.manifest(list(pool.map(lambda layer: self._send(layer, cache, meter), layers)))
         self.registry.put_blob(config.content)

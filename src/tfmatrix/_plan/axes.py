@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tfmatrix._compat.choose import AUTO, LATEST, choose
-from tfmatrix._compat.tables import TABLES, release_of
+from tfmatrix._compat.tables import TABLES, Cuda, Cudnn, release_of
 from tfmatrix._core.cells import AXES, FLAVOURS, NAMES, Cell
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.versions import Version, numbers
@@ -23,10 +23,17 @@ def _nearest(axis: str, text: Version) -> str:
 
 
 def _patch_release(axis: str, text: Version) -> list[Version]:
-    """Images name these axes by minor release, so a patch can be asked for only if it is the one they get."""
+    """Read a patch release of Python, CUDA or cuDNN.
+
+    Images name these axes by minor release, so a patch can be asked for only if it is the one they get.
+    """
     if axis == "python":
         raise ValueError(f"give Python as a minor release, {text.major_minor}; the lock file holds its patch.")
-    builds = TABLES.cudnns if axis == "cudnn" else tuple(TABLES.cudas.values())
+    builds: Sequence[Cuda | Cudnn]
+    if axis == "cudnn":
+        builds = TABLES.cudnns
+    else:
+        builds = tuple(TABLES.cudas.values())
     shipped = sorted({build.release for build in builds if build.version == text.major_minor and build.release})
     if not shipped or all(f"{release}.".startswith(f"{text}.") for release in shipped):
         return [text.major_minor]
@@ -36,14 +43,18 @@ def _patch_release(axis: str, text: Version) -> list[Version]:
 
 
 def _is_upcoming_release(text: str) -> bool:
-    """A TensorFlow soon after the newest in the tables. One far beyond it is a typing error."""
-    asked, (major, newest_minor, *_) = numbers(text), (newest := numbers(TABLES.known["tensorflow"][-1]))
+    """Return whether this is a TensorFlow soon after the newest in the tables. One far beyond it is a typing error."""
+    asked = numbers(text)
+    (major, newest_minor, *_) = (newest := numbers(TABLES.known["tensorflow"][-1]))
     soon = asked < (major, newest_minor + _MINORS_AHEAD + 1) or (major + 1,) < asked < (major + 1, _MINORS_AHEAD)
     return len(asked) in (2, 3) and "post" not in text and asked > newest and soon
 
 
 def covers(text: str, version: Version) -> bool:
-    """Whether a version or a range takes `version`. A minor stands for all its patches: "<=2.19" takes 2.19.1."""
+    """Return whether a version or a range takes `version`.
+
+    A minor stands for all its patches: "<=2.19" takes 2.19.1.
+    """
     text = text.strip().lower().removeprefix("v")
     if text == version or re.fullmatch(r"[\d.]+post\d", text):
         return text == version
@@ -55,7 +66,10 @@ def covers(text: str, version: Version) -> bool:
 
 
 def _matching(axis: str, text: str) -> list[Version]:
-    """Every known version that `text` covers. Raises ValueError, with a message for the user, if there is none."""
+    """Return every known version that `text` covers.
+
+    Raise ValueError, with a message for the user, if there is none.
+    """
     text = text.lower().removeprefix("v")
     known = TABLES.known[axis]
     if text == ALL:
@@ -72,11 +86,14 @@ def _matching(axis: str, text: str) -> list[Version]:
         return found
     text = Version(re.sub(r"\.[x*]$", "", text))
     if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,3}(\.post[0-9])?", text):
-        hint = " Put several in brackets: [a, b]." if re.search("[, ]", text) else ""
+        hint = ""
+        if re.search("[, ]", text):
+            hint = " Put several in brackets: [a, b]."
         raise ValueError(f"{text[:80]!r} is not a {NAMES[axis]} version, a range, all or latest.{hint}")
     if text in known:
         return [text]
-    if found := [version for version in known if version.startswith(f"{text}.")]:
+    found = [version for version in known if version.startswith(f"{text}.")]
+    if found:
         return found
     if axis == "tensorflow" and _is_upcoming_release(text):
         return [text if text.count(".") > 1 else Version(f"{text}.0")]
@@ -86,14 +103,16 @@ def _matching(axis: str, text: str) -> list[Version]:
 
 
 def flavours(text: str) -> list[str]:
-    """`all` means those that hold TensorFlow."""
+    """Read a value of `flavour`. `all` means every flavour that holds TensorFlow."""
     if text.lower() not in (*FLAVOURS, ALL):
         raise ValueError(f"{text[:80]!r} is not a flavour; they are {', '.join(FLAVOURS)}.")
-    return [name for name in FLAVOURS if name != "builder"] if text.lower() == ALL else [text.lower()]
+    if text.lower() == ALL:
+        return [name for name in FLAVOURS if name != "builder"]
+    return [text.lower()]
 
 
 def axis_values(axis: str, text: str) -> Sequence[str]:
-    """The values that `text` puts on an axis: versions, or a word that is settled cell by cell."""
+    """Return the values that `text` puts on an axis: versions, or a word that is settled cell by cell."""
     word = text.lower()
     if axis != "tensorflow" and (word in (AUTO, LATEST) or (axis, word) == ("python", ALL)):
         return [word]
@@ -105,16 +124,23 @@ def axis_values(axis: str, text: str) -> Sequence[str]:
 
 
 def axis_patterns(axis: str, text: str) -> Sequence[str]:
-    """What `text` matches in `exclude` or a rule: exact versions, a range, or a word that is settled cell by cell."""
+    """Return what `text` matches in `exclude` or a rule: exact versions, a range, or a word that is settled cell by
+    cell.
+    """
     word = text.lower()
     if word == ALL or (axis != "tensorflow" and word in (AUTO, LATEST)):
         return [word]
     found = _matching(axis, text)
-    return found if word == LATEST or word.removeprefix("v") in TABLES.known[axis] else [*found, word]
+    if word == LATEST or word.removeprefix("v") in TABLES.known[axis]:
+        return found
+    return [*found, word]
 
 
 def axis_matches(cell: Cell, axis: str, patterns: Collection[str], gpus: tuple[Gpu, ...]) -> bool:
-    """`latest` and `auto` match the version that they would give this cell on that axis."""
+    """Return whether a cell matches the patterns on one axis.
+
+    `latest` and `auto` match the version that they would give this cell on that axis.
+    """
     value = getattr(cell, axis)
     if value in patterns or ALL in patterns:
         return True
@@ -123,5 +149,8 @@ def axis_matches(cell: Cell, axis: str, patterns: Collection[str], gpus: tuple[G
     others = {other: getattr(cell, other) for other in AXES[1:]}
     settled = (choose(release_of(cell), gpus, **others | {axis: word}) for word in (AUTO, LATEST) if word in patterns)
     # The patterns list every version in the tables that they cover. A newer release or a user's wheel is not there.
-    ranges = patterns if axis == "tensorflow" and value not in TABLES.known[axis] else ()
+    if axis == "tensorflow" and value not in TABLES.known[axis]:
+        ranges = patterns
+    else:
+        ranges = ()
     return any(getattr(other, axis) == value for other in settled) or any(covers(text, value) for text in ranges)

@@ -24,7 +24,9 @@ _T = TypeVar("_T")
 
 def _deb(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9][A-Za-z0-9.+:~-]*)?", text):
-        hint = " Put several in brackets: [a, b]." if re.search("[, ]", text) else ""
+        hint = ""
+        if re.search("[, ]", text):
+            hint = " Put several in brackets: [a, b]."
         raise ValueError(f"{text[:80]!r} is not the name of a package, with or without =VERSION.{hint}")
     return text
 
@@ -36,8 +38,12 @@ def _existing(folder: Path, text: str) -> Path:
 
 
 def _under(path: Path, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """A link counts as what it leads to. A folder's hidden files are left out: that is where secrets are kept."""
-    name, real = repr(str(path.relative_to(folder))[:200]), Path(os.path.realpath(path))
+    """Yield the files under a path, following links.
+
+    Hidden files are left out, because that is where secrets are kept.
+    """
+    name = repr(str(path.relative_to(folder))[:200])
+    real = Path(os.path.realpath(path))
     if not real.is_relative_to(folder.resolve()):
         raise ValueError(f"{name} is a link that leads out of {folder.resolve()}; copy what it leads to.")
     if real in above or len(above) > MAX_FOLDER_DEPTH:
@@ -45,9 +51,10 @@ def _under(path: Path, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[P
     if not os.access(path, os.R_OK | os.X_OK * os.path.isdir(path)):  # noqa: PTH112 - it gives False where Path raises
         raise ValueError(f"{name} cannot be read, or is a link to nothing.")
     yield path
-    for inner in sorted(path.iterdir()) if path.is_dir() else ():
-        if not inner.name.startswith((".", "__pycache__")):
-            yield from _under(inner, folder, (*above, real))
+    if path.is_dir():
+        for inner in sorted(path.iterdir()):
+            if not inner.name.startswith((".", "__pycache__")):
+                yield from _under(inner, folder, (*above, real))
 
 
 def _files(folder: Path, text: str) -> list[tuple[str, Path]]:
@@ -61,8 +68,12 @@ def _files(folder: Path, text: str) -> list[tuple[str, Path]]:
 
 def _tests(document: Document, value: Any, location: Location) -> Iterator[UserTest]:
     for entry, where in entries(value, location):
-        test = entry if isinstance(entry, dict) else {"run": entry}
-        if isinstance(command := test.get("run"), str):
+        if isinstance(entry, dict):
+            test = entry
+        else:
+            test = {"run": entry}
+        command = test.get("run")
+        if isinstance(command, str):
             if "\0" in command or len(command) > MAX_COMMAND:
                 document.complain(
                     where, f"a command is text of at most {MAX_COMMAND:,} characters; run a file instead."
@@ -79,10 +90,14 @@ def _day(text: str) -> str:
 
 
 def _pip_entry(declared: ProjectRequirements, folder: Path, text: str) -> str | None:
-    """A requirement as it is written. A git address or a package's folder goes into `needs`."""
+    """Return a requirement as it is written. A git address or a package's directory is added to `declared` instead."""
     whole = re.fullmatch(r"(?:-e +)?(\..*)()", text)
     is_folder = whole and os.path.isdir(folder / whole[1])  # noqa: PTH112 - it gives False where Path raises
-    if place := whole if is_folder else re.fullmatch(r"(?:-e +)?(\..*?)(?:\[([\w, -]*)])?", text):
+    if is_folder:
+        place = whole
+    else:
+        place = re.fullmatch(r"(?:-e +)?(\..*?)(?:\[([\w, -]*)])?", text)
+    if place:
         if not is_package(_existing(folder, place[1])):
             raise ValueError(f"{place[1][:200]!r} has no setup.py or pyproject.toml to install it with.")
         read_requirements([Mention(folder / place[1], tuple(re.findall(r"[\w-]+", place[2] or "")))], declared)
@@ -100,7 +115,8 @@ def _pip_entry(declared: ProjectRequirements, folder: Path, text: str) -> str | 
 
 
 def _optional(text: str) -> str:
-    if (requirement := parse_requirement(text)).url:
+    requirement = parse_requirement(text)
+    if requirement.url:
         raise ValueError("`optional` takes packages of the index. Put this one under `pip`.")
     return str(requirement)
 
@@ -108,8 +124,9 @@ def _optional(text: str) -> str:
 def read_customisation(
     document: Document, mapping: dict[str, Any], location: Location
 ) -> tuple[Customisation, ProjectRequirements]:
-    """With all that its dependency files say."""
-    folder, declared = document.path.parent, ProjectRequirements(document.path.parent)
+    """Read what a mapping adds to a cell, including all that its dependency files say."""
+    folder = document.path.parent
+    declared = ProjectRequirements(document.path.parent)
 
     def each(key: str, read: Callable[[str], _T]) -> Iterator[_T]:
         for text, where in texts(mapping.get(key), (*location, key)):

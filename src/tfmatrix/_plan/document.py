@@ -35,14 +35,14 @@ _NULL = "tag:yaml.org,2002:null"
 
 
 def entries(value: Any, location: Location) -> list[tuple[Any, Location]]:
-    """One value stands for a list of one."""
+    """Return a list's values, each with its location. One value stands for a list of one."""
     if not isinstance(value, list):
         return [] if value is None else [(value, location)]
     return [(item, (*location, index)) for index, item in enumerate(value)]
 
 
 def texts(value: Any, location: Location) -> list[tuple[str, Location]]:
-    """The schema has complained of what is not text."""
+    """Return the texts of a list. The schema has already reported values that are not text."""
     return [(item, where) for item, where in entries(value, location) if isinstance(item, str)]
 
 
@@ -89,22 +89,26 @@ class Document:
             return self._mapping(node, location)
         if location[-1:] in _SWITCHES:
             return yaml.SafeLoader.bool_values.get(node.value.lower(), node.value or None)
-        return None if node.tag == _NULL else self._text(node).strip()
+        if node.tag == _NULL:
+            return None
+        return self._text(node).strip()
 
     def _text(self, node: yaml.Node) -> str:
-        """JSON writes an emoji as two escapes, which YAML leaves apart."""
+        """Return a node's text. JSON writes an emoji as two escapes, which YAML leaves apart."""
         self._characters += len(node.value)
         if self._characters > MAX_TEXT:
             raise InputError(f"{self.path}: expands to over {MAX_TEXT:,} characters; check its aliases.")
         return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _refuse_cut_commands(self, node: yaml.CollectionNode, location: Location) -> None:
-        """In brackets, YAML ends a value at a comma even between the shell's quotes."""
-        values = (
-            [value for key, value in node.value if key.value == "run"]
-            if isinstance(node, yaml.MappingNode)
-            else node.value
-        )
+        """Refuse a command that YAML has cut in two.
+
+        In brackets, YAML ends a value at a comma even between the shell's quotes.
+        """
+        if isinstance(node, yaml.MappingNode):
+            values = [value for key, value in node.value if key.value == "run"]
+        else:
+            values = node.value
         for value in set(values):
             try:
                 shlex.split(value.value if isinstance(value, yaml.ScalarNode) and not value.style else "")
@@ -138,7 +142,7 @@ class Document:
 
 
 def read_document(path: Path, kept_in: Path | None = None) -> Document:
-    """`kept_in` has its text, if that could not be written to `path`."""
+    """Read a matrix file. `kept_in` is where its text is, if it could not be written to `path`."""
     document = Document(path)
     try:
         with (kept_in or path).open("rb") as file:
@@ -149,9 +153,14 @@ def read_document(path: Path, kept_in: Path | None = None) -> Document:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name the matrix file with -f, or run `tfmatrix init`.") from error
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if error.problem_mark:
+            line = error.problem_mark.line + 1
+        else:
+            line = 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hint = ' Quote a range: ">=2.16".' if "block scalar" in problem or "'>'" in problem else ""
+        hint = ""
+        if "block scalar" in problem or "'>'" in problem:
+            hint = ' Quote a range: ">=2.16".'
         if "\xa0".encode() in content:
             hint += " The file has no-break spaces, as text from a web page may; make them plain ones."
         raise InputError(f"{path}:{line}: not valid YAML: {problem}.{hint}") from error

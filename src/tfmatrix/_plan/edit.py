@@ -12,32 +12,36 @@ from tfmatrix._core.errors import InputError
 
 
 def _quoted(requirement: str) -> str:
-    return (
-        requirement
-        if re.fullmatch(r"[A-Za-z][\w.-]*([=~]=[\w.]+)?", requirement) and yaml.safe_load(requirement) == requirement
-        else json.dumps(requirement)
-    )
+    if re.fullmatch(r"[A-Za-z][\w.-]*([=~]=[\w.]+)?", requirement) and yaml.safe_load(requirement) == requirement:
+        return requirement
+    return json.dumps(requirement)
 
 
 def _merged(old: str, new: str) -> str | None:
-    """The entry `old` with what `new` says of the same package, or None if `new` is about something else.
+    """Return the entry `old` with what `new` says of the same package, or None if `new` is about something else.
 
     What `new` leaves unsaid stays: the extras, the versions, the address and the marker.
     """
     try:
-        entry, added = Requirement(old), Requirement(new)
+        entry = Requirement(old)
+        added = Requirement(new)
     except ValueError:  # a folder or a git address
         return old if old == new else None
     if name_of(old) != name_of(new) or added.marker not in (None, entry.marker):
         return None
     entry.extras |= added.extras
     if added.specifier or added.url:
-        entry.specifier, entry.url = added.specifier, added.url
-    return old if entry == Requirement(old) else str(entry)
+        entry.specifier = added.specifier
+        entry.url = added.url
+    if entry == Requirement(old):
+        return old
+    return str(entry)
 
 
 def _with_one(text: str, requirement: str) -> str:
-    top, word, newline = yaml.compose(text, yaml.SafeLoader), _quoted(requirement), "\r\n" if "\r\n" in text else "\n"
+    top = yaml.compose(text, yaml.SafeLoader)
+    word = _quoted(requirement)
+    newline = "\r\n" if "\r\n" in text else "\n"
     assert isinstance(top, yaml.MappingNode)
     key, value = next((pair for pair in top.value if str(pair[0].value).lower() == "pip"), (None, None))
 
@@ -47,11 +51,15 @@ def _with_one(text: str, requirement: str) -> str:
     if not key or not value:
         if top.flow_style:
             return put(top.start_mark.index + 1, top.start_mark.index + 1, f'"pip": [{json.dumps(requirement)}], ')
-        end, indent = top.end_mark.index, " " * top.start_mark.column
+        end = top.end_mark.index
+        indent = " " * top.start_mark.column
         return put(end, end, f"{'' if text[:end].endswith(chr(10)) else newline}{indent}pip: [{word}]{newline}")
     if re.match(r"\s*:\s*[&*]", text[key.end_mark.index :]) or isinstance(value, yaml.MappingNode):
         raise InputError(f"`pip` is an alias or has one, so a change would reach further. Add {requirement} by hand.")
-    items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+    if isinstance(value, yaml.SequenceNode):
+        items = value.value
+    else:
+        items = [value]
     merged = [(item, entry) for item in items if (entry := _merged(str(item.value).strip(), requirement))]
     for item, entry in reversed(merged):
         if entry != item.value.strip():
@@ -59,23 +67,32 @@ def _with_one(text: str, requirement: str) -> str:
     if merged:
         return text
     if isinstance(value, yaml.ScalarNode):
-        kept = [] if value.tag.endswith(":null") else [_quoted(value.value.strip())]
+        kept = []
+        if not value.tag.endswith(":null"):
+            kept = [_quoted(value.value.strip())]
         return put(
             value.start_mark.index, value.end_mark.index, " " * (not value.value) + f"[{', '.join([*kept, word])}]"
         )
     if value.flow_style:
-        at = items[-1].end_mark.index if items else value.start_mark.index + 1
+        if items:
+            at = items[-1].end_mark.index
+        else:
+            at = value.start_mark.index + 1
         return put(at, at, f", {word}" if items else word)
     at = items[-1].end_mark.index + len(re.split(r"\r?\n", text[items[-1].end_mark.index :])[0])
     return put(at, at, f"{newline}{' ' * value.start_mark.column}- {word}")
 
 
 def with_requirements(content: bytes, requirements: Sequence[str]) -> bytes:
-    """One that names a package of the list is merged with that entry."""
+    """Add requirements to the matrix file's text. One that names a package of the list is merged with that entry."""
     encoding = yaml.reader.Reader(content).encoding or "utf-8"
-    mark, text = (
-        ("\ufeff", decoded[1:]) if (decoded := content.decode(encoding)).startswith("\ufeff") else ("", decoded)
-    )
+    decoded = content.decode(encoding)
+    if decoded.startswith("\ufeff"):
+        mark = "\ufeff"
+        text = decoded[1:]
+    else:
+        mark = ""
+        text = decoded
     for requirement in requirements:
         text = _with_one(text, requirement)
     return (mark + text).encode(encoding)

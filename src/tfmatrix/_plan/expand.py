@@ -55,7 +55,7 @@ def _as_devel(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell:
     if cell.tensorflow < FIRST_DEVEL:
         return replace(cell, reasons=(*cell.reasons, _NO_C_API))
     if cell.ptxas and not nvcc_for(cell):
-        message = f"No nvcc can be had for CUDA {cell.cuda}, so this image compiles C++ ops and no CUDA kernels."
+        message = f"No nvcc is available for CUDA {cell.cuda}, so this image compiles C++ ops and no CUDA kernels."
         return replace(cell, reasons=(*cell.reasons, Reason(Verdict.DEGRADED, "nvcc-missing", message)))
     return cell
 
@@ -70,7 +70,7 @@ def _with_own_wheel(cell: Cell, wheel: Wheel, name: str) -> Cell:
 
 
 def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | None:
-    """Where the matrix gives only the minor release, a dependency file's own line chooses the patch."""
+    """Return where the matrix gives only the minor release, a dependency file's own line chooses the patch."""
     lines = [
         line
         for match, customisation in matrix.rules
@@ -90,7 +90,9 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
 
 def _judged(tf: TensorFlow, matrix: Matrix, python: str, cuda: str, cudnn: str) -> Cell:
     if not matrix.gpus and cuda == cudnn == AUTO:
-        retargeted = in_place_of_a_bridge(tf, python) if matrix.bridge else None
+        retargeted = None
+        if matrix.bridge:
+            retargeted = in_place_of_a_bridge(tf, python)
         return retargeted or with_no_gpu_named(tf, python, matrix.kept_stacks)
     cell = choose(tf, matrix.gpus, python, cuda, cudnn)
     may_stay = matrix.allow_cpu or (matrix.bridge and far_end(tf, matrix.gpus))
@@ -120,9 +122,13 @@ def _combinations(
         asked = [python for value in pythons for python in (every if value == ALL else [value])]
         for python, stack in product(asked, [shared[tf.version]] if tf.version in shared else product(cudas, cudnns)):
             cell = _judged(tf, matrix, python, *stack)
-            cell = _judged(patch, matrix, python, *stack) if (patch := _patch_asked_for(cell, axes, matrix)) else cell
-            cell = replace(cell, is_widened=alone[tf.version].is_widened) if tf.version in shared else cell
-            cell = _with_own_wheel(cell, wheels[axes.wheel], axes.wheel.name) if axes.wheel else cell
+            patch = _patch_asked_for(cell, axes, matrix)
+            if patch:
+                cell = _judged(patch, matrix, python, *stack)
+            if tf.version in shared:
+                cell = replace(cell, is_widened=alone[tf.version].is_widened)
+            if axes.wheel:
+                cell = _with_own_wheel(cell, wheels[axes.wheel], axes.wheel.name)
             for flavour in axes.values.get("flavour", ("runtime",)):
                 if flavour == "builder" and not axes.wheel:  # it makes a wheel, so it takes none
                     yield builder_cell(release_of(cell), matrix.gpus, python, *stack)
@@ -153,25 +159,38 @@ def _with_customisation(cell: Cell, matrix: Matrix) -> Cell:
     if not matrix.ptxas and cell.ptxas:
         cell = replace(cell, ptxas=False, reasons=(*cell.reasons, _NO_PTXAS))
     matched = [customisation for axes, customisation in matrix.rules if _matches(cell, axes, matrix)]
-    return replace(cell, customisation=_without_skipped(sum(matched, Customisation()))) if matched else cell
+    if matched:
+        return replace(cell, customisation=_without_skipped(sum(matched, Customisation())))
+    return cell
 
 
 def _with_bridge(cell: Cell, matrix: Matrix) -> Cell:
-    """Last, so that rules and `exclude` go by the project's own versions."""
+    """Give the cell its bridge. This is done last, so that rules and `exclude` go by the project's own versions."""
     if not (matrix.bridge and cell.verdict is not Verdict.FAILS and (other := bridged(cell, matrix.gpus))):
         return cell
-    other = other if cell.ptxas else replace(other, ptxas=False, reasons=(*other.reasons, _NO_PTXAS))
-    return _as_devel(other, matrix.gpus) if other.flavour == "devel" else other
+    if not cell.ptxas:
+        other = replace(other, ptxas=False, reasons=(*other.reasons, _NO_PTXAS))
+    if other.flavour == "devel":
+        return _as_devel(other, matrix.gpus)
+    return other
 
 
 def _bridge_warnings(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[str]:
     if not matrix.bridge:
         return
-    if any(axes.values.get(axis, (AUTO,)) != (AUTO,) for axes in matrix.entries for axis in ("cuda", "cudnn")):
-        yield from ["The bridge chooses CUDA and cuDNN itself."] if any(cell.bridge for cell in cells) else []
+    asked = [axes.values.get(axis, (AUTO,)) for axes in matrix.entries for axis in ("cuda", "cudnn")]
+    names_a_stack = any(values != (AUTO,) for values in asked)
+    if names_a_stack and any(cell.bridge for cell in cells):
+        yield "The bridge chooses CUDA and cuDNN itself."
     for cell in (cell for cell in cells if not cell.bridge):
         own = cell.wheel or cell.flavour == "builder"
-        why = "it is for official wheels" if own else "no release suits it" if cell.cpu_only else "it needs none"
+        if own:
+            why = "it is for official wheels"
+        else:
+            if cell.cpu_only:
+                why = "no release suits it"
+            else:
+                why = "it needs none"
         yield f"{cell.id} gets no bridge, as {why}."
 
 
@@ -179,7 +198,8 @@ def _why_it_fails(cell: Cell, gpus: tuple[Gpu, ...]) -> str:
     reasons = "".join(f"\n  {r.message} [{r.code}]" for r in cell.reasons if r.verdict is Verdict.FAILS)
     if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons:
         return f"{cell.id} cannot work:{reasons}"
-    if other := next(neighbours(cell.versions, gpus), None):
+    other = next(neighbours(cell.versions, gpus), None)
+    if other:
         return f"{cell.id} cannot work:{reasons}\nThe nearest that can is {other.id}: {other.include_entry}"
     return f"{cell.id} cannot work:{reasons}\nNo TensorFlow release supports all of `gpus`."
 
@@ -194,11 +214,15 @@ def _unused_entries(matrix: Matrix, combined: Sequence[Cell], built: Sequence[Ce
 
 
 def _contradictions(cell: Cell) -> Iterator[str]:
-    tensorflow, customisation = cell.tensorflow, cell.customisation
+    tensorflow = cell.tensorflow
+    customisation = cell.customisation
     if not (cell.wheel or tensorflow in (asked := asked_of_tensorflow(customisation.tensorflow, cell.python))):
         yield f"The dependency files ask for tensorflow{asked}, and the matrix for {tensorflow}. The matrix decides."
     for text, companion in misfits(tensorflow, (*customisation.pip, *customisation.constraints)):
-        fitting = f"{name_of(text)}{companion.versions} is" if companion.versions else "no version of it is"
+        if companion.versions:
+            fitting = f"{name_of(text)}{companion.versions} is"
+        else:
+            fitting = "no version of it is"
         yield f"{text} is not made for TensorFlow {tensorflow.major_minor}, and may not import; {fitting}."
 
 
@@ -207,7 +231,10 @@ def make_plan(
     wheels: Mapping[WheelSource, Wheel] = MappingProxyType({}),
     newer: Mapping[str, TensorFlow] = MappingProxyType({}),
 ) -> Plan:
-    """`wheels` and `newer` have what was read from the user's wheels, and from releases newer than the tables."""
+    """Expand the matrix into cells.
+
+    `wheels` and `newer` have what was read from the user's wheels, and from releases newer than the tables.
+    """
     count = sum(prod(map(len, axes.values.values())) for axes in matrix.entries)
     if count > MAX_COMBINATIONS:
         raise InputError(f"{matrix.axes.origin}: {count:,} combinations; the limit is {MAX_COMBINATIONS:,}.")
@@ -216,7 +243,8 @@ def make_plan(
     found = {cell.id: cell for cell in combined if not any(_matches(cell, axes, matrix) for axes in matrix.exclude)}
     problems = []
     for entry, cells in zip(matrix.include, included, strict=True):
-        if twin := next((cell for cell in cells if found.get(cell.id, cell).wheel != cell.wheel), None):
+        twin = next((cell for cell in cells if found.get(cell.id, cell).wheel != cell.wheel), None)
+        if twin:
             problems.append(f"{entry.origin}: another wheel makes {twin.id} too; give each wheel a `name`.")
         found |= {cell.id: cell for cell in cells}
         if cells and all(cell.verdict is Verdict.FAILS for cell in cells):
@@ -226,11 +254,8 @@ def make_plan(
 
     cells = [_with_customisation(cell, matrix) for cell in found.values()]
     own = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
-    cells = (
-        list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())
-        if matrix.bridge
-        else cells
-    )
+    if matrix.bridge:
+        cells = list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())
     built = tuple(cell for cell in cells if cell.verdict is not Verdict.FAILS)
     skipped = tuple(cell for cell in cells if cell.verdict is Verdict.FAILS)
     if skipped and not built:
@@ -239,7 +264,9 @@ def make_plan(
         raise InputError(f"{matrix.axes.origin}: a builder makes a wheel, so it takes `tensorflow` and not `wheel`.")
     if not built:
         working = next(neighbours(combined[0].versions, matrix.gpus), None)
-        hint = f" {working.id} would work." if working else ""
+        hint = ""
+        if working:
+            hint = f" {working.id} would work."
         raise InputError(f"{matrix.axes.origin}: no cell is left. `exclude` removes them all.{hint}")
     contradictions = (text for cell in own if matrix.rules for text in _contradictions(cell))
     warnings = [*_unused_entries(matrix, combined, own), *contradictions, *_bridge_warnings(matrix, built)]

@@ -30,8 +30,10 @@ def parse_runners(text: str) -> list[str | list[str]]:
 
 
 def outputs(plan: Plan, repository: str, cells_per_job: int, runners: list[str | list[str]]) -> str:
-    """Lines for $GITHUB_OUTPUT. Every part of the plan gets a job on every runner."""
-    count = min(ceil(len(plan.cells) / cells_per_job), MAX_JOBS // len(runners)) if runners else 0
+    """Return lines for $GITHUB_OUTPUT. Every part of the plan gets a job on every runner."""
+    count = 0
+    if runners:
+        count = min(ceil(len(plan.cells) / cells_per_job), MAX_JOBS // len(runners))
     parts = filter(None, (shard(plan, index + 1, count).cells for index in range(count)))
     jobs = [{"runner": runner, "cells": " ".join(cell.id for cell in part)} for part in parts for runner in runners]
     matrix = json.dumps({"include": [{"name": number, **job} for number, job in enumerate(jobs, 1)]})

@@ -65,11 +65,11 @@ class Matrix:
     run: dict[str, list[str]] = field(default_factory=dict)
     """The `volumes`, `ports` and `env` that `tfmatrix run` is to use."""
     kept_stacks: Mapping[str, tuple[Version, Version] | None] = field(default_factory=dict)
-    """From the lock, as `with_no_gpu_named` takes them."""
+    """The stacks that the lock has, as `with_no_gpu_named` takes them."""
 
     @property
     def entries(self) -> tuple[Axes, ...]:
-        """Everything that adds cells."""
+        """Return every entry that adds cells."""
         return self.axes, *self.include
 
 
@@ -84,7 +84,10 @@ def _gpus(document: Document, value: Any, location: Location) -> tuple[Gpu, ...]
 
 
 def _wheel(document: Document, value: Any, location: Location) -> WheelSource | None:
-    given = {"path": value} if isinstance(value, str) else value
+    if isinstance(value, str):
+        given = {"path": value}
+    else:
+        given = value
     if not isinstance(given, dict):
         return None
     path, url, sha256, name, cuda, cudnn = (
@@ -93,7 +96,8 @@ def _wheel(document: Document, value: Any, location: Location) -> WheelSource | 
     if "://" in path or (url and not sha256):
         document.complain(location, "a wheel from an address needs its hash: {url: ..., sha256: ...}.")
     gpus = _gpus(document, given.get("gpus"), (*location, "gpus"))
-    place, origin = url or document.path.parent / path, document.origin(location)
+    place = url or document.path.parent / path
+    origin = document.origin(location)
     return WheelSource(place, sha256.lower()[-64:], name or "custom", Version(cuda), Version(cudnn), gpus, origin)
 
 
@@ -104,7 +108,10 @@ def _axes(document: Document, mapping: Any, location: Location, meaning: Callabl
         found: list[str] = []
         for text, where in texts(mapping.get(axis), (*location, axis)):
             try:
-                found += flavours(text) if axis == "flavour" else meaning(axis, text)
+                if axis == "flavour":
+                    found += flavours(text)
+                else:
+                    found += meaning(axis, text)
             except ValueError as error:
                 document.complain(where, str(error))
         if axis in mapping:
@@ -117,7 +124,10 @@ def _axes(document: Document, mapping: Any, location: Location, meaning: Callabl
 
 def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
     document = read_document(path, kept_in)
-    data = document.data if isinstance(document.data, dict) else {}
+    if isinstance(document.data, dict):
+        data = document.data
+    else:
+        data = {}
     for key in ("include", "exclude", "rules"):
         if isinstance(data.get(key), dict):
             data[key] = [data[key]]
@@ -135,7 +145,9 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         )
         for rule, where in [(data, ()), *listed("rules")]
     ]
-    saved = data["run"] if isinstance(data.get("run"), dict) else {}
+    saved = {}
+    if isinstance(data.get("run"), dict):
+        saved = data["run"]
     matrix = Matrix(
         repository=data.get("repository", DEFAULT_REPOSITORY),
         base=data.get("base", DEFAULT_BASE),

@@ -18,7 +18,7 @@ def _schema() -> Any:
 
 
 def editor_schema() -> str:
-    """The schema as JSON text, with the versions in the tables as suggestions."""
+    """Return the schema as JSON text, with the versions in the tables as suggestions."""
     schema = _schema()
     suggested = {
         axis: [*dict.fromkeys(v.major_minor for v in reversed(TABLES.obtainable[axis])), "latest"] for axis in AXES
@@ -31,7 +31,10 @@ def editor_schema() -> str:
 
 
 def repository_name(text: str) -> str:
-    """As given on a command line. Registries take only lower case, which GitHub's names need not be in."""
+    """Check a repository from the command line.
+
+    Registries take only lower case, which GitHub's names need not be in.
+    """
     rule = _schema()["properties"]["repository"]
     if not jsonschema_rs.is_valid(rule, text.lower()):
         raise InputError(f"{text[:80]!r} must be {rule['description']}.")
@@ -50,7 +53,10 @@ def check_shape(document: Document) -> None:
             assert isinstance(error.instance, dict)
             for key in error.instance.keys() - rule["properties"].keys():
                 close = get_close_matches(key, rule["properties"], n=1)
-                hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(rule['properties'])}."
+                if close:
+                    hint = f"did you mean {close[0]}?"
+                else:
+                    hint = f"the keys here are {', '.join(rule['properties'])}."
                 document.complain((*location, key), f"unknown key {key[:80]!r}; {hint}")
         elif keyword == "oneOf":
             choices = " or ".join(f"`{choice['required'][0]}`" for choice in rule["oneOf"])
@@ -66,4 +72,6 @@ def _name(location: Location) -> str:
     keys = [step for step in location if isinstance(step, str)]
     if not keys:
         return "the file"
-    return f"an entry of `{keys[-1]}`" if isinstance(location[-1], int) else f"`{keys[-1]}`"
+    if isinstance(location[-1], int):
+        return f"an entry of `{keys[-1]}`"
+    return f"`{keys[-1]}`"

@@ -14,7 +14,7 @@ def _matches(cell: Cell, glob: str) -> bool:
 
 
 def select(plan: Plan, globs: Sequence[str]) -> Plan:
-    """The cells whose id matches any glob; all, if there is none."""
+    """Return the cells whose id matches any glob; all, if there is none."""
     if not globs:
         return plan
     for glob in globs:
@@ -32,12 +32,12 @@ def select(plan: Plan, globs: Sequence[str]) -> Plan:
 
 
 def by_stack(cells: Sequence[Cell]) -> list[Cell]:
-    """In the order of their layers, so that cells which share some are neighbours."""
+    """Sort cells by their layers, so that cells which share layers are neighbours."""
     return sorted(cells, key=lambda c: (c.cuda, c.cudnn, c.tensorflow, c.python))
 
 
 def shard(plan: Plan, index: int, count: int) -> Plan:
-    """Part `index` (from 1) of `count`: runs of neighbours, each cut moved to the nearest edge of a stack.
+    """Return part `index` (from 1) of `count`: runs of neighbours, each cut moved to the nearest edge of a stack.
 
     A cut moves by at most half a shard, so that one large stack is still spread over several.
     """

@@ -31,7 +31,7 @@ TEMPLATES.filters["one_line"] = lambda text: "".join(filter(str.isprintable, tex
 
 
 def _best_cell(machine: Machine) -> Cell | None:
-    """The newest release among those that are least bad; None if no official wheel supports the GPUs."""
+    """Return the newest release among those that are least bad; None if no official wheel supports the GPUs."""
     for reason in judge_machine_for_images(machine):
         raise HostError(f"No image can use {' and '.join(map(str, machine.gpus))}. {reason.message} [{reason.code}]")
     newest_patches = {version.major_minor: version for version in TABLES.known["tensorflow"]}.values()
@@ -46,7 +46,7 @@ def _best_cell(machine: Machine) -> Cell | None:
 
 
 def starter_matrix(machine: Machine) -> tuple[str, Cell | None]:
-    """Its text, and the cell that it has, if it needs no wheel of the user's."""
+    """Return a first matrix file's text, and its cell if that needs no wheel of the user's."""
     cell = _best_cell(machine)
     values = {"cell": cell, "release": cell and cell.tensorflow.major_minor, "machine": machine, "schema": SCHEMA_FILE}
     return TEMPLATES.get_template("matrix.yaml.j2").render(values), cell
@@ -63,7 +63,7 @@ def project_matrix(
     allow_cpu: bool,
     bridge: bool,
 ) -> str:
-    """`lists` has the values of the keys that take a list."""
+    """Write a project's matrix file. `lists` has the values of the keys that take a list."""
     written = {name: values and json.dumps(values, ensure_ascii=False) for name, values in lists.items()}
     values = {"tensorflow": tensorflow, "python": python, "day": day, "gpus": gpus, "schema": SCHEMA_FILE}
     return TEMPLATES.get_template("project.yaml.j2").render(

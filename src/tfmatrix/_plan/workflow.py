@@ -20,15 +20,18 @@ _SOURCE = r"([\w-]+/[\w.-]+)@([\w./-]+)"
 
 
 def _default_branches(folder: Path) -> list[str]:
-    """The one that git noted when it cloned, or else the usual two."""
+    """Return the default branch that git noted when it cloned, or else the usual two."""
     with suppress(OSError):
-        if found := re.fullmatch(rb"ref: refs/remotes/origin/([\w./-]+)\s*", (folder / _ORIGINS_HEAD).read_bytes()):
+        found = re.fullmatch(rb"ref: refs/remotes/origin/([\w./-]+)\s*", (folder / _ORIGINS_HEAD).read_bytes())
+        if found:
             return [found[1].decode()]
     return ["main", "master"]
 
 
 def _users_settings(earlier: str) -> dict[str, Any]:
-    """The inputs and secrets that an earlier workflow gives to the reusable one, such as the labels of its runners."""
+    """Return the inputs and secrets that an earlier workflow gives to the reusable one, such as the labels of its
+    runners.
+    """
     with suppress(yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
         for job in yaml.safe_load(earlier)["jobs"].values():
             if "/.github/workflows/images.yml@" in job.get("uses", ""):
@@ -38,8 +41,12 @@ def _users_settings(earlier: str) -> dict[str, Any]:
 
 
 def workflow_file(source: str, matrix: Path, *, tests: bool) -> str:
-    """One that runs a project's tests in each cell, or one that publishes images. `source` is as PLACEHOLDER."""
-    if not (given := re.fullmatch(_SOURCE, source, re.ASCII)):
+    """Write a workflow that runs a project's tests in each cell, or one that publishes images.
+
+    `source` is as PLACEHOLDER.
+    """
+    given = re.fullmatch(_SOURCE, source, re.ASCII)
+    if not given:
         raise InputError(f"--workflow takes tfmatrix's repository on GitHub and a commit: {PLACEHOLDER}.")
     if "${{" in matrix.name:
         raise InputError(f"GitHub would read the name {matrix.name} as an expression; choose another.")

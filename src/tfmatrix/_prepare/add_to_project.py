@@ -12,7 +12,7 @@ from tfmatrix._init.settle_matrix import settle_matrix
 
 
 def _has_login(requirement: str) -> bool:
-    """An ssh address names a user too, but that is no secret."""
+    """Return whether a requirement's address holds a secret. An ssh address names a user too, but that is no secret."""
     host = requirement.partition("://")[2].partition("/")[0]
     return "@" in host and "ssh" not in requirement
 

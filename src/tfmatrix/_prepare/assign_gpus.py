@@ -21,7 +21,7 @@ class Assignment:
 
 
 def _needs_each_gpu(running: RunOptions) -> bool:
-    """A job that names its GPUs must not go on with fewer."""
+    """Return whether every chosen GPU is required. A job that names its GPUs must not go on with fewer."""
     return running.gpu == "require" and asked_names(running.gpus) is not None
 
 

@@ -18,7 +18,7 @@ from tfmatrix._render.context import Context, write_files
 from tfmatrix._render.helper_images import packages_task
 
 BuildPackages = Callable[[Wheels, Context, Uv, Path, Path], None]
-"""Takes a recipe, the files that it names, the host's uv, the folder's Python, and the prefix to install in."""
+"""A function of a recipe, the files that it names, the host's uv, the cell's Python, and the target directory."""
 
 
 def build_in_container(
@@ -31,9 +31,13 @@ def build_in_container(
     python: Path,
     prefix: Path,
 ) -> None:
-    """Only plain files are taken from it, and none that would land outside the prefix."""
+    """Build packages in a container.
+
+    Only plain files are taken from it, and none that would land outside the prefix.
+    """
     task = packages_task(recipe, files, bases)
-    if not (layer := builder.store(task).cache.layer(builder.build(task, watch))):
+    layer = builder.store(task).cache.layer(builder.build(task, watch))
+    if not layer:
         raise StepError("what was built is no longer in the cache; try again")
     for entry, content in read_tar(layer.tar()):
         if entry.isfile() and entry.name.startswith("opt/python/") and ".." not in entry.name.split("/"):
@@ -46,7 +50,7 @@ def build_in_container(
 
 
 def build_here(recipe: Wheels, files: Context, uv: Uv, python: Path, prefix: Path) -> None:
-    """From copies, as a build leaves files in its folder. The folder's own packages are at hand."""
+    """Build packages on the host, from copies, because a build leaves files in its directory."""
     with TemporaryDirectory(prefix="tfmatrix-", dir=runnable_temp_folder()) as name:
         write_files(Path(name), files, link=True)
         unpack_archives(Path(name))

@@ -56,7 +56,10 @@ def choose_kind(project: Project, cell: Cell, asked: Kind | None, fallback: Kind
 
 
 def kind_to_run(project: Project, cell: Cell, asked: Kind | None) -> Kind:
-    """`run` falls back on a mounted environment, which is much quicker to make than an image."""
+    """Choose the kind of environment for `run`.
+
+    `run` falls back on a mounted environment, which is much quicker to make than an image.
+    """
     can_mount = can_install_here() and ":" not in str(prefixes_root())
     fallback = Kind.MOUNTED
     if only_in_an_image(cell, project.matrix.base) or not can_mount:
@@ -65,7 +68,10 @@ def kind_to_run(project: Project, cell: Cell, asked: Kind | None) -> Kind:
 
 
 def kind_to_validate(project: Project, cell: Cell) -> Kind:
-    """`validate` falls back on the prefix that the cell already has, as it was last used."""
+    """Choose the kind of environment for `validate`.
+
+    `validate` falls back on the prefix that the cell already has, as it was last used.
+    """
     facts = next(prefixes_for(project.workspace, cell.id)).facts
     if not facts:
         fallback = Kind.IMAGE
@@ -77,7 +83,10 @@ def kind_to_validate(project: Project, cell: Cell) -> Kind:
 
 
 def kind_for_slurm(project: Project, cell: Cell, asked: Kind | None) -> Kind:
-    """A Slurm job falls back on a host environment, unless its nodes can pull the image from a registry."""
+    """Choose the kind of environment for a Slurm job.
+
+    A Slurm job falls back on a host environment, unless its nodes can pull the image from a registry.
+    """
     fallback = Kind.HOST
     if only_in_an_image(cell, project.matrix.base) or "/" in project.matrix.repository:
         fallback = Kind.IMAGE

@@ -7,7 +7,10 @@ from tfmatrix._project.source_files import import_folders
 
 
 def editable_packages(cell: Cell, mounted: Path) -> dict[Path, list[str]]:
-    """By package, what goes on PYTHONPATH, from the mounted folder. Any other package is the image's copy."""
+    """Return the paths for PYTHONPATH of each package in the mounted directory.
+
+    Any other package is the image's copy.
+    """
     inside = (folder for folder in cell.customisation.folders if folder.is_relative_to(mounted))
     found = {folder: [one.relative_to(mounted).as_posix() for one in import_folders(folder)] for folder in inside}
     return {folder: paths for folder, paths in found.items() if paths and not any(":" in path for path in paths)}

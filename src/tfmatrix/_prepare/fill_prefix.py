@@ -55,7 +55,7 @@ def _is_small_file(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Site:
-    """Where a prefix will be used: on the host, or mounted in a container."""
+    """The place where a prefix will be used: on the host, or mounted in a container."""
 
     kind: Kind
     glibc: Version
@@ -99,7 +99,10 @@ class PrefixFiller:
         """The keys of the parts that the chosen prefix has so far."""
 
     def fill(self) -> PreparedCell:
-        """This process then holds the prefix, so that it stays as it is until the command has started."""
+        """Install and validate the cell's prefix.
+
+        This process then holds the prefix, so that it stays as it is until the command has started.
+        """
         with ExitStack() as held_claims, download_cache() as downloads:
             prefix, is_changed = self._choose_prefix(held_claims)
             installer = self._installer(prefix, downloads)
@@ -155,7 +158,10 @@ class PrefixFiller:
         return prefix.facts.get("hooks") == key_of(self._hooks)
 
     def _report_damage(self, prefix: Prefix, damage: Damage) -> None:
-        """A changed file may be the user's own patch, so a copy of it is kept."""
+        """Tell the user which files of the prefix were changed.
+
+        A changed file may be the user's own patch, so a copy of it is kept.
+        """
         text = f"{prefix.path} is not as it was installed: {damage}. It is made again."
         small = [name for name in (*damage.changed, *damage.added) if _is_small_file(prefix.path / name)]
         if small:
@@ -208,7 +214,7 @@ class PrefixFiller:
             self._change(prefix, keys, install)
 
     def _change(self, prefix: Prefix, new_keys: set[str], change: Callable[[], object]) -> None:
-        """While it is being changed, the prefix has no marker, and so does not count as complete."""
+        """Change the prefix. While it is being changed, the prefix has no marker, and so does not count as complete."""
         files_of_programs = prefix.files.unlisted()
         prefix.marker.unlink(missing_ok=True)
         change()
@@ -236,7 +242,10 @@ class PrefixFiller:
             self._progress.note(f"warning: left out, as they cannot be built: {', '.join(missing)}. {log} says why.")
 
     def _add_sources(self, installer: Installer) -> None:
-        """Many old projects have a setup.py that never worked. In best-effort mode, they run from their folder."""
+        """Build and install the project's own packages.
+
+        Many old projects have a setup.py that never worked. In best-effort mode, they run from their folder.
+        """
         recipe = self._recipes.sources
         custom = self._cell.customisation
         try:

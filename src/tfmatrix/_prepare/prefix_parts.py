@@ -14,7 +14,10 @@ from tfmatrix._project.source_files import package_files
 
 
 def _source_hashes(cell: Cell, editable: Collection[Path]) -> list[tuple[str, str]]:
-    """An editable package is imported from the project, so only a change to its build files calls for a new build."""
+    """Hash the project's own packages.
+
+    An editable package is imported from the project, so only a change to its build files calls for a new build.
+    """
     files: list[Path] = []
     for folder in cell.customisation.folders:
         if folder in editable:
@@ -60,5 +63,5 @@ class PrefixParts:
 
     @property
     def allowed(self) -> set[str]:
-        """A prefix that has any other part must be made again."""
+        """Return the parts that the prefix may hold. A prefix that has any other part must be made again."""
         return self.stack | self.server | self.cuda | self.libraries | self.projects_own

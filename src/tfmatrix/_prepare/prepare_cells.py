@@ -58,7 +58,10 @@ def _with_bridge_notes(prepared: PreparedCell, assignment: Assignment, project: 
 
 
 def prepare_cells(project: Project, options: PrepareOptions, progress: Progress) -> list[PreparedCell]:
-    """Cells that get the same GPUs and the same kind of environment are prepared together."""
+    """Prepare an environment for each cell.
+
+    Cells that get the same GPUs and the same kind of environment are prepared together.
+    """
     chosen = this_machines_gpus(options.running, on_host=options.kind is Kind.HOST)
     groups: dict[tuple[RunOptions, Kind], list[Assignment]] = {}
     for cell in project.chosen.cells:

@@ -27,7 +27,10 @@ def container_of(engine: Engine, image_id: str, gpus: GpuAccess | None) -> Conta
 
 
 def prepare_images(project: Project, options: PrepareOptions, progress: Progress) -> Iterator[PreparedCell]:
-    """A user who asks for the image gets exactly that. Otherwise git and curl are added to it."""
+    """Build and validate the cells' images.
+
+    A user who asks for the image gets exactly that. Otherwise git and curl are added to it.
+    """
     build_options = BuildOptions(
         locked=options.locked,
         check_disk=options.check_disk,

@@ -40,7 +40,10 @@ from tfmatrix._reports.merge import keep_results
 def _prepare_one(
     project: Project, cell: Cell, refusal: Refusal | None, fill: Callable[[Cell, Log], PreparedCell], progress: Progress
 ) -> PreparedCell:
-    """A cell that cannot be locked or installed gets a failed result, and the other cells go on."""
+    """Prepare one cell's prefix.
+
+    A cell that cannot be locked or installed gets a failed result, and the other cells go on.
+    """
     with project.workspace.log(cell.id) as log:
         if refusal:
             prepared = PreparedCell(Result.failure(cell.id, "", None, "lock", refusal.code, refusal.why), None)
@@ -56,7 +59,7 @@ def _prepare_one(
 
 
 def _host_glibc() -> Version:
-    """Raises HostError on a host where the wheels cannot run."""
+    """Return the host's glibc. Raise HostError on a host where the wheels cannot run."""
     if can_install_here() and "CS_GNU_LIBC_VERSION" in os.confstr_names:
         with suppress(OSError):
             version = Version((os.confstr("CS_GNU_LIBC_VERSION") or "0").split()[-1])

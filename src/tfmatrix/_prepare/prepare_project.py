@@ -93,7 +93,10 @@ def _with_usable_gpus(project: Project, options: PrepareOptions) -> PrepareOptio
 
 
 def _prepare(options: PrepareOptions, terminal: Terminal, plan_note: Note) -> _Outcome:
-    """`plan_note` gets the warnings about the matrix file. They need not be said twice."""
+    """Prepare the project's cells once.
+
+    `plan_note` gets the warnings about the matrix file. They need not be said twice.
+    """
     workspace = Workspace(options.selection.file)
     options = replace(options, running=replace(options.running, say_gpus=False))
     read_at = warm_cache.file_system_time(workspace)

@@ -19,41 +19,52 @@ from tfmatrix._project.scripts import UNKNOWN
 @dataclass(frozen=True)
 class Additions:
     pip: dict[str, str]
-    """By name."""
+    """The requirement for each package's name."""
     left_out: dict[str, list[str]]
     """Imports, by the reason."""
 
 
 def _declared(needs: ProjectRequirements) -> set[str]:
-    """With the names that those stand in for."""
+    """Return the declared packages, and the names that they stand in for."""
     names = {*map(name_of, needs.requirements), *needs.sources.elsewhere, *(folder.name for folder in needs.folders)}
     for line in needs.git:
         named = re.match(r"([\w.-]+)(?:\[.*])? @ ", line) or re.search(r"/([\w.-]+?)(?:\.git)?/?(?:[@#].*)?$", line)
-        names |= {canonicalize_name(named[1])} if named else set()
+        if named:
+            names |= {canonicalize_name(named[1])}
     same = package_facts()["same_module"]
     return names | {name for name, others in same.items() if any(is_among(one, others) for one in names)}
 
 
 def _by_module(names: Iterable[str]) -> dict[str, str]:
-    """The names of packages, by the plain forms of the modules that they are likely to have."""
+    """Return package names by the plain forms of the modules that they are likely to have."""
     stems = {re.sub(r"^(python-|py-?)|-(python|py)$", "", name).replace("-", ""): name for name in names}
     return stems | {name.replace("-", ""): name for name in names}
 
 
 def _together(one: str, other: str) -> str:
-    both, more = Requirement(one), Requirement(other)
-    both.extras, both.specifier = both.extras | more.extras, both.specifier & more.specifier
+    both = Requirement(one)
+    more = Requirement(other)
+    both.extras = both.extras | more.extras
+    both.specifier = both.specifier & more.specifier
     return str(both)
 
 
 def additions(repository: Repository) -> Additions:
-    """An import that is not well known is taken only if the authors name its package somewhere."""
-    needs, code, hints = repository.declared, repository.code, repository.hints
-    declared, named = _declared(needs) | {repository.own_name} - {""}, hints.pip | needs.optional
-    modules, names = _by_module([*named, *declared]), {*code.packages, *hints.by_notebooks}
+    """Find the packages that the code imports but does not declare.
+
+    An import that is not well known is taken only if the authors name its package somewhere.
+    """
+    needs = repository.declared
+    code = repository.code
+    hints = repository.hints
+    declared = _declared(needs) | {repository.own_name} - {""}
+    named = hints.pip | needs.optional
+    modules = _by_module([*named, *declared])
+    names = {*code.packages, *hints.by_notebooks}
     left_out = {why: [one for one in some if one not in declared] for why, some in code.doubts.items()}
     for module in left_out.pop(UNKNOWN, []):
-        if name := modules.get(canonicalize_name(module).replace("-", "")):
+        name = modules.get(canonicalize_name(module).replace("-", ""))
+        if name:
             names.add(name)
         else:
             left_out.setdefault(UNKNOWN, []).append(module)
@@ -70,7 +81,8 @@ def additions(repository: Repository) -> Additions:
     for text in (
         text for name, entry in sign_table().items() if code.signs.holds(name) for text in entry.get("pip", ())
     ):
-        name, bound = name_of(text), Requirement(text).specifier
+        name = name_of(text)
+        bound = Requirement(text).specifier
         is_there = name in declared or name in pip or name == "numpy"
         if (
             (is_there and name not in pinned)
@@ -84,9 +96,13 @@ def additions(repository: Repository) -> Additions:
 
 
 def suiting(pip: Iterable[str], tensorflow: Version) -> Iterator[str]:
-    """Without a bound that this TensorFlow contradicts, and without tf-keras where Keras is still Keras 2."""
+    """Yield the requirements that suit this TensorFlow.
+
+    A bound that it contradicts is dropped, and so is tf-keras where Keras is still Keras 2.
+    """
     for text in pip:
-        if (name := name_of(text)) == "tf-keras" and tensorflow < "2.14":
+        name = name_of(text)
+        if name == "tf-keras" and tensorflow < "2.14":
             continue
         if fits_tensorflow(tensorflow, text):
             yield text
@@ -95,8 +111,9 @@ def suiting(pip: Iterable[str], tensorflow: Version) -> Iterator[str]:
 
 
 def programs(repository: Repository, pip: Iterable[str]) -> list[str]:
-    """The Debian packages that its README installs, or that its code or its Python packages run."""
-    names, signs = {*map(name_of, pip), *_declared(repository.declared)}, repository.code.signs
+    """Return the Debian packages that its README installs, or that its code or its Python packages run."""
+    names = {*map(name_of, pip), *_declared(repository.declared)}
+    signs = repository.code.signs
     run = {deb for deb, users in package_facts()["programs"].items() if names & {*users}}
     implied = {deb for name, entry in sign_table().items() if signs.holds(name) for deb in entry.get("apt", ())}
     return sorted(run | implied | repository.hints.apt)

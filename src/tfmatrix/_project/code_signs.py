@@ -32,7 +32,8 @@ class Signs:
 
     def read(self, text: str) -> None:
         for name, entry in sign_table().items():
-            if (count := _matches(entry, text)) and not ("unless" in entry and re.search(entry["unless"], text)):
+            count = _matches(entry, text)
+            if count and not ("unless" in entry and re.search(entry["unless"], text)):
                 self.counts[name] += count
                 if "tensorflow" in entry and self.counts[name] <= _FEW:
                     self._note_functions(name, text)
@@ -40,14 +41,19 @@ class Signs:
     def _note_functions(self, name: str, text: str) -> None:
         decorated = False
         for part in _TOP_LEVEL.split(text):
-            if (function := re.match(r"def (?!test|main\b)(\w+)", part)) and not decorated:
+            function = re.match(r"def (?!test|main\b)(\w+)", part)
+            if function and not decorated:
                 self._in_functions.setdefault(name, Counter())[function[1]] += _matches(sign_table()[name], part)
             decorated = part.startswith("@")
 
     def drop_dead_code(self, texts: Callable[[], Iterable[str]]) -> None:
-        """A rare sign in a function that nothing names is most likely left over from an older version."""
+        """Ignore the signs in code that nothing calls.
+
+        A rare sign in a function that nothing names is most likely left over from an older version.
+        """
         rare = {name: +found for name, found in self._in_functions.items() if self.counts[name] <= _FEW}
-        if not (functions := {function for found in rare.values() for function in found}):
+        functions = {function for found in rare.values() for function in found}
+        if not functions:
             return
         pattern = re.compile(rf"\b(?:{'|'.join(sorted(functions))})\b")
         mentions = Counter(found[0] for text in texts() for found in pattern.finditer(text))

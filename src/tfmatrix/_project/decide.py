@@ -39,12 +39,13 @@ class _Clue:
     """It completes "the newest that"."""
     fits: Callable[[Version], bool]
     binding: bool = True
-    """False if it gives way for the sake of a GPU."""
+    """This is False for a clue that is dropped for the sake of a GPU."""
 
 
 def _weigh(versions: Sequence[Version], clues: Iterable[_Clue]) -> tuple[list[Version], list[str]]:
-    """The versions that are left, and the reasons of the clues that ruled any out."""
-    left, reasons = list(versions), list[str]()
+    """Return the versions that are left, and the reasons of the clues that ruled any out."""
+    left = list(versions)
+    reasons = list[str]()
     for clue in clues:
         if 0 < len(fitting := list(filter(clue.fits, left))) < len(left):
             left = fitting
@@ -57,7 +58,10 @@ def release_days() -> dict[Version, date]:
 
 
 def allows_python(specifiers: Iterable[str], python: Version) -> bool:
-    """Images have one patch of each Python, so a specifier allows a minor release if it allows any of its patches."""
+    """Return whether the specifiers allow a Python.
+
+    Images have one patch of each Python, so a specifier allows a minor release if it allows any of its patches.
+    """
     for text in specifiers:
         try:
             allowed = SpecifierSet(without_old_spellings(text))
@@ -69,13 +73,19 @@ def allows_python(specifiers: Iterable[str], python: Version) -> bool:
 
 
 def asked_of_tensorflow(lines: Iterable[str], python: Version) -> SpecifierSet:
-    """A release candidate or a nightly stands for its release."""
+    """Return the versions of TensorFlow that the lines allow.
+
+    A release candidate or a nightly stands for its release.
+    """
     texts = (str(one.specifier) for one in map(Requirement, lines) if applies(one, python))
     return SpecifierSet(re.sub(r"\.?(rc|a|b|dev)\d+", "", ",".join(filter(None, texts))))
 
 
 def _is_asked_for(lines: Sequence[str], tensorflow: Version, python: Version) -> bool:
-    """On a Python for which every line's marker is false, the project has no TensorFlow at all."""
+    """Return whether the lines allow this TensorFlow on this Python.
+
+    On a Python for which every line's marker is false, the project has no TensorFlow at all.
+    """
     any_applies = not lines or any(applies(Requirement(line), python) for line in lines)
     return any_applies and tensorflow in asked_of_tensorflow(lines, python)
 
@@ -89,21 +99,26 @@ def _allows(lines: Sequence[str], tensorflow: Version) -> bool:
 
 
 def _nearest(line: str) -> Version:
-    """To what a line asks for and no image has: the last patch of that minor, or the last of the major after it."""
+    """Find the nearest release to one that no image has: the last patch of that minor, or of the next major."""
     asked = Version(max((one.version for one in Requirement(line).specifier), key=numbers))
-    known, minor = TABLES.known["tensorflow"], Version(".".join(map(str, (*numbers(asked), 0)[:2])))
+    known = TABLES.known["tensorflow"]
+    minor = Version(".".join(map(str, (*numbers(asked), 0)[:2])))
     same_minor = [version for version in known if version.major_minor == minor]
     return (same_minor or [version for version in known if version.major == max(asked.major, 1)] or known)[-1]
 
 
 def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool], what: str) -> Iterator[_Clue]:
-    """Any of them will do. A lower bound or a whole major release says less than a version, so those count after it."""
+    """Yield clues from hints, of which any will do.
+
+    A lower bound or a whole major release counts after an exact version.
+    """
     exact = {text: file for text, file in specifiers.items() if re.match(r"==\d+\.\d|<2$", text)}
     majors = {text[2:3] for text in specifiers if re.match(r"[=>]=2", text)} | {
         "1" for text in exact if text[:3] in ("<2", "==1")
     }
     for some in filter(None, [specifiers, exact if len(majors) < 2 else None]):
-        files, said = " and ".join(list(dict.fromkeys(some.values()))[:2]), " or ".join(list(some)[:3])
+        files = " and ".join(list(dict.fromkeys(some.values()))[:2])
+        said = " or ".join(list(some)[:3])
         yield _Clue(
             f"fits {what}{said} in {files}",
             partial(lambda texts, version: any(fits(text, version) for text in texts), some),
@@ -114,14 +129,19 @@ def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool],
 def _clues_for_tensorflow(
     repository: Repository, libraries: Mapping[str, Sequence[str]], newest: Version
 ) -> Iterator[_Clue]:
-    """`newest` is of the project's day."""
-    needs, hints, code = repository.declared, repository.hints, repository.code
+    """Yield the clues to the project's TensorFlow. `newest` is the newest release as of the project's date."""
+    needs = repository.declared
+    hints = repository.hints
+    code = repository.code
     own = [*needs.requirements, *needs.constraints]
     every = {*own, *(text for texts in libraries.values() for text in texts)}
 
     @cache
     def conflicts(version: Version) -> int:
-        """That a later release no longer needs a package is no reason to move to it."""
+        """Count the libraries that conflict with a release.
+
+        A package that a later release no longer needs is no conflict.
+        """
         judges = {text: version if name_of(text) in declared_by(version) else min(version, newest) for text in every}
         return sum(not fits_tensorflow(judge, text) for text, judge in judges.items())
 
@@ -134,7 +154,8 @@ def _clues_for_tensorflow(
         return any(allows_python(specifiers, python) for python in _pythons(version))
 
     for library, texts in libraries.items():
-        if lines := [text for text in texts if name_of(text) in package_facts()["tensorflow"]]:
+        lines = [text for text in texts if name_of(text) in package_facts()["tensorflow"]]
+        if lines:
             yield _Clue(f"{library} allows", partial(_allows, lines))
     yield _Clue("fits the project's other packages", lambda version: not any(misfits(version, every)))
     yield _Clue("has a wheel for the project's Python", partial(has_python, needs.pythons))
@@ -153,7 +174,9 @@ def _clues_for_tensorflow(
 def _for_the_gpu(
     own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], float]
 ) -> Decision:
-    """The nearest of the allowed releases that can use the most GPUs, and runs the code as the project's own would."""
+    """Return the nearest of the allowed releases that can use the most GPUs, and runs the code as the project's own
+    would.
+    """
 
     def crosses(version: Version, boundary: str) -> bool:
         return (version >= boundary) != (own.version >= boundary)
@@ -183,11 +206,13 @@ def choose_tensorflow(
     day: date | None,
     gpus: Callable[[Version], float],
 ) -> Decision:
-    """`libraries` gives what each pinned package requires.
+    """Choose the project's TensorFlow. `libraries` gives what each pinned package requires.
 
     `gpus` counts the machine's GPUs that a release can use, less a half if its kernels must be retargeted for that.
     """
-    every_line, known, released = repository.declared.tensorflow, TABLES.known["tensorflow"], release_days()
+    every_line = repository.declared.tensorflow
+    known = TABLES.known["tensorflow"]
+    released = release_days()
     lines = [line for line in every_line if Requirement(line).specifier]
     allowed = [version for version in known if _allows(every_line, version)]
     if not allowed and lines[1:]:  # a freeze can have both tensorflow and tensorflow-gpu, in different versions
@@ -205,8 +230,10 @@ def choose_tensorflow(
     clues = [importable, *_clues_for_tensorflow(repository, libraries(), newest)]
     left, reasons = _weigh(allowed, clues)
     reasons = [f"the project's {asked} allows"] * bool(lines) + reasons
-    if out := [version for version in left if not day or released[version] <= day]:
-        reasons += [f"was out by {day}"] if day and (out != left or not reasons[1:]) else []
+    out = [version for version in left if not day or released[version] <= day]
+    if out:
+        if day and (out != left or not reasons[1:]):
+            reasons.append(f"was out by {day}")
         own = Decision(out[-1], "it is the newest" + (f" that {', and that '.join(reasons)}" if reasons else ""))
     else:
         oldest = [
@@ -221,8 +248,12 @@ def choose_tensorflow(
 
 
 def choose_python(repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
-    """`wheels` counts the project's packages that have a wheel for a Python, in a version that it allows."""
-    needs, every = repository.declared, _pythons(tensorflow)
+    """Choose the project's Python.
+
+    `wheels` counts the project's packages that have a wheel for a Python, in a version that it allows.
+    """
+    needs = repository.declared
+    every = _pythons(tensorflow)
     asked = " and ".join(dict.fromkeys(f"python{text}" for text in needs.pythons if text))
     declared = [
         _Clue("", partial(_is_asked_for, needs.tensorflow, tensorflow)),
@@ -240,7 +271,8 @@ def choose_python(repository: Repository, tensorflow: Version, day: date, wheels
     left, reasons = _weigh(allowed, [_Clue("has wheels of most of the pins", lambda one: wheels(one) == most), *hinted])
     first_days = package_facts()["pythons"]
     settled = [one for one in left if one in first_days and first_days[one] + _PYTHON_SETTLES <= day]
-    reasons += [f"was in common use by {day}"] if settled and left[1:] else []
+    if settled and left[1:]:
+        reasons.append(f"was in common use by {day}")
     reason = (
         f"it is the {'newest' if settled else 'oldest'} that {', and that '.join(reasons or ['this TensorFlow has'])}"
     )
@@ -248,7 +280,9 @@ def choose_python(repository: Repository, tensorflow: Version, day: date, wheels
 
 
 def end_of_its_time(tensorflow: Version) -> date:
-    """For a project with no date: the day before the next minor release, or today."""
+    """Return for a project with no date: the day before the next minor release, or today."""
     released = release_days()
     later = [day for version, day in released.items() if version.major_minor > tensorflow.major_minor]
-    return max(min(later) - timedelta(days=1), released[tensorflow]) if later else date.today()
+    if later:
+        return max(min(later) - timedelta(days=1), released[tensorflow])
+    return date.today()

@@ -30,7 +30,7 @@ _MISSHAPEN = (KeyError, TypeError, AttributeError, IndexError)
 
 
 def is_package(folder: Path) -> bool:
-    """Whether pip could install it."""
+    """Return whether pip could install it."""
     with suppress(OSError, *_UNREADABLE):
         return (folder / "setup.py").is_file() or bool(
             {"build-system", "project"} & read_toml(folder / "pyproject.toml").keys()
@@ -39,7 +39,7 @@ def is_package(folder: Path) -> bool:
 
 
 def is_for_python_2(folder: Path) -> bool:
-    """Whether it has a setup.py that Python 3 cannot read."""
+    """Return whether it has a setup.py that Python 3 cannot read."""
     try:
         setup_arguments(folder / "setup.py")
     except (OSError, *_UNREADABLE) as error:
@@ -48,7 +48,7 @@ def is_for_python_2(folder: Path) -> bool:
 
 
 def name_and_version(folder: Path) -> tuple[str, str]:
-    """Of a package, as far as its files say them plainly."""
+    """Read a package's name and version, as far as its files say them plainly."""
     given: dict[str, object] = {}
     for read in (
         lambda: setup_arguments(folder / "setup.py")[0],
@@ -66,16 +66,23 @@ def name_and_version(folder: Path) -> tuple[str, str]:
 
 
 def _refuse_other_files(path: Path, root: Path) -> None:
-    """A repository could name, or link to, a file of the user's keys. Its lines would go to the index as names."""
-    real, root = path.resolve(), root.resolve()
-    outside = () if real.is_relative_to(root) else Path(os.path.relpath(real, root)).parts
+    """Refuse a path outside the project that is not a dependency file.
+
+    A repository could name, or link to, a file of the user's keys. Its lines would go to the index as names.
+    """
+    real = path.resolve()
+    root = root.resolve()
+    outside: tuple[str, ...] = ()
+    if not real.is_relative_to(root):
+        outside = Path(os.path.relpath(real, root)).parts
     hidden = any(part.startswith(".") and part != ".." for part in outside)
     if outside and (hidden or not (real.is_dir() or _DEPENDENCY_FILE.fullmatch(real.name))):
         raise ValueError("it is outside the project, and is hidden or is not named like a dependency file.")
 
 
 def _read(declared: ProjectRequirements, mention: Mention) -> list[Mention]:
-    path, name = mention.path, mention.path.name.lower()
+    path = mention.path
+    name = mention.path.name.lower()
     if declared.root:
         _refuse_other_files(path, declared.root)
     if path.is_dir() and not is_package(path):
@@ -101,12 +108,16 @@ def _read(declared: ProjectRequirements, mention: Mention) -> list[Mention]:
 
 
 def read_requirements(mentions: Iterable[Mention], declared: ProjectRequirements | None = None) -> ProjectRequirements:
-    declared, waiting, done = declared or ProjectRequirements(), list(mentions), set()
+    declared = declared or ProjectRequirements()
+    waiting = list(mentions)
+    done = set()
     for mention in waiting:
-        if (key := (mention.path.resolve(), mention.extras, mention.constraint)) in done:
+        key = (mention.path.resolve(), mention.extras, mention.constraint)
+        if key in done:
             continue
         done.add(key)
-        declared.files += [] if mention.path.is_dir() else [mention.path]
+        if not mention.path.is_dir():
+            declared.files.append(mention.path)
         try:
             if len(done) > MAX_FILES:
                 raise ValueError(f"over {MAX_FILES} files are named.")

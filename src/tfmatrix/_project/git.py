@@ -13,7 +13,7 @@ _FETCHES_NOTHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1", "GIT
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:
-    """None if it fails."""
+    """Run git, and return its output or None if it fails."""
     command = ["git", "--no-pager", *(word for setting in _RUNS_NOTHING for word in ("-c", setting)), *arguments]
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
@@ -28,13 +28,16 @@ def _git(folder: Path, *arguments: str) -> bytes | None:
 
 
 def repository_root(folder: Path) -> Path:
-    """Of the git repository that the folder is in, or else the folder."""
+    """Return the top of the git repository that holds the directory, or else the directory itself."""
     real = folder.resolve()
     return next((one for one in (real, *real.parents) if os.path.lexists(one / ".git")), real)
 
 
 def git_date(folder: Path, files: Iterable[Path]) -> date | None:
-    """The day of the last commit to its code or its dependency files. A later change to its README does not count."""
+    """Return the day of the last commit to its code or its dependency files.
+
+    A later change to its README does not count.
+    """
     paths = ["*.py", "*.ipynb", *(f":(literal){path.relative_to(folder).as_posix()}" for path in files)]
     options = ["-1", "--no-show-signature", "--no-ext-diff", "--no-textconv", "--no-notes", "--format=%cs"]
     with suppress(ValueError):
@@ -43,7 +46,7 @@ def git_date(folder: Path, files: Iterable[Path]) -> date | None:
 
 
 def ignored_paths(folder: Path) -> set[Path]:
-    """The files and folders in it that git would not add. Outside a repository, its .gitignore files say."""
+    """Return the files and folders in it that git would not add. Outside a repository, its .gitignore files say."""
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     found = _git(folder, *listing)
     if found is None or b"./" in found.split(b"\0"):  # also where all of it is ignored, by a repository further up

@@ -12,7 +12,8 @@ from tfmatrix._core.streams import start_of
 from tfmatrix._project.pip_files import HARMLESS_OPTION, PIP_INSTALL
 from tfmatrix._project.requirements import ProjectRequirements
 
-_MAX_LINE, _MAX_HINTS = 1000, 500
+_MAX_LINE = 1000
+_MAX_HINTS = 500
 _BETWEEN = r"[ `*_:|(\]]{0,6}(?:version:? |versions? of )?(?:(==?|>=?|<=?|~=|\u2265) ?)?[vr`]?"
 _AFTER = r"(?![\d%]|\.\d)(\+|[`*)]{0,3} ?\(?(?:or|and) (?:later|higher|above|newer|greater|up))?"
 _RELEASE = r"(?:[01]\.(?:1[0-5]|\d)|2\.[123]?\d)(?:\.\d{1,2})?|[12]"
@@ -35,11 +36,16 @@ def _specifier(operator: str, version: str, later: str) -> str:
         return f">={version}"
     if operator.startswith("<"):
         return f"{operator}{version}" + (".99" if operator == "<=" and version.count(".") < 2 else "")
-    return f"=={version}" if version.count(".") == 2 else f"=={version}.*"
+    if version.count(".") == 2:
+        return f"=={version}"
+    return f"=={version}.*"
 
 
 def _tensorflow_specifier(operator: str, version: str, later: str) -> str:
-    """People say "TensorFlow 2.0" for any release of its time. For one that no image has, the nearest stands."""
+    """Turn a version in prose into a specifier.
+
+    People say "TensorFlow 2.0" for any release of its time. For one that no image has, the nearest stands.
+    """
     if re.match(r"0|1(\.(\d|1[012])(\.|$)|$)", version) and not later and not operator.startswith(">"):
         return "<2"
     if version == "2.0" and not operator and not later:
@@ -48,9 +54,10 @@ def _tensorflow_specifier(operator: str, version: str, later: str) -> str:
 
 
 def _one_by_one(name: str, versions: str) -> str:
-    """Names it before each version of a list, such as "2.9, 2.10 and 2.11", or of a range."""
+    """Put the package's name before each version of a list, such as "2.9, 2.10 and 2.11", or of a range."""
     each = re.findall(r"\d\.\d+", versions)
-    if (span := re.fullmatch(r"(\d)\.(\d+)(?: to | ?- ?)\1\.(\d+)", versions)) and int(span[2]) < int(span[3]):
+    span = re.fullmatch(r"(\d)\.(\d+)(?: to | ?- ?)\1\.(\d+)", versions)
+    if span and int(span[2]) < int(span[3]):
         each = [f"{span[1]}.{minor}" for minor in range(int(span[2]), int(span[3]) + 1)]
     return ", ".join(f"{name}=={version}" for version in each)
 
@@ -58,10 +65,10 @@ def _one_by_one(name: str, versions: str) -> str:
 @dataclass
 class Hints:
     tensorflow: dict[str, str] = field(default_factory=dict)
-    """By version specifier, the file that has it. Any one of them will do."""
+    """This maps each version specifier to the file that has it. Any one of them will do."""
     pythons: dict[str, str] = field(default_factory=dict)
     pip: dict[str, str] = field(default_factory=dict)
-    """By name, what they install from the main index."""
+    """The requirements that the documents install from the main index, by name."""
     by_notebooks: set[str] = field(default_factory=set)
     """The names among those that a notebook installs."""
     passed_over: set[str] = field(default_factory=set)
@@ -69,11 +76,13 @@ class Hints:
     apt: set[str] = field(default_factory=set)
 
     def _pip_names(self, arguments: str, origin: str, in_notebook: bool) -> Iterator[str]:
-        declared, words = ProjectRequirements(), list[str]()
+        declared = ProjectRequirements()
+        words = list[str]()
         with suppress(ValueError):
             words = shlex.split(re.split(r" [#&|;]| \d?>[ /&]|`", arguments)[0])
         if any(re.search(r"^-|[/$]|^\.", word) and not HARMLESS_OPTION.fullmatch(word) for word in words):
-            self.passed_over |= {origin} if in_notebook and not {"-r", "-e", "."} & {*words} else set()
+            if in_notebook and not {"-r", "-e", "."} & {*words}:
+                self.passed_over |= {origin}
             return
         declared.add_each((word for word in words if not word.startswith("-")), Path(origin))
         for text in declared.requirements:
@@ -86,9 +95,11 @@ class Hints:
             line = " ".join(whole[:_MAX_LINE].split())
             if (in_notebook and not line.startswith(("!", "%"))) or len(self.pip) + len(self.tensorflow) > _MAX_HINTS:
                 continue
-            if command := PIP_INSTALL.search(line):
+            command = PIP_INSTALL.search(line)
+            if command:
                 names = {*self._pip_names(command[1], origin, in_notebook)}
-                self.by_notebooks |= names if in_notebook else set()
+                if in_notebook:
+                    self.by_notebooks |= names
             for packages in _APT_INSTALL.findall(line):
                 self.apt |= {*packages.split()} & {*package_facts()["programs"]}
             line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)

@@ -15,7 +15,10 @@ _MAX_DEPTH = 100
 
 
 def _plain_chunks(path: Path) -> Iterator[bytes]:
-    """One emoji would make a text take four times the memory, and only ASCII matters. Python writes NaN in JSON."""
+    """Yield the file's ASCII bytes.
+
+    One emoji would make a text take four times the memory, and only ASCII matters. Python writes NaN in JSON.
+    """
     with path.open("rb") as file:
         stream = text_stream(file)
         while text := stream.read(CHUNK):
@@ -24,8 +27,9 @@ def _plain_chunks(path: Path) -> Iterator[bytes]:
 
 
 def _places(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str, Any]]:
-    """Each with its path. ijson's own paths could fill the memory before their depth is seen."""
-    paths, place = list[str](), ""
+    """Yield each JSON event with its path. ijson's own paths could fill the memory before their depth is seen."""
+    paths = list[str]()
+    place = ""
     for event, value in events:
         if event == "map_key":
             place = f"{paths[-1]}.{value[:20]}".removeprefix(".")
@@ -41,10 +45,13 @@ def _places(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str, Any]]
 
 
 def notebook_code(path: Path) -> str:
-    """Of nbformat 3 or 4. Raises ValueError if it is not JSON."""
+    """Read the code of a notebook of nbformat 3 or 4. Raise ValueError if it is not JSON."""
     import ijson  # most commands read no notebook
 
-    code, cell, kind, size = list[str](), list[str](), "", 0
+    code = list[str]()
+    cell = list[str]()
+    kind = ""
+    size = 0
     try:
         for place, event, value in _places(ijson.basic_parse(as_file(_plain_chunks(path)), CHUNK, use_float=True)):
             if size > MAX_CODE or not (found := _PLACE.fullmatch(place)):
@@ -55,8 +62,10 @@ def notebook_code(path: Path) -> str:
                 cell.append(value[:MAX_CODE])
                 size += len(cell[-1]) + 1
             elif not found[1] and event == "end_map":
-                code += ["".join(cell)] if kind == "code" else []
-                cell, kind = [], ""
+                if kind == "code":
+                    code.append("".join(cell))
+                cell = []
+                kind = ""
     except ijson.JSONError:
         raise ValueError("it is not JSON") from None
     return re.sub(r"\r\n?", "\n", "\n".join(code))

@@ -13,7 +13,9 @@ _OFTEN_A_FOLDER_OF_EXAMPLES = ("tensorflow", "keras")
 
 
 def _names_in(root: Path) -> Iterator[tuple[str, Path]]:
-    """Of all that could be a module there or become one: whatever git ignores, links and empty submodules too.
+    """Yield every name that could be a module there or become one.
+
+    This includes ignored files, links and empty submodules.
 
     Each comes with the folder that has it.
     """
@@ -21,11 +23,10 @@ def _names_in(root: Path) -> Iterator[tuple[str, Path]]:
     for parent, folders, files in os.walk(root):
         here = Path(parent)
         is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
-        folders[:] = (
-            []
-            if is_environment
-            else [name for name in folders if not re.match(r"\.|site-packages|node_modules|__pycache__", name)]
-        )
+        if is_environment:
+            folders[:] = []
+        else:
+            folders[:] = [name for name in folders if not re.match(r"\.|site-packages|node_modules|__pycache__", name)]
         for name in folders:
             if (
                 name not in _OFTEN_A_FOLDER_OF_EXAMPLES
@@ -46,7 +47,9 @@ def _names_in(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def own_modules(root: Path, importers: Mapping[str, Sequence[Path]]) -> set[str]:
-    """`importers` has, for some names, the files that import them and do not add to the end of `sys.path`.
+    """Find the names that may be the repository's own modules.
+
+    `importers` has, for some names, the files that import them and do not add to the end of `sys.path`.
 
     What lies inside a package is out of reach for the files outside it, and for its `__init__.py`.
     """

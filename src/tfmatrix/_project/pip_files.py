@@ -15,7 +15,8 @@ from tfmatrix._project.requirements import Mention, ProjectRequirements, git_lin
 from tfmatrix._project.sources import place_in_words
 
 _FREEZE_LINES = 15
-_MAX_LINES, _MAX_WORDS = 10_000, 200_000
+_MAX_LINES = 10_000
+_MAX_WORDS = 200_000
 _HEADING = re.compile(r"Package\s+Version.*|-+(\s+-+)+|@EXPLICIT|```\w*")
 _LISTED = re.compile(r"([A-Za-z_][\w.-]*)\s+\(?(\d[\w.+!]*)\)?(?:\s+(\S+).*)?")
 """A row of `pip list` or of `conda list`."""
@@ -27,7 +28,7 @@ _GITHUB_ARCHIVE = re.compile(
 
 
 def _add_other_line(declared: ProjectRequirements, line: str) -> None:
-    """One that pip would refuse."""
+    """Handle a line that pip would refuse."""
     listed = _LISTED.fullmatch(line)
     if _HEADING.fullmatch(line):
         return None
@@ -35,13 +36,16 @@ def _add_other_line(declared: ProjectRequirements, line: str) -> None:
         line = "=".join(listed.groups())
     elif listed:
         return declared.add(f"{listed[1]}=={listed[2]}", incidental=True)
-    if pypi := re.fullmatch(r"([\w.-]+)=([^=]+)=pypi_0", line):
+    pypi = re.fullmatch(r"([\w.-]+)=([^=]+)=pypi_0", line)
+    if pypi:
         return declared.add(f"{pypi[1]}=={pypi[2]}", incidental=True)
     if re.fullmatch(r"[\w.-]+ ?= ?[\w.*+!]+(=\S+)?", line):
         return add_conda_spec(declared, line.replace(" ", ""))
-    if command := PIP_INSTALL.match(line):
+    command = PIP_INSTALL.match(line)
+    if command:
         words = shlex.split(command[1])
-        if option := next((word for word in words if word.startswith("-") and not HARMLESS_OPTION.fullmatch(word)), ""):
+        option = next((word for word in words if word.startswith("-") and not HARMLESS_OPTION.fullmatch(word)), "")
+        if option:
             raise ValueError(f"put {option.partition('=')[0][:30]} on a line of its own, and each package on another.")
         for word in (word for word in words if not word.startswith("-")):
             declared.add(f"{found[1]} @ {word}" if (found := re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)) else word)
@@ -50,7 +54,8 @@ def _add_other_line(declared: ProjectRequirements, line: str) -> None:
 
 
 def _add_link(declared: ProjectRequirements, line: Any, folder: Path) -> Iterator[Mention]:
-    url, name = line.link.url, line.req.name if line.req else ""
+    url = line.link.url
+    name = line.req.name if line.req else ""
     extras = tuple(line.extras or re.findall(r"[\w-]+", "".join(re.findall(r"\[(.*)]\s*(?:;.*)?$", line.line))))
     if re.match(r"git(\+|://|@)", url) and not line.marker:
         declared.git.append(git_line(url, name, line.extras))
@@ -79,13 +84,11 @@ def _add_link(declared: ProjectRequirements, line: Any, folder: Path) -> Iterato
 
 
 def _as_pip_takes_it(line: str) -> str:
-    """Without a list's bullet, and with a path as Linux has it."""
+    """Remove a list's bullet, and write a path as Linux has it."""
     line = re.sub(r"^\s*[-*\u2022]\s+(?=\w)", "", without_old_spellings(line))
-    return (
-        re.sub(r"\\(?=[\w.])", "/", line)
-        if re.match(r"\s*(-[rce]|--(requirement|constraint|editable)|\.)", line)
-        else line
-    )
+    if re.match(r"\s*(-[rce]|--(requirement|constraint|editable)|\.)", line):
+        return re.sub(r"\\(?=[\w.])", "/", line)
+    return line
 
 
 def _parse(lines: Sequence[str]) -> Any:
@@ -141,5 +144,7 @@ def read_pip_file(declared: ProjectRequirements, path: Path, constraint: bool) -
 
 
 def read_pip_lines(declared: ProjectRequirements, lines: Sequence[str], path: Path) -> list[Mention]:
-    """Lines of a requirements file that stand in the file `path`."""
-    return list(_add_all(declared, _parse(lines), path, False, numbered=False)) if lines else []
+    """Read the lines of a requirements file that stand in the file `path`."""
+    if not lines:
+        return []
+    return list(_add_all(declared, _parse(lines), path, False, numbered=False))

@@ -24,7 +24,7 @@ _KINDS = (
     r"(.*[-_.])?(requirements?|reqs)([-_.].*)?\.(txt|in|pip)",
     r".*\.ya?ml",
 )
-"""From the most exact kind of file to the least."""
+"""The kinds of dependency file, from the most exact to the least."""
 _NOT_FOR_RUNNING = re.compile(
     r"(?<![a-z])(dev|develop|docs?|tests?|testing|lint|ci|build|mac|macos|m1|win|windows|tpu)(?![a-z])"
 )
@@ -36,21 +36,26 @@ class Repository:
     """The dependency files to use."""
     installs_itself: bool
     own_name: str
-    """Of the package that it installs, if its files say that plainly."""
+    """The name of the package that the repository installs, if its files say that plainly."""
     code: Code
     hints: Hints
     declared: ProjectRequirements
 
 
 def _is_environment(path: Path) -> bool:
-    """Other tools' files have a key `dependencies` too, further in."""
-    indent = r"[ \t]*" if re.search(r"(?i)env|conda|req", path.name) else ""
+    """Return whether a YAML file is a conda environment.
+
+    Other tools' files have a key `dependencies` too, further in.
+    """
+    indent = ""
+    if re.search(r"(?i)env|conda|req", path.name):
+        indent = r"[ \t]*"
     key = rf"""(?m)(^{indent}|^\{{.{{0,200}})["']?dependencies["']?[ \t]*:(\s|#.*\n){{0,2000}}[-\[]"""
     return bool(re.search(key, start_of(path)))
 
 
 def _candidates(folder: Path) -> list[Path]:
-    """Best first: by kind, the GPU's before the plain one before the CPU's, and then the shortest name."""
+    """List dependency files, best first: by kind, then GPU before plain before CPU, and then the shortest name."""
     ranked = []
     for path in filter(Path.is_file, [*folder.iterdir(), *folder.glob("requirements/*.txt")]):
         name = path.relative_to(folder).as_posix().lower().replace("/", "-")
@@ -65,7 +70,7 @@ def _candidates(folder: Path) -> list[Path]:
 
 
 def _dependency_files(root: Path, folder: Path, others: ProjectRequirements) -> dict[Path, ProjectRequirements]:
-    """The best that names TensorFlow, or else the best; with the package's own metadata if it has requirements.
+    """Return the best that names TensorFlow, or else the best; with the package's own metadata if it has requirements.
 
     What the rest ask for is noted in `others`.
     """
@@ -85,7 +90,7 @@ def _dependency_files(root: Path, folder: Path, others: ProjectRequirements) -> 
 
 
 def _files_to_use(folder: Path, others: ProjectRequirements) -> list[Path]:
-    """The first folder's that has any. If they do not name TensorFlow, also those of the first that does."""
+    """Choose the files of the first directory that has any. If they do not name TensorFlow, add the first that do."""
     below = (path for depth in ("*", "*/*") for path in sorted(folder.glob(depth)) if path.is_dir())
     hidden = re.compile(r"(^|/)(\.|build|docs?(/|$)|v?env|node_modules|third.?party)")
     places = [folder, *(path for path in below if not hidden.search(path.relative_to(folder).as_posix()))][:200]

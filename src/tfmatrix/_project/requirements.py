@@ -41,32 +41,46 @@ _LINUX = {
 
 
 def applies(requirement: Requirement, python: str) -> bool:
-    """Whether its marker holds in an image of this Python."""
+    """Return whether a requirement's marker holds in an image of this Python."""
     image = {**_LINUX, "python_version": python, "python_full_version": f"{python}.99"}
     return not requirement.marker or requirement.marker.evaluate(image)
 
 
 def without_old_spellings(text: str) -> str:
-    """pip once took ">=1.*", ">=1.2.x", ">=2.5.0*" and ">=3.", and old files have them."""
+    """Rewrite old spellings of a bound.
+
+    pip once took ">=1.*", ">=1.2.x", ">=2.5.0*" and ">=3.", and old files have them.
+    """
     return re.sub(r"([<>]=?\s*[\d.]{0,40}\d)(\.?\*|\.x|\.(?=\s*([,;)]|$)))", r"\1", text)
 
 
 def parse_requirement(text: str) -> Requirement:
-    """Raises ValueError with a message for the user. It quotes no address, which may hold a password."""
+    """Parse a requirement.
+
+    The ValueError has a message for the user, and quotes no address, which may hold a password.
+    """
     try:
         requirement = Requirement(without_old_spellings(text))
         applies(requirement, "3.11")
     except (InvalidRequirement, SyntaxError, RecursionError, ValueError):
         requirement = None
     if not (requirement and str(requirement).isascii() and str(requirement).isprintable()):
-        hint = " In brackets, quote one that has a comma." if text.startswith(tuple("<>=!~")) else ""
-        shown = "this" if re.search("[@/]", text) else repr(text[:80])
+        hint = ""
+        if text.startswith(tuple("<>=!~")):
+            hint = " In brackets, quote one that has a comma."
+        if re.search("[@/]", text):
+            shown = "this"
+        else:
+            shown = repr(text[:80])
         raise ValueError(f"{shown} is not a requirement, such as pandas>=2.{hint}")
     return requirement
 
 
 def _is_left_by_a_freeze(name: str, url: str) -> bool:
-    """`pip freeze` names the folder in which conda or Poetry built a public package."""
+    """Return whether an address is a leftover of `pip freeze`.
+
+    `pip freeze` names the folder in which conda or Poetry built a public package.
+    """
     by_conda = re.search(
         r"/(conda-bld|feedstock_root|croot|build/80754af9|ci(_\w+)?|b/abs_\w+|miniforge3|concourse)/|_\d{13}/work", url
     )
@@ -74,19 +88,27 @@ def _is_left_by_a_freeze(name: str, url: str) -> bool:
 
 
 def git_line(address: str, name: str = "", extras: Iterable[str] = ()) -> str:
-    """In one form. A password in the address is dropped: git is run on the host, where it can use the user's own."""
+    """Write a git requirement in one form.
+
+    Its password is dropped: git runs on the host, where it has the user's own.
+    """
     address = re.sub(r"^(?:git\+)?([\w.-]+@[\w.-]+):(?!//)", r"git+ssh://\1/", address)
     address = re.sub(r"^(?:git\+)?git://(?=github\.com/)", "https://", address)  # GitHub has closed that protocol
     url, _, fragment = re.sub(r"(?<=//)[^/]*:[^/]*@|(?<=https://)[^/]*@|(?<=http://)[^/]*@", "", address).partition("#")
     folder = "".join(f"#subdirectory={found}" for found in re.findall(r"subdirectory=([\w./-]+)", fragment)[:1])
     if not re.fullmatch(r"(git\+)?(https?|ssh|git|file)://[\w.~:/@%+-]+", url, re.ASCII):
         raise ValueError("this is not a git address such as git+https://example.com/team/package@v1.")
-    chosen = f"[{','.join(sorted(extras))}]" if extras else ""
+    chosen = ""
+    if extras:
+        chosen = f"[{','.join(sorted(extras))}]"
     return (f"{canonicalize_name(name)}{chosen} @ " if name else "") + f"git+{url.removeprefix('git+')}{folder}"
 
 
 def local_folder(url: str, folder: Path) -> Path | None:
-    """That which a file: address names, if it is there. Hatch and PDM have words for the project's own folder."""
+    """Return the directory that a file: address names, if it exists.
+
+    Hatch and PDM have words for the project's directory.
+    """
     path = re.sub(r"^(file:(//)?/?\$\{PROJECT_ROOT}|\{root:uri})", ".", unquote(url.partition("#")[0]))
     found = folder / re.sub(r"^file:(//)?", "", path)
     return found if os.path.isdir(found) else None  # noqa: PTH112 - it gives False where Path raises
@@ -101,7 +123,10 @@ def first_of(names: Sequence[str], count: int) -> str:
 
 
 def _package_meant_by(requirement: Requirement) -> str:
-    """People often write a module's name, such as cv2, in place of its package's."""
+    """Return the package that a requirement means.
+
+    People often write a module's name, such as cv2, in place of its package's.
+    """
     facts = package_facts()
     written_name = canonicalize_name(requirement.name)
     if written_name in facts["replaced_by"]:
@@ -160,7 +185,7 @@ class ProjectRequirements:
     """All that were read."""
     sources: Sources = field(default_factory=Sources)
     optional: dict[str, str] = field(default_factory=dict)
-    """By name, what its extras and its other dependency files ask for from the main index."""
+    """The requirements of its extras and its other dependency files that are for the main index, by name."""
     computed: list[Mention] = field(default_factory=list)
     """Each setup.py whose requirements only running it would give."""
     swaps: dict[str, str] = field(default_factory=dict)
@@ -231,7 +256,10 @@ class ProjectRequirements:
             requirement.name = name
 
     def _store(self, requirement: Requirement, name: str, constraint: bool, incidental: bool) -> None:
-        marker = f"; {requirement.marker}" if requirement.marker else ""
+        if requirement.marker:
+            marker = f"; {requirement.marker}"
+        else:
+            marker = ""
         if name in package_facts()["tensorflow"]:
             self.tensorflow.append(f"tensorflow{requirement.specifier}{marker}")
         elif name == "python":
@@ -257,9 +285,10 @@ class ProjectRequirements:
                 self.problems.append(f"{origin}: {error}")
 
     def add_optional(self, texts: Iterable[object], origin: Path) -> None:
-        """TensorFlow's line counts even there, as libraries often leave it to an extra."""
+        """Add optional requirements. TensorFlow's line counts even there, as libraries often leave it to an extra."""
         (optional := ProjectRequirements()).add_each(texts, origin)
-        self.tensorflow += optional.tensorflow[:1] if not self.tensorflow else []
+        if not self.tensorflow:
+            self.tensorflow += optional.tensorflow[:1]
         self.note_optional(optional)
 
     def note_optional(self, other: "ProjectRequirements") -> None:

@@ -18,7 +18,9 @@ from tfmatrix._project.own_modules import own_modules
 from tfmatrix._project.pytest_plugins import plugins_in_settings
 from tfmatrix._project.source_files import MAX_BYTES, MAX_FILES, walk
 
-_MAX_IMPORTERS, _MAX_MODULES, _MAX_LINE = 20, 20_000, 1000
+_MAX_IMPORTERS = 20
+_MAX_MODULES = 20_000
+_MAX_LINE = 1000
 UNKNOWN = "tfmatrix does not know them, and anyone can publish a package under any name"
 _IMPORT = re.compile(r"(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[\w., \t]*)(?:[#;].*)?$)", re.A)
 _STRINGS = re.compile(r"(\"\"\"|\'\'\')[\s\S]*?\1")
@@ -34,7 +36,7 @@ class Code:
     beyond_the_limit: int = 0
     """How many scripts and notebooks were not read, as there are too many."""
     unread: dict[Path, str] = field(default_factory=dict)
-    """With the reason."""
+    """The files that were not read, each with the reason."""
     signs: Signs = field(default_factory=Signs)
     compiled: set[str] = field(default_factory=set)
     """What it has that needs a compiler: `cuda`, `ops` for TensorFlow, or other `c` code."""
@@ -59,11 +61,16 @@ def _what_compiles(path: Path) -> str:
         return "cuda"
     if path.suffix in (".cc", ".cpp") and "tensorflow/core/framework/op" in start_of(path, 20_000):
         return "ops"
-    return "c" if path.suffix in (".c", ".cc", ".cpp", ".pyx") else ""
+    if path.suffix not in (".c", ".cc", ".cpp", ".pyx"):
+        return ""
+    return "c"
 
 
 def _imports(text: str) -> Iterator[tuple[str, bool]]:
-    """Each module, and whether it is in a `try` statement. It goes by lines, as notebooks and Python 2 do not parse."""
+    """Yield each imported module, and whether it is inside `try`.
+
+    This goes by lines, as notebooks and Python 2 do not parse.
+    """
     try_depth = None
     for line in text.splitlines():
         statement = line[:_MAX_LINE].lstrip()
@@ -72,10 +79,16 @@ def _imports(text: str) -> Iterator[tuple[str, bool]]:
         depth = len(line[:_MAX_LINE]) - len(statement)
         if try_depth is not None and depth <= try_depth and not statement.startswith("except"):
             try_depth = None
-        if opening := re.match(r"(try|except\b[^:]*): *", statement):
-            try_depth, statement = depth if try_depth is None else try_depth, statement[opening.end() :]
-        if found := _IMPORT.match(statement):
-            names = [found[1]] if found[1] else [part.split()[0] for part in found[2].split(",") if part.strip()]
+        opening = re.match(r"(try|except\b[^:]*): *", statement)
+        if opening:
+            try_depth = depth if try_depth is None else try_depth
+            statement = statement[opening.end() :]
+        found = _IMPORT.match(statement)
+        if found:
+            if found[1]:
+                names = [found[1]]
+            else:
+                names = [part.split()[0] for part in found[2].split(",") if part.strip()]
             yield from ((name, try_depth is not None) for name in names)
 
 
@@ -83,27 +96,34 @@ def _sort_out(code: Code, optional: dict[str, bool], own: set[str]) -> None:
     renamed = package_facts()["modules"]
     tops: dict[str, bool] = {}
     for module, is_optional in optional.items():
-        top = two if (two := ".".join(module.split(".")[:2])) in renamed else module.partition(".")[0]
+        two = ".".join(module.split(".")[:2])
+        if two in renamed:
+            top = two
+        else:
+            top = module.partition(".")[0]
         tops[top] = tops.get(top, True) and is_optional
     for top in sorted(tops.keys() - sys.stdlib_module_names - _OF_PYTHON_2 - {"google", "__main__"}):
-        name, is_own = canonicalize_name(renamed.get(top, top)), top in own and top != "tensorflow"
+        name = canonicalize_name(renamed.get(top, top))
+        is_own = top in own and top != "tensorflow"
         if is_own and not is_well_known(name):
             continue
-        why = (
-            "something in the repository has that name"
-            if is_own
-            else UNKNOWN
-            if not is_well_known(name)
-            else "the code imports them only in a `try`"
-            if tops[top] and name != "tensorflow"
-            else ""
-        )
+        if is_own:
+            why = "something in the repository has that name"
+        else:
+            if not is_well_known(name):
+                why = UNKNOWN
+            else:
+                why = ""
+                if tops[top] and name != "tensorflow":
+                    why = "the code imports them only in a `try`"
         (code.doubts.setdefault(why, []) if why else code.packages).append(name if is_well_known(name) else top)
 
 
 def read_code(folder: Path, hints: Hints) -> Code:
-    """What its notebooks install is added to `hints`."""
-    code, optional, paths = Code(), dict[str, bool](), list[Path]()
+    """Read the imports and signs in a project's code. What its notebooks install is added to `hints`."""
+    code = Code()
+    optional = dict[str, bool]()
+    paths = list[Path]()
     importers = dict[str, list[Path]]()
     for path in walk(folder):
         code.compiled |= {_what_compiles(path)} - {""}
@@ -114,15 +134,17 @@ def read_code(folder: Path, hints: Hints) -> Code:
         text = _STRINGS.sub("", whole)
         if path.suffix == ".ipynb":
             hints.read(text, path.name, in_notebook=True)
-        changes_path, real_path = "sys.path.append" in text, path.resolve()
-        for module, is_optional in (
-            _imports(text) if path.name != "setup.py" and path.parent.name not in ("doc", "docs") else ()
-        ):
-            if module in optional or len(optional) < _MAX_MODULES:
-                optional[module] = optional.get(module, True) and is_optional
-            if is_well_known(top := module.partition(".")[0]) and not changes_path:
-                files = importers.setdefault(top, [])
-                files += [real_path] if len(files) < _MAX_IMPORTERS else []
+        changes_path = "sys.path.append" in text
+        real_path = path.resolve()
+        if path.name != "setup.py" and path.parent.name not in ("doc", "docs"):
+            for module, is_optional in _imports(text):
+                if module in optional or len(optional) < _MAX_MODULES:
+                    optional[module] = optional.get(module, True) and is_optional
+                top = module.partition(".")[0]
+                if is_well_known(top) and not changes_path:
+                    files = importers.setdefault(top, [])
+                    if len(files) < _MAX_IMPORTERS:
+                        files.append(real_path)
         code.signs.read(re.sub("#.*", "", text))
     code.signs.drop_dead_code(lambda: (text for _, text in _texts(paths, {})))
     _sort_out(code, optional, own_modules(repository_root(folder).resolve(), importers))

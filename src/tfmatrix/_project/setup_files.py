@@ -15,7 +15,10 @@ _MAX_PROGRAM = 300_000
 
 
 def _lines(value: object) -> list[str]:
-    texts = value if isinstance(value, list) else [value]
+    if isinstance(value, list):
+        texts = value
+    else:
+        texts = [value]
     lines = (line.partition(" #")[0].strip() for text in texts if isinstance(text, str) for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -23,13 +26,15 @@ def _lines(value: object) -> list[str]:
 def add_setup_arguments(
     declared: ProjectRequirements, given: dict[str, Any], extras: tuple[str, ...], path: Path
 ) -> None:
-    optional = given.get("extras_require") if isinstance(given.get("extras_require"), dict) else {}
-    assert isinstance(optional, dict)
+    optional = given.get("extras_require")
+    if not isinstance(optional, dict):
+        optional = {}
     conditional = [
         f"{line}; {key[1:]}" for key, lines in optional.items() if str(key).startswith(":") for line in _lines(lines)
     ]
     for link in _lines(given.get("dependency_links")):
-        if egg := re.search(r"#egg=([\w.]+(?:-[A-Za-z]\w*)*)", link):
+        egg = re.search(r"#egg=([\w.]+(?:-[A-Za-z]\w*)*)", link)
+        if egg:
             declared.sources.add_elsewhere(egg[1], f"{place_in_words(link)}, in `dependency_links`")
         else:
             declared.sources.add_links(link, path.parent)
@@ -50,15 +55,15 @@ def setup_cfg(path: Path) -> dict[str, Any]:
 
 def read_setup_cfg(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     given = setup_cfg(path)
-    files = (
-        given.pop("install_requires")[5:].split(",") if given.get("install_requires", "").startswith("file:") else []
-    )
+    files = []
+    if given.get("install_requires", "").startswith("file:"):
+        files = given.pop("install_requires")[5:].split(",")
     add_setup_arguments(declared, given, extras, path)
     return [Mention(path.parent / name.strip()) for name in files]
 
 
 def setup_arguments(path: Path) -> tuple[dict[Any, Any], list[Path]]:
-    """What it passes to setup(), as `read_setup_call` gives that, and the requirements files that it names."""
+    """Return what it passes to setup(), as `read_setup_call` gives that, and the requirements files that it names."""
     if path.stat().st_size > _MAX_PROGRAM:
         raise ValueError(f"it is over {_MAX_PROGRAM:,} bytes.")
     given, texts = read_setup_call(read_text(path))
@@ -79,4 +84,6 @@ def read_setup_py(declared: ProjectRequirements, path: Path, extras: tuple[str, 
         declared.computed.append(Mention(path, extras))
         if len(files) != 1 or any(unknown[1:]):
             declared.leave_out(f"any in {path.name} that are not under `pip`", COMPUTED)
-    return [Mention(file) for file in files[:1]] if unknown[0] else []
+    if not unknown[0]:
+        return []
+    return [Mention(file) for file in files[:1]]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 _BUDGET = 2_000_000
-"""For all the items and characters that it computes."""
+"""The most items and characters that a setup.py may compute."""
 _ON_LINUX = {
     **dict.fromkeys(("sys.platform", "_platform"), "linux"),
     **dict.fromkeys(("sys.version_info[0]", "sys.version_info.major"), 3),
@@ -67,7 +67,10 @@ class _Reader:
         return None
 
     def _test(self, node: ast.AST) -> bool | None:
-        return bool(found) if _is_known(found := self.value(node)) else None
+        found = self.value(node)
+        if not _is_known(found):
+            return None
+        return bool(found)
 
     def _value(self, node: ast.AST | None) -> Any:
         value = self.value
@@ -91,7 +94,9 @@ class _Reader:
                 return {keyword.arg: value(keyword.value) for keyword in keywords}
             case ast.Call(ast.Attribute(text, method), arguments, []) if method in _OF_TEXT:
                 given = [value(argument) for argument in arguments]
-                return None if None in given else getattr(value(text) + "", method)(*given)
+                if None in given:
+                    return None
+                return getattr(value(text) + "", method)(*given)
             case ast.Call(ast.Attribute(ast.Constant(str(text)), "format"), [argument]) if text.count("{") == 1:
                 return text.replace("{0}", "{}").replace("{}", value(argument))
             case ast.Subscript(whole, key):
@@ -108,33 +113,42 @@ class _Reader:
             case ast.IfExp(test, one, other) if (holds := self._test(test)) is not None:
                 return value(one if holds else other)
             case ast.Compare(left, [comparison], [right]):
-                one, other = value(left), value(right)
-                return (
-                    _COMPARISONS[type(comparison)](one, other)
-                    if isinstance(one, str | int) and _is_known(other)
-                    else None
-                )
+                one = value(left)
+                other = value(right)
+                if isinstance(one, str | int) and _is_known(other):
+                    return _COMPARISONS[type(comparison)](one, other)
+                return None
             case ast.UnaryOp(ast.Not(), operand):
-                return None if (holds := self._test(operand)) is None else not holds
+                holds = self._test(operand)
+                if holds is None:
+                    return None
+                return not holds
             case ast.BoolOp(kind, operands):
-                deciding, tests = isinstance(kind, ast.Or), [self._test(operand) for operand in operands]
+                deciding = isinstance(kind, ast.Or)
+                tests = [self._test(operand) for operand in operands]
                 if deciding in tests and not all(isinstance(one, ast.Compare | ast.Call) for one in operands):
                     return None  # `a or b` is a value, and not only true
-                return deciding if deciding in tests else None if None in tests else not deciding
+                if deciding in tests:
+                    return deciding
+                return None if None in tests else not deciding
         return None
 
     def _items(self, node: ast.AST) -> list[Any]:
-        return list(found) if isinstance(found := self.value(node), list) else [None]
+        found = self.value(node)
+        if isinstance(found, list):
+            return list(found)
+        return [None]
 
     def _forget(self, target: ast.AST) -> None:
-        """Under any name that it has."""
-        if isinstance(found := self.value(target), list):
+        """Forget a value under every name that it has."""
+        found = self.value(target)
+        if isinstance(found, list):
             found[:] = [None]
         elif isinstance(found, dict):
             found[None] = None
 
     def _doubt(self, statement: ast.AST) -> None:
-        """For a statement that may run, or that does what is not followed here."""
+        """Forget what a statement could change, if it may not run or does something that is not followed here."""
         extended = {id(node.target) for node in ast.walk(statement) if isinstance(node, ast.AugAssign)}
         for node in ast.walk(statement):
             match node:
@@ -150,13 +164,15 @@ class _Reader:
                 case ast.Name(name, ast.Store()):
                     self.names[name] = None
                 case ast.Subscript(whole, key, ast.Store() | ast.Del()):
-                    if isinstance(found := self.value(whole), dict) and isinstance(name := self.value(key), str):
+                    found = self.value(whole)
+                    if isinstance(found, dict) and isinstance(name := self.value(key), str):
                         found[name] = None
                     else:
                         self._forget(whole)
 
     def _extend(self, target: ast.AST, items: list[Any]) -> None:
-        if isinstance(found := self.value(target), list):
+        found = self.value(target)
+        if isinstance(found, list):
             found += items
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
@@ -196,17 +212,25 @@ class _Reader:
 
 
 def read_setup_call(source: str) -> tuple[dict[Any, Any], list[str]]:
-    """The arguments, and every text in the program. The key None means that there may be other arguments."""
+    """Return the arguments, and every text in the program. The key None means that there may be other arguments."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source)
     texts = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    calls, reader = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _is_setup(node)], _Reader()
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _is_setup(node)]
+    reader = _Reader()
     given: dict[Any, Any] = {} if len(calls) == 1 else {None: None}
     try:
         reader.run(tree.body)
-        for keyword in calls[-1].keywords if calls else ():
-            found = reader.value(keyword.value)
-            given |= {keyword.arg: found} if keyword.arg else found if isinstance(found, dict) else {None: None}
+        if calls:
+            for keyword in calls[-1].keywords:
+                found = reader.value(keyword.value)
+                if keyword.arg:
+                    given |= {keyword.arg: found}
+                else:
+                    if isinstance(found, dict):
+                        given |= found
+                    else:
+                        given |= {None: None}
     except _TooLargeError:
         return {None: None}, texts
     return given, texts

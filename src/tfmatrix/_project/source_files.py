@@ -28,7 +28,9 @@ _LAYOUT = re.compile(
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """Without hidden files, which is where secrets are kept, links, virtual environments and build output."""
+    """Yield a directory's files, without links, virtual environments, build output, and hidden files, which hold
+    secrets.
+    """
     for parent, folders, names in os.walk(folder):
         kept = (name for name in folders if not name.startswith(".") and not name.endswith(".egg-info"))
         others = (name for name in kept if name not in _NOT_ITS_OWN or Path(parent, name, "__init__.py").exists())
@@ -42,13 +44,19 @@ def walk(folder: Path) -> Iterator[Path]:
 
 
 def _is_kept(path: Path, ignored: set[Path]) -> bool:
-    """What git ignores is often a key or local settings. Code that a build tool generates is ignored too."""
+    """Return whether a file belongs to the package.
+
+    What git ignores is often a key or local settings. Code that a build tool generates is ignored too.
+    """
     return bool(_GENERATED.fullmatch(path.name)) or not ignored.intersection([path, *path.parents])
 
 
 def _candidates(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its code and descriptions, and the small files inside its Python packages."""
-    code, data, packages, ignored = [], [], set(), ignored_paths(folder)
+    """Return a package's code and descriptions, and the small files inside its Python packages."""
+    code = []
+    data = []
+    packages = set()
+    ignored = ignored_paths(folder)
     for path in walk(folder):
         if path.parent != folder and (path.parent.parent in packages or (path.parent / "__init__.py").exists()):
             packages.add(path.parent)
@@ -66,7 +74,7 @@ def _fits(files: list[Path]) -> bool:
 
 
 def package_files(folder: Path) -> list[Path]:
-    """What building its package may read. One that is imported from its folder can do without its data."""
+    """Return what building its package may read. One that is imported from its folder can do without its data."""
     code, data = _candidates(folder)
     if _fits(code + data):
         return sorted(code + data)
@@ -79,18 +87,18 @@ def package_files(folder: Path) -> list[Path]:
 
 
 def import_folders(folder: Path) -> list[Path]:
-    """What goes on PYTHONPATH to import its package as it is now. None if that takes a build."""
+    """Return what goes on PYTHONPATH to import its package as it is now. None if that takes a build."""
     files = [folder / name for name in PACKAGE_FILES]
     settings = "\n".join(read_text(file) for file in files if file.is_file())
     if re.search("(?i)ext.modules|cmake|meson|maturin", settings) and any(p.suffix in _COMPILED for p in walk(folder)):
         return []
-    source, moved = (
-        folder / "src",
-        {word for text in _LAYOUT.findall(settings) for word in re.findall(r"[\w./-]+", text)},
-    )
+    source = folder / "src"
+    moved = {word for text in _LAYOUT.findall(settings) for word in re.findall(r"[\w./-]+", text)}
     if moved - {"src", "src/", "./src", "."} or ("src" in moved and (source / "__init__.py").exists()):
         return []
     if not source.is_dir() or (source / "__init__.py").exists():
         return [folder]
     beside = {path.parent.name for path in folder.glob("*/__init__.py")} - {"test", "tests"}
-    return [source, folder] if beside or not any(source.rglob("*.py")) else [source]
+    if beside or not any(source.rglob("*.py")):
+        return [source, folder]
+    return [source]

@@ -13,9 +13,11 @@ from tfmatrix._core.public_indexes import is_public, is_pypi, without_login
 
 
 def place_in_words(address: str) -> str:
-    """Never all of an address, whose login, path or query may hold a token."""
+    """Name an address's host for a message. The login, path or query may hold a token, so they are left out."""
     parts = urlsplit(address)
-    return f"an address on {parts.hostname}" if parts.hostname else f"the path {parts.path[-80:]}"
+    if parts.hostname:
+        return f"an address on {parts.hostname}"
+    return f"the path {parts.path[-80:]}"
 
 
 @dataclass
@@ -23,7 +25,7 @@ class Sources:
     indexes: set[str] = field(default_factory=set)
     replacing_pypi: str = ""
     named: dict[str, str] = field(default_factory=dict)
-    """By package, its index. It is empty for one that is said to be from PyPI."""
+    """The index of each package. It is empty for a package that is said to be from PyPI."""
     hashes: set[tuple[str, str, str]] = field(default_factory=set)
     elsewhere: dict[str, str] = field(default_factory=dict)
     passed_over: set[str] = field(default_factory=set)
@@ -36,12 +38,14 @@ class Sources:
         return "" if is_public(url) else url
 
     def add_index(self, url: str, *, replaces_pypi: bool = False) -> None:
-        if private := self._private(url):
+        private = self._private(url)
+        if private:
             self.indexes.add(private)
-            self.replacing_pypi = private if replaces_pypi else self.replacing_pypi
+            if replaces_pypi:
+                self.replacing_pypi = private
 
     def add_links(self, place: str, folder: Path) -> None:
-        """pip's --find-links: a page, or a folder of wheels and archives."""
+        """Add a value of pip's --find-links: a page, or a directory of wheels and archives."""
         if re.match(r"https?://", place):
             return self.add_index(place)
         for file in (folder / place.removeprefix("file://")).glob("*-[0-9]*"):
@@ -52,7 +56,10 @@ class Sources:
         self.named[canonicalize_name(name)] = self._private(url)
 
     def add_hashes(self, name: str, version: str, hashes: Iterable[str]) -> None:
-        """Each as sha256:HEX. A file that has a local version, such as +cu111, is not on PyPI."""
+        """Add a package's hashes, each as sha256:HEX.
+
+        A file that has a local version, such as +cu111, is not on PyPI.
+        """
         digests = [found[1].lower() for text in hashes if (found := re.fullmatch(r"sha256[:=](\w+)", text))]
         if "+" not in version:
             self.hashes |= {(canonicalize_name(name), version.lstrip("= "), digest) for digest in digests}
@@ -61,8 +68,10 @@ class Sources:
         self.elsewhere[canonicalize_name(name)] = place
 
     def origins(self, wanted: Iterable[str]) -> Origins:
-        """`wanted` has the names that the files ask for."""
-        by_default = sorted({*wanted} - self.named.keys()) if self.replacing_pypi else []
+        """Return the indexes and hashes to lock with. `wanted` has the names that the files ask for."""
+        by_default = []
+        if self.replacing_pypi:
+            by_default = sorted({*wanted} - self.named.keys())
         return Origins(
             tuple(sorted(self.indexes)),
             tuple(sorted((name, url) for name, url in self.named.items() if url)),

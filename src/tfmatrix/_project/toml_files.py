@@ -32,7 +32,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _gap(low: Any, high: Any) -> list[str] | None:
-    """What lies between two of Poetry's ranges, if it is a few whole major or minor releases."""
+    """Return what lies between two of Poetry's ranges, if it is a few whole major or minor releases."""
     if low.include_max or not high.include_min or low.max.patch or high.min.patch:
         return None
     (major, minor), end = ((one.major, one.minor or 0) for one in (low.max, high.min))
@@ -42,7 +42,9 @@ def _gap(low: Any, high: Any) -> list[str] | None:
 
 
 def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, bool]:
-    """In PEP 440's form, and whether that allows the same versions. It has no "or", so it names those to leave out.
+    """Convert Poetry's range to PEP 440, and say whether that allows the same versions.
+
+    PEP 440 has no "or", so the releases between two ranges are excluded by name.
 
     Where they cannot be named, it keeps the newest alternative. `releases` are all that there are, if that is known.
     """
@@ -51,7 +53,8 @@ def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, boo
     constraint = parse_constraint(without_old_spellings(text.strip()) or "*")
     if "||" not in (written := str(constraint)) or not isinstance(constraint, VersionUnion):
         return "" if written == "*" else written if written[0] in "<>=!~" else f"=={written}", True
-    first, last = constraint.ranges[0], constraint.ranges[-1]
+    first = constraint.ranges[0]
+    last = constraint.ranges[-1]
     gaps = [_gap(*pair) for pair in pairwise(constraint.ranges)]
     if None in gaps:
         inside = [
@@ -62,8 +65,12 @@ def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, boo
         if not inside:
             return poetry_specifiers(str(last))[0], False
         gaps = [[f"!={one}" for one in inside if not constraint.allows(one)]]
-    low = [f">{'=' * first.include_min}{first.min}"] if first.min else []
-    high = [f"<{'=' * last.include_max}{last.max}"] if last.max else []
+    low = []
+    if first.min:
+        low = [f">{'=' * first.include_min}{first.min}"]
+    high = []
+    if last.max:
+        high = [f"<{'=' * last.include_max}{last.max}"]
     return ",".join([*low, *high, *(one for gap in gaps for one in gap or ())]), True
 
 
@@ -94,7 +101,7 @@ def _add_table(
     *,
     constraint: bool = False,
 ) -> Iterator[Mention]:
-    """Packages as Poetry and Pipenv write them: a version, or a table with a version, a git address or a path."""
+    """Add packages as Poetry and Pipenv write them: a version, or a table with a version, a git address or a path."""
     for name, value in table.items():
         for entry in (
             one if isinstance(one, dict) else {"version": one}
@@ -105,7 +112,8 @@ def _add_table(
                 entry.get("markers", ""),
                 *(f"{k} {entry[k]}" for k in ("sys_platform", "os_name", "platform_system") if k in entry),
             ]
-            markers += [f'sys_platform == "{entry["platform"]}"'] if "platform" in entry else []
+            if "platform" in entry:
+                markers.append(f'sys_platform == "{entry["platform"]}"')
             bounds = poetry_specifiers(entry.get("python", "*"))[0].split(",")
             markers += [
                 'python_full_version {} "{}"'.format(*re.findall(r"^[<>=!~]+|\d.*", one)) for one in bounds if one
@@ -121,22 +129,27 @@ def _add_table(
             elif "path" in entry:
                 declared.sources.add_elsewhere(name, place_in_words(entry["path"]))
             else:
-                if index := entry.get("index") or entry.get("source"):
+                index = entry.get("index") or entry.get("source")
+                if index:
                     _set_index(declared, name, index, indexes)
                 declared.sources.add_hashes(name, str(entry.get("version", "")), entry.get("hashes", ()))
                 address = entry.get("url") or entry.get("file")
-                wanted = f" @ {address} " if address else _specifiers_of(declared, name, str(entry.get("version", "*")))
+                if address:
+                    wanted = f" @ {address} "
+                else:
+                    wanted = _specifiers_of(declared, name, str(entry.get("version", "*")))
                 text = f"{name}[{','.join(extras)}]{wanted}" + (f"; {marker}" if marker else "")
                 declared.add_each([text], path, constraint=constraint)
 
 
 def _indexes_of(declared: ProjectRequirements, tools: Mapping[str, Any]) -> dict[str, str]:
-    """Those of Poetry, uv and PDM, by name. An explicit one is only for the packages that name it."""
+    """Return the indexes of Poetry, uv and PDM by name. An explicit index is only for the packages that name it."""
     uv = tools.get("uv", {})
     listed = [*tools.get("poetry", {}).get("source", ()), *uv.get("index", ()), *tools.get("pdm", {}).get("source", ())]
     for settings in (uv, uv.get("pip", {})):
         listed += [{"url": url} for url in settings.get("extra-index-url", ())]
-        listed += [{"url": settings["index-url"], "default": True}] if "index-url" in settings else []
+        if "index-url" in settings:
+            listed.append({"url": settings["index-url"], "default": True})
     for one in listed:
         if "url" in one and not one.get("explicit") and one.get("priority") != "explicit":
             declared.sources.add_index(
@@ -146,7 +159,7 @@ def _indexes_of(declared: ProjectRequirements, tools: Mapping[str, Any]) -> dict
 
 
 def _workspace_member(name: str, path: Path) -> Path | None:
-    """uv's workspace may have its root in any folder above."""
+    """Find the directory of a package in uv's workspace. uv's workspace may have its root in any folder above."""
     for root in (file for folder in path.resolve().parents if (file := folder / "pyproject.toml").is_file()):
         patterns = read_toml(root).get("tool", {}).get("uv", {}).get("workspace", {}).get("members", ())
         members = (
@@ -168,7 +181,10 @@ def _add_dependencies(
     path: Path,
     indexes: Mapping[str, str],
 ) -> Iterator[Mention]:
-    """PEP 621's lines. uv's table may give a package another source, even one that only a dependency asks for."""
+    """Add PEP 621's dependencies.
+
+    uv's table may give a package another source, even one that only a dependency asks for.
+    """
     sources = {canonicalize_name(name): one if isinstance(one, list) else [one] for name, one in uv_sources.items()}
     for name, entries in sources.items():
         for index in filter(None, (entry.get("index") for entry in entries)):
@@ -177,7 +193,8 @@ def _add_dependencies(
         name = canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])
         extras = tuple(re.findall(r"[\w-]+", "".join(re.findall(r"^[\w. -]+\[(.*?)]", text))))
         entry = next((one for one in sources.get(name, ()) if "index" not in one), None)
-        if folder := local_folder(text.partition("@")[2].partition(";")[0].strip() or "\0", path.parent):
+        folder = local_folder(text.partition("@")[2].partition(";")[0].strip() or "\0", path.parent)
+        if folder:
             yield Mention(folder, extras)
         elif not entry:
             declared.add_each([text], path)
@@ -191,9 +208,12 @@ def _add_dependencies(
 
 def read_pyproject(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     data = read_toml(path)
-    project, tools = data.get("project", {}), data.get("tool", {})
-    poetry, optional = tools.get("poetry", {}), project.get("optional-dependencies", {})
-    declared.pythons += [project["requires-python"]] if "requires-python" in project else []
+    project = data.get("project", {})
+    tools = data.get("tool", {})
+    poetry = tools.get("poetry", {})
+    optional = project.get("optional-dependencies", {})
+    if "requires-python" in project:
+        declared.pythons.append(project["requires-python"])
 
     indexes = _indexes_of(declared, tools)
     for place in tools.get("uv", {}).get("find-links", ()):
@@ -230,7 +250,7 @@ def read_pyproject(declared: ProjectRequirements, path: Path, extras: tuple[str,
 
 
 def _pipenv_indexes(declared: ProjectRequirements, listed: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """The first is for every package that names none. An older Pipenv searched the others too."""
+    """Return Pipenv's indexes by name. The first is for every package that names none. An older Pipenv searched all."""
     for position, one in enumerate(listed):
         declared.sources.add_index(one["url"], replaces_pypi=not position)
     return _by_name(listed)
@@ -252,12 +272,15 @@ def read_pipfile(declared: ProjectRequirements, path: Path) -> list[Mention]:
 
 
 def _with_manifest(path: Path, name: str) -> list[Mention]:
-    return [Mention(path.with_name(name))] if path.with_name(name).is_file() else []
+    if not path.with_name(name).is_file():
+        return []
+    return [Mention(path.with_name(name))]
 
 
 def read_pipfile_lock(declared: ProjectRequirements, path: Path) -> list[Mention]:
-    """Beside its Pipfile, a lock file only fixes versions. Alone, it also says what to install."""
-    data, manifest = json.loads(read_text(path)), _with_manifest(path, "Pipfile")
+    """Read Pipfile.lock. Beside its Pipfile, a lock file only fixes versions. Alone, it also says what to install."""
+    data = json.loads(read_text(path))
+    manifest = _with_manifest(path, "Pipfile")
     declared.pythons += [f"=={version}" for version in data.get("_meta", {}).get("requires", {}).values()]
     packages = {**data.get("develop", {}), **data["default"]}
     indexes = _pipenv_indexes(declared, data.get("_meta", {}).get("sources", ()))
@@ -265,12 +288,19 @@ def read_pipfile_lock(declared: ProjectRequirements, path: Path) -> list[Mention
 
 
 def read_package_lock(declared: ProjectRequirements, path: Path) -> list[Mention]:
-    """poetry.lock or uv.lock, likewise."""
-    data, manifest = read_toml(path), _with_manifest(path, "pyproject.toml")
-    packages, files_of_old_poetry = data["package"], data.get("metadata", {}).get("files", {})
-    counts, folders = Counter(package["name"] for package in packages), []
+    """Read poetry.lock or uv.lock.
+
+    Beside its pyproject.toml, it only fixes versions. Alone, it also says what to install.
+    """
+    data = read_toml(path)
+    manifest = _with_manifest(path, "pyproject.toml")
+    packages = data["package"]
+    files_of_old_poetry = data.get("metadata", {}).get("files", {})
+    counts = Counter(package["name"] for package in packages)
+    folders = []
     for package in packages:
-        name, source = package["name"], package.get("source", {})
+        name = package["name"]
+        source = package.get("source", {})
         markers = package.get("resolution-markers") or [package.get("markers")]
         marker = " or ".join(f"({one})" for one in markers if isinstance(one, str) and "extra" not in one)
         files = [
@@ -279,12 +309,14 @@ def read_package_lock(declared: ProjectRequirements, path: Path) -> list[Mention
             package.get("sdist", {}),
         ]
         declared.sources.add_hashes(name, package.get("version", ""), (file.get("hash", "") for file in files))
-        if index := source.get("registry") or (source.get("type") == "legacy" and source["url"]):
+        index = source.get("registry") or (source.get("type") == "legacy" and source["url"])
+        if index:
             declared.sources.set_index_of(name, index)
         elif place := source.get("type") != "git" and next(
             (source[key] for key in ("url", "path", "directory", "editable") if key in source), ""
         ):
-            if not (folder := local_folder(place, path.parent)):
+            folder = local_folder(place, path.parent)
+            if not folder:
                 declared.sources.add_elsewhere(name, place_in_words(place))
             elif folder.resolve() != path.parent.resolve():
                 folders.append(Mention(folder))

@@ -20,7 +20,8 @@ from tfmatrix._publish.entries import Entry, merge_entries
 MAX_BYTES = 64_000_000
 MAX_UNMERGED = 300
 
-_IMAGE, _TITLE = "application/vnd.oci.image", {"org.opencontainers.image.title": "catalog.json"}
+_IMAGE = "application/vnd.oci.image"
+_TITLE = {"org.opencontainers.image.title": "catalog.json"}
 _TAG = re.compile(r"catalog-([0-9]{1,9})-([0-9a-f]{16})")
 
 
@@ -31,7 +32,7 @@ class Catalog:
     unreadable: dict[str, str]
     """The versions that are damaged and that no later one covers, with the fault of each."""
     written_off: tuple[str, ...]
-    """Those that a repair has covered. What only they held is lost."""
+    """The damaged versions that a repair has covered. What only they held is lost."""
 
 
 def _read_version(registry: Registry, tag: str) -> dict[str, Any]:
@@ -56,7 +57,9 @@ def _serial(tag: str) -> int:
 def read_catalog(registry: Registry) -> Catalog:
     versions = sorted(filter(_TAG.fullmatch, registry.tags()), key=lambda tag: (_serial(tag), tag), reverse=True)
     entries: tuple[Entry, ...] = ()
-    covered, written_off, unreadable = set[str](), set[str](), {}
+    covered = set[str]()
+    written_off = set[str]()
+    unreadable = {}
     for count, tag in enumerate(tag for tag in versions if tag not in covered):
         if count == MAX_UNMERGED:
             raise HostError(f"The catalog of {registry.repository} has over {MAX_UNMERGED} unmerged versions.")

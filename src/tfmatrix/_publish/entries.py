@@ -44,9 +44,9 @@ class Entry:
     inputs: str
     size: int
     capabilities: tuple[str, ...]
-    """Those that the rules allow and that it was compiled for. Only `validations` says what a GPU has run."""
+    """The GPUs that the rules allow and that it was compiled for. Only `validations` says what a GPU has run."""
     jit_capabilities: tuple[str, ...]
-    """Those among them for which the driver must compile all of TensorFlow or of a library; that takes `jit_driver`."""
+    """The GPUs for which the driver must compile all of TensorFlow or of a library. That takes `jit_driver`."""
     minimum_driver: str
     minimum_driver_wsl2: str
     jit_driver: str
@@ -54,7 +54,7 @@ class Entry:
     ptxas: bool
     validations: tuple[Validation, ...]
     drivers: dict[str, str] = field(default_factory=dict, compare=False)
-    """By capability, where it needs a newer driver than the minimum."""
+    """The oldest driver for each capability that needs a newer one than the minimum."""
     failures: tuple[Failure, ...] = ()
     retargeted: bool = False
     """True if tfmatrix has changed its TensorFlow's kernels."""
@@ -65,7 +65,9 @@ class Entry:
     def cell(self) -> Cell:
         cell = Cell.from_id(self.id)
         assert cell, "the schema checks the id"
-        return replace(cell, release=retargeted(release_of(cell))) if self.retargeted else cell
+        if self.retargeted:
+            return replace(cell, release=retargeted(release_of(cell)))
+        return cell
 
     @property
     def driver_floor(self) -> DriverFloor:
@@ -74,14 +76,14 @@ class Entry:
 
     @property
     def on_gpus(self) -> list[Validation]:
-        """Its passes, but for those on an architecture where it has failed since."""
+        """Return the image's passes on GPUs, except on an architecture where it has failed since."""
         failed = {failure.compute_capability for failure in self.open_failures}
         passes = (one for one in self.validations if one.status == Status.GPU_VALIDATED)
         return [one for one in passes if one.compute_capability not in failed]
 
     @property
     def open_failures(self) -> list[Failure]:
-        """A failure stands until the image passes on that model of GPU again."""
+        """Return the failures that still stand. A failure stands until the image passes on that model of GPU again."""
         return [
             failure
             for failure in self.failures
@@ -90,11 +92,13 @@ class Entry:
 
     @property
     def status(self) -> Status:
-        return Status.GPU_VALIDATED if self.on_gpus else Status.PREFLIGHT_PASSED
+        if self.on_gpus:
+            return Status.GPU_VALIDATED
+        return Status.PREFLIGHT_PASSED
 
     @property
     def newness(self) -> tuple[object, ...]:
-        """By its versions, and among builds of one cell by when it was first validated."""
+        """Return a sort key: the versions and, among builds of one cell, when each was first validated."""
         return *self.cell.versions.values(), min(validation.date for validation in self.validations), self.digest
 
     @classmethod
@@ -104,7 +108,9 @@ class Entry:
         failures = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
         given: dict[str, Any] = {**known, "validations": validations, "failures": failures, "later": data}
         entry = cls(**given)
-        return entry if "drivers" in data else replace(entry, drivers=_drivers_from_tables(entry))
+        if "drivers" in data:
+            return entry
+        return replace(entry, drivers=_drivers_from_tables(entry))
 
     def to_json(self) -> dict[str, Any]:
         own = {
@@ -124,7 +130,7 @@ class Entry:
 
 
 def _drivers_from_tables(entry: Entry) -> dict[str, str]:
-    """For an entry of the first release."""
+    """Look up the oldest drivers for an entry that does not record them."""
     cell = entry.cell
     known = cell.tensorflow in TABLES.tensorflows and not cell.wheel_name and cell.cuda in TABLES.cudas
     from_tables: dict[str, str] = dict(driver_floor(cell).by_capability.items()) if known else {}
@@ -132,7 +138,7 @@ def _drivers_from_tables(entry: Entry) -> dict[str, str]:
 
 
 def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
-    """Of those that the rules allow, the ones that the image has compiled for, or has run on.
+    """Return the compute capabilities that the rules allow and that the image has compiled for or has run on.
 
     An image with no ptxas or no TensorFlow compiles nothing. It uses only code that is in its binaries already.
     """
@@ -145,8 +151,9 @@ def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
 
 
 def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
-    """The entry of the image that passed in these results."""
-    floor, supported = driver_floor(cell), _claimed_capabilities(cell, results)
+    """Return the entry of the image that passed in these results."""
+    floor = driver_floor(cell)
+    supported = _claimed_capabilities(cell, results)
     slow = [capability for capability in slow_starting(cell) if capability in supported]
     drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
     validations = (
@@ -182,7 +189,7 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
 
 
 def merge_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """One entry per digest, with the validations and failures of all."""
+    """Return one entry per digest, with the validations and failures of all."""
     by_digest: dict[str, Entry] = {}
     for entry in entries:
         first = by_digest.setdefault(entry.digest, entry)

@@ -33,25 +33,34 @@ def _jit(entry: Entry, machine: Machine) -> list[Gpu]:
 
 
 def _todays_reasons(entry: Entry, gpu: Gpu) -> list[Reason]:
-    """The rules may have learnt more since the image was published. They know nothing of a user's own wheel."""
+    """Judge a published image by today's rules, which may have learnt more. They know nothing of a user's own wheel."""
     cell = entry.cell
-    return reasons_for_gpu(cell, gpu) if cell.cuda in TABLES.cudas and not cell.wheel_name else []
+    if cell.cuda in TABLES.cudas and not cell.wheel_name:
+        return reasons_for_gpu(cell, gpu)
+    return []
 
 
 def _why_not_for(entry: Entry, gpu: Gpu) -> str | None:
-    """What a GPU has shown outranks the rules."""
-    if failed := [one for one in entry.open_failures if one.compute_capability == gpu.capability]:
+    """Say why the image does not suit a GPU. A result on a real GPU outranks the rules."""
+    failed = [one for one in entry.open_failures if one.compute_capability == gpu.capability]
+    if failed:
         where = f"{failed[-1].device_name} ({gpu.capability}) on {failed[-1].date[:10]}"
         return f"it failed on {where}: {failed[-1].checks} [failed-on-gpu]"
     if _measured_on(entry, gpu):
         return None
-    supported, reasons = sorted(map(Version, entry.capabilities)), _todays_reasons(entry, gpu)
+    supported = sorted(map(Version, entry.capabilities))
+    reasons = _todays_reasons(entry, gpu)
     failing = next((reason for reason in reasons if reason.verdict is Verdict.FAILS), None)
     if gpu.capability in supported:
-        return f"{failing.message.rstrip('.')} [{failing.code}]" if failing else None
+        if not failing:
+            return None
+        return f"{failing.message.rstrip('.')} [{failing.code}]"
     listed = ", ".join(supported) or "no GPU"
     if failing or entry.cell.wheel_name or entry.cell.tensorflow not in TABLES.tensorflows:
-        code = "gpu-too-old" if supported and gpu.capability < supported[0] else "gpu-too-new"
+        if supported and gpu.capability < supported[0]:
+            code = "gpu-too-old"
+        else:
+            code = "gpu-too-new"
         return f"it supports {listed}, and not {gpu} [{code}]"
     return f"it supports {listed}, and has not been shown to work on {gpu} [not-known]"
 
@@ -66,13 +75,16 @@ def _obstacles(entry: Entry, machine: Machine) -> list[str]:
 
 
 def _refusal(entries: Sequence[Entry], machine: Machine) -> str:
-    """Names the smallest change that would help."""
+    """Say why no image fits, and name the smallest change that would help."""
     gpus = " and ".join(map(str, machine.gpus))
-    if usable := [entry for entry in entries if not any(_gpu_obstacles(entry, machine))]:
+    usable = [entry for entry in entries if not any(_gpu_obstacles(entry, machine))]
+    if usable:
         nearest = min(usable, key=lambda entry: entry.driver_floor.on(machine))
     else:
         nearest = min(entries, key=lambda entry: len(list(_gpu_obstacles(entry, machine))))
-    hint = " To choose for one of the GPUs alone, name it with --gpu." if len(machine.gpus) > 1 and not usable else ""
+    hint = ""
+    if len(machine.gpus) > 1 and not usable:
+        hint = " To choose for one of the GPUs alone, name it with --gpu."
     return f"No image runs on {gpus}. The nearest is {nearest.id}: {'; '.join(_obstacles(nearest, machine))}.{hint}"
 
 
@@ -90,7 +102,9 @@ def _evidence(entry: Entry, machine: Machine) -> Iterator[str]:
 
 
 def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
-    """Among the images that run: validated on this architecture, with machine code for it, on any GPU, newest.
+    """Choose among the images that run.
+
+    The order of preference is: validated on this architecture, has machine code for it, validated on any GPU, newest.
 
     An official release counts as newer than any custom wheel or bridged image.
     """
@@ -107,7 +121,10 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
         return sum(_measured_on(entry, gpu) for gpu in machine.gpus), not _jit(entry, machine), bool(entry.on_gpus)
 
     best = max(fitting, key=merits)
-    here = f"this is {machine.driver}" if machine.driver else "none was given"
+    if machine.driver:
+        here = f"this is {machine.driver}"
+    else:
+        here = "none was given"
     reasons = [
         f"It supports {' and '.join(map(str, machine.gpus))}.",
         f"It needs driver {best.driver_floor.on(machine)} or later; {here}.",

@@ -23,13 +23,13 @@ def _locked(cell: Cell, lock: Lock) -> Iterator[tuple[str, Pin]]:
 
 
 def _identity(url: str) -> tuple[str, str, str]:
-    """The kind, the name and the version."""
+    """Read the kind, the name and the version from a package URL."""
     path, _, version = url.partition("?")[0].removeprefix("pkg:").rpartition("@")
     return path.partition("/")[0], unquote(path.rpartition("/")[2]), unquote(version)
 
 
 def _component(url: str, licence: str, pin: Pin | None) -> dict[str, Any]:
-    """A pin with several hashes does not say which file was installed."""
+    """Describe one package. A pin with several hashes does not say which file was installed."""
     kind, name, version = _identity(url)
     component: dict[str, Any] = {"bom-ref": url, "type": "library", "name": name, "version": version, "purl": url}
     if licence:
@@ -42,7 +42,10 @@ def _component(url: str, licence: str, pin: Pin | None) -> dict[str, Any]:
 
 
 def _mark_as_changed(component: dict[str, Any]) -> None:
-    """The official wheel is its ancestor, and only that has the wheel's hash."""
+    """Mark the retargeted TensorFlow.
+
+    The official wheel is its ancestor, and only the ancestor has the wheel's hash.
+    """
     official = {name: value for name, value in component.items() if name != "bom-ref"}
     component.pop("hashes", None)
     component["pedigree"] = {
@@ -53,7 +56,10 @@ def _mark_as_changed(component: dict[str, Any]) -> None:
 
 
 def sbom_of(cell: Cell, lock: Lock, found: Sequence[Sequence[str]]) -> str:
-    """`found` has what validation found in the image. Only that gives the base's packages, and the licences."""
+    """Write a cell's SBOM.
+
+    `found` has what validation found in the image. Only that gives the base's packages, and the licences.
+    """
     pins = {_identity(url): (url, pin) for url, pin in _locked(cell, lock)}
     packages = {identity: (url, "") for identity, (url, _) in pins.items()}
     packages |= {_identity(url): (url, licence) for url, licence in found}
@@ -61,7 +67,8 @@ def sbom_of(cell: Cell, lock: Lock, found: Sequence[Sequence[str]]) -> str:
     if cell.is_retargeted:
         for component in (one for one in components if one["name"] == "tensorflow"):
             _mark_as_changed(component)
-    if system := next((url.split("distro=")[1].split("&")[0] for url, _ in found if "distro=" in url), None):
+    system = next((url.split("distro=")[1].split("&")[0] for url, _ in found if "distro=" in url), None)
+    if system:
         name, _, version = system.rpartition("-")
         components.append({"bom-ref": system, "type": "operating-system", "name": name, "version": version})
     image = {"bom-ref": cell.id, "type": "container", "name": "tensorflow", "version": cell.id}

@@ -22,20 +22,30 @@ def require_cosign() -> Version:
 
 
 def _cosign(action: str, key: str, reference: str, *options: str) -> str:
-    """What it said, if it failed."""
-    plain = ["--allow-http-registry"] if may_be_plain_http(reference.partition("/")[0]) else []
+    """Run cosign, and return what it said if it failed."""
+    plain = []
+    if may_be_plain_http(reference.partition("/")[0]):
+        plain = ["--allow-http-registry"]
     done = run_program(["cosign", action, f"--key={key}", *plain, *options, reference], _TIMEOUT, text=None)
-    return (done.stderr.strip().splitlines() or ["it gave no reason"])[-1] if done.returncode else ""
+    if not done.returncode:
+        return ""
+    return (done.stderr.strip().splitlines() or ["it gave no reason"])[-1]
 
 
 def sign(reference: str, key: str) -> None:
     # Version 2's format, which both versions verify with nothing but the key.
-    offline = ["--use-signing-config=false", "--new-bundle-format=false"] if require_cosign() >= "3" else []
-    if said := _cosign("sign", key, reference, "--yes", "--tlog-upload=false", *offline):
+    offline = []
+    if require_cosign() >= "3":
+        offline = ["--use-signing-config=false", "--new-bundle-format=false"]
+    said = _cosign("sign", key, reference, "--yes", "--tlog-upload=false", *offline)
+    if said:
         raise StepError(f"it cannot be signed: {said}")
 
 
 def verify(reference: str, key: str) -> None:
-    offline = ["--new-bundle-format=false"] if require_cosign() >= "3" else []
-    if said := _cosign("verify", key, reference, "--insecure-ignore-tlog", *offline):
+    offline = []
+    if require_cosign() >= "3":
+        offline = ["--new-bundle-format=false"]
+    said = _cosign("verify", key, reference, "--insecure-ignore-tlog", *offline)
+    if said:
         raise StepError(f"{reference} has no good signature for this key, so it was not pulled: {said}")

@@ -11,7 +11,7 @@ from tfmatrix._publish.entries import Entry
 
 
 def tag_candidates(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """For each tag, the images that could have it, best first: with no failure, validated on a GPU, newest."""
+    """Return the images that could have each tag, best first: with no failure, then validated on a GPU, then newest."""
     candidates: dict[str, list[Entry]] = {}
     ranked = sorted(entries, key=lambda entry: (not entry.open_failures, bool(entry.on_gpus), entry.newness))
     for entry in reversed(ranked):
@@ -22,12 +22,17 @@ def tag_candidates(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def move_tags(registry: Registry, touched: Sequence[Entry], note: Note) -> dict[str, str]:
-    """The digest that each tag now names. It starts again if the catalog changes meanwhile, so all publishers agree."""
+    """Move the tags, and return the digest that each now names.
+
+    If the catalog changes meanwhile, start again, so that all publishers agree.
+    """
     image = cache(registry.whole_image)
-    catalog, settled = read_catalog(registry), None
+    catalog = read_catalog(registry)
+    settled = None
     tags: dict[str, str] = {}
     while catalog.versions != settled:
-        candidates, known = tag_candidates(catalog.entries), {entry.digest for entry in catalog.entries}
+        candidates = tag_candidates(catalog.entries)
+        known = {entry.digest for entry in catalog.entries}
         for tag in tag_candidates(touched):
             best = next((entry for entry in candidates.get(tag, ()) if image(entry.digest)), None)
             whole = best and image(best.digest)
@@ -44,5 +49,6 @@ def move_tags(registry: Registry, touched: Sequence[Entry], note: Note) -> dict[
             if current != best.digest:
                 registry.put_manifest(tag, whole[0].content)
             tags[tag] = best.digest
-        settled, catalog = catalog.versions, read_catalog(registry)
+        settled = catalog.versions
+        catalog = read_catalog(registry)
     return tags

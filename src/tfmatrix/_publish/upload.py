@@ -19,16 +19,18 @@ from tfmatrix._reports.staleness import why_not_passed
 
 def reason_to_withhold(record: Record, cell: Cell, lock: Lock, allow_preflight: bool) -> str | None:
     if record.status is Status.CPU_PASSED:
-        return "that result is of a folder, and not of an image; run `tfmatrix build`"
+        return "that result is of a mounted or host environment, and not of an image; run `tfmatrix build`"
     if record.status is Status.PREFLIGHT_PASSED and not allow_preflight and not why_not_passed(record, cell, lock):
         return "it passed the preflight only; validate it on a GPU, or give --allow-preflight"
     return why_not_passed(record, cell, lock)
 
 
 def _in_registry(record: Record, registry: Registry, known: Sequence[Entry]) -> list[tuple[Manifest, int]]:
-    """The copies of the validated image that the report or the catalog names."""
+    """Find the copies of the validated image that the report or the catalog names."""
     image_ids = {result.image_id for result in record.results}
-    pushed = registry.whole_image(record.digest) if record.digest else None
+    pushed = None
+    if record.digest:
+        pushed = registry.whole_image(record.digest)
     # An image's ID is one digest or the other, by the kind of image store.
     own_digests = image_ids | {result.config_digest for result in record.results}
     if pushed and not own_digests & {pushed[0].digest, pushed[0].parts[0][0]}:
@@ -40,17 +42,23 @@ def _in_registry(record: Record, registry: Registry, known: Sequence[Entry]) -> 
 def upload(
     record: Record, uploader: Uploader, known: Sequence[Entry], connect: Callable[[], ImageStore], note: Note
 ) -> tuple[Manifest, int]:
-    """Its manifest and size in the registry. An engine is needed only if it is not there yet, or not as zstd."""
+    """Return an image's manifest and size in the registry.
+
+    An engine is needed only if it is not there yet, or not as zstd.
+    """
     copies = _in_registry(record, uploader.registry, known)
-    if fitting := [copy for copy in copies if not uploader.zstd or b"+zstd" in copy[0].content]:
+    fitting = [copy for copy in copies if not uploader.zstd or b"+zstd" in copy[0].content]
+    if fitting:
         return fitting[0]
     store = connect()
-    if not (image_id := next(filter(None, (store.engine.image_id(one.image_id) for one in record.results)), None)):
+    image_id = next(filter(None, (store.engine.image_id(one.image_id) for one in record.results)), None)
+    if not image_id:
         if copies:
             note(f"{record.id} is not on this engine, so it stays as it was pushed, with gzip layers.")
             return copies[0]
         raise StepError("the image that was validated is neither on this engine nor in the registry")
     note(f"Pushing {record.id}.")
-    if there := uploader.registry.whole_image(push(store, uploader, image_id, record.id)[0]):
+    there = uploader.registry.whole_image(push(store, uploader, image_id, record.id)[0])
+    if there:
         return there
     raise StepError("it was pushed, but the registry does not hold all of it")

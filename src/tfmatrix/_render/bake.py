@@ -12,7 +12,7 @@ def bake_target(cell_id: str) -> str:
 
 
 def bake_file(graphs: Mapping[str, Graph], network: str | None) -> bytes:
-    """`graphs` is by cell id. The mirrors come from the environment."""
+    """Write the file for `docker buildx bake`. `graphs` is by cell id. The mirrors come from the environment."""
     args = {name: f"${{{name}}}" for name in MIRROR_ARGS}
     shared = {"args": args, **({"network": network} if network else {})}  # bake ignores a network given by --set
     targets = {bake_target(name): {"context": name, "tags": [graph.tag], **shared} for name, graph in graphs.items()}

@@ -28,10 +28,11 @@ class Section:
         return [words for keyword, words in self.instructions if keyword in keywords]
 
     def step(self, earlier: Mapping[str, Stage]) -> Step:
-        """Its text, linked to the earlier stages that it copies from."""
+        """Make a step of the text, linked to the earlier stages that it copies from."""
         words = (word for arguments in self.arguments_of("COPY", "ADD", "RUN") for word in arguments)
         sources = re.findall(r"(?:^| )(?:--)?from=(\S+)", " ".join(words).lower())
-        if numbers := [source for source in sources if source.isdecimal()]:
+        numbers = [source for source in sources if source.isdecimal()]
+        if numbers:
             raise InputError(
                 f"--from={numbers[0]} is a number, which can change; name your stage with AS, and use that name."
             )
@@ -53,10 +54,13 @@ class Section:
 
 
 def read_block(text: str) -> list[Section]:
-    """The text before the first FROM, and then a section for each stage."""
-    lines, sections, start = text.split("\n"), [Section("")], 0
+    """Split a block into the text before the first FROM, and then a section for each stage."""
+    lines = text.split("\n")
+    sections = [Section("")]
+    start = 0
     for found in DockerfileParser(fileobj=io.BytesIO(text.encode())).structure:
-        keyword, value = found["instruction"], found["value"]
+        keyword = found["instruction"]
+        value = found["value"]
         if keyword == "FROM" and (match := _FROM.fullmatch(value.strip())):
             sections[-1] = replace(sections[-1], text="\n".join(lines[start : found["startline"]]).strip())
             start = found["endline"] + 1

@@ -48,7 +48,7 @@ def _calls_for_keras(cell: Cell) -> list[str]:
 
 
 def hook_files(cell: Cell) -> Context:
-    """By their paths in site-packages. Most cells have none."""
+    """Return the bridge's files by their paths in site-packages. Most cells have none."""
     always = ("__init__.py", "after_import.py", "own_user.py")
     if cell.has_server:
         files = _modules("tfmatrix_bridge", *always, *_FOR_VERSION_1)
@@ -63,7 +63,7 @@ def hook_files(cell: Cell) -> Context:
 
 
 def comparing_files() -> Context:
-    """For a folder on PYTHONPATH."""
+    """Return the files that `--compare` puts on PYTHONPATH."""
     start = b"from tfmatrix_compare.first_losses import start\n\nstart()\n"
     return _modules("tfmatrix_compare", *_FOR_COMPARING) | {
         "tfmatrix_compare/__init__.py": b"",

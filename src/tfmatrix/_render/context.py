@@ -17,7 +17,7 @@ CA_FILE = "host/ca.crt"
 
 
 class OnDisk(bytes):
-    """Stands for a file that is too large to carry around. Its bytes are the file's hash."""
+    """A stand-in for a file that is too large to keep in memory. Its bytes are the file's hash."""
 
     path: Path
 
@@ -32,7 +32,7 @@ _CONTEXT_FOLDERS = ("base", "files", "host", "installer", "pins", "probe", "tool
 
 
 def write_files(folder: Path, files: Context, *, link: bool = False) -> None:
-    """With `link`, a large file is not copied."""
+    """Write a build context. With `link`, a large file is not copied."""
     for path, content in files.items():
         if not isinstance(content, OnDisk):
             write_whole(folder / path, content)
@@ -57,7 +57,8 @@ def write_context(folder: Path, context: Context, ca_bundle: bytes) -> None:
 def tar_of(context: Context) -> Iterator[bytes]:
     folders = {str(parent) for path in context for parent in PurePosixPath(path).parents[:-1]}
     for path in sorted({*folders, *context}):
-        if (content := context.get(path)) is None:
+        content = context.get(path)
+        if content is None:
             yield from tar_entry(path, 0, (), type=tarfile.DIRTYPE, mode=0o755)
         elif isinstance(content, OnDisk):
             yield from tar_entry(path, content.path.stat().st_size, file_chunks(content.path))

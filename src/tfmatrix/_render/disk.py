@@ -10,19 +10,28 @@ _CONTAINERD = 1.5
 
 
 def cells_at_once(jobs: int, remove: bool) -> int:
-    """More than the jobs, as a cell mostly waits for the engine. With --remove, each takes disk space."""
+    """Return how many cells to work on at once.
+
+    This is more than the jobs, as a cell mostly waits for the engine. With --remove, each cell takes disk space.
+    """
     return jobs if remove else 2 * jobs
 
 
 def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: bool, containerd: bool) -> int:
-    """In bytes. `missing` has the tasks that each image still needs; they are built in order, `jobs` at a time."""
+    """Estimate the most bytes that a build needs.
+
+    `missing` has each image's unbuilt tasks, in the order of building.
+    """
     sizes: dict[str, int] = {}
     spans: dict[str, range] = {}
     for position, tasks in enumerate(missing.values()):
         for task in tasks:
             stays = (task.makes_layer or task.in_image) and not remove
             sizes[task.key] = task.stage.size
-            first = spans[task.key].start if task.key in spans else position
+            if task.key in spans:
+                first = spans[task.key].start
+            else:
+                first = position
             spans[task.key] = range(first, len(missing) if stays else position + jobs)
     if not sizes:
         return 0

@@ -18,14 +18,14 @@ def files_of(source: Path, target: str) -> Context:
 
 
 def base_scripts() -> Context:
-    """The scripts that run in the base, which may have no more than a shell."""
+    """Return the scripts that run in the base, which may have no more than a shell."""
     shared = {f"base/{name}": (DOCKERFILES / "tools" / name).read_bytes() for name in ("use-apt", "set-times")}
     return {CA_FILE: b"", **shared, **files_of(DOCKERFILES / "base", "base")}
 
 
 @cache
 def scripts() -> Context:
-    """With `_install`, and what it imports."""
+    """Return the installer's files: `_install`, and what it imports."""
     packages = ("_install", "_core", "probe")
     installer = (item for name in packages for item in files_of(PACKAGE / name, f"installer/tfmatrix/{name}").items())
     start = {"installer/tfmatrix/__init__.py": (PACKAGE / "__init__.py").read_bytes()}

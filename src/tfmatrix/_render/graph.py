@@ -28,7 +28,10 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What the engine builds in one go. A stage of the Dockerfile is cut into several of these, one for each layer."""
+    """A unit that the engine builds in one go.
+
+    A stage of the Dockerfile is cut into several of these, one for each layer.
+    """
 
     name: str
     parent: "Stage | str"
@@ -51,26 +54,26 @@ class Stage:
 
     @property
     def text(self) -> str:
-        """The Dockerfile of this stage alone."""
+        """Return the Dockerfile of this stage alone."""
         header = self.header or f"FROM {self.parent_name} AS {self.name}"
         lines = [header, *(step.text for step in self.steps)]
         return "".join(f"{line}\n" for line in lines if line)
 
     @property
     def ancestry(self) -> "list[Stage]":
-        """This stage and those that it is built on. They make up its image."""
+        """Return this stage and those that it is built on. They make up its image."""
         if isinstance(self.parent, str):
             return [self]
         return [self, *self.parent.ancestry]
 
 
 class ToolsStage(Stage):
-    """Its last step installs what the installer needs. Only code of ours runs in it, so it may see a password."""
+    """A stage whose last step installs the installers. Only our own code runs in it, so it may see a password."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GatherStage(Stage):
-    """Runs one command, which puts the files of a layer under /out. The engine can run it in a plain container."""
+    """A stage whose one command puts the files of a layer under /out. The engine can run it in a plain container."""
 
     command: str
     recipe: str = ""
@@ -79,16 +82,16 @@ class GatherStage(Stage):
 
 
 class LayerStage(Stage):
-    """Adds what a GatherStage gathered to its parent, as one layer that has the same digest on every parent."""
+    """A stage that adds what a GatherStage gathered, as one layer that has the same digest on every parent."""
 
 
 class FilesStage(Stage):
-    """Its one step copies a folder of the context over its parent's root, as one layer."""
+    """A stage whose one step copies a directory of the context over its parent's root, as one layer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SettingsStage(Stage):
-    """Sets variables and labels, and changes no file."""
+    """A stage that sets variables and labels, and changes no file."""
 
     variables: Mapping[str, str]
     labels: Mapping[str, str]

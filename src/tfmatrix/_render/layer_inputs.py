@@ -14,7 +14,7 @@ _UNKNOWN_SIZE = 1_000_000_000
 
 @dataclass(frozen=True)
 class LayerValues:
-    """What the template knows of a layer. A user's template can read this too, so it holds only plain values."""
+    """The template's view of a layer. A user's template can read this too, so it holds only plain values."""
 
     name: str
     title: str
@@ -39,7 +39,10 @@ class LayerInputs:
 
 
 def recipe_inputs(name: str, recipe: Recipe, named_files: Context) -> LayerInputs:
-    """`named_files` are those that the recipe names, such as the user's own wheel."""
+    """Return the files that one layer is made from.
+
+    `named_files` are those that the recipe names, such as the user's own wheel.
+    """
     files = {**named_files, "recipe.json": recipe_to_json(recipe)}
     return LayerInputs(
         LayerValues(name, title=name),
@@ -52,7 +55,8 @@ def recipe_inputs(name: str, recipe: Recipe, named_files: Context) -> LayerInput
 def layer_inputs(layer: Layer, recipe: Recipe | None, named_files: Context) -> LayerInputs:
     component = layer.component
     ours = [request for request in (component.conda, component.wheels) if request and not request.over]
-    if component.kind in (Kind.DEPENDENCIES, Kind.HEADERS):  # these have TensorFlow's own request
+    # These share TensorFlow's request, which its own layer shows. With no lock, it has no layer of its own.
+    if component.kind in (Kind.DEPENDENCIES, Kind.HEADERS) and layer.pins.get("wheels"):
         ours = []
     values = LayerValues(
         component.name,

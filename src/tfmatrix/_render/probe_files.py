@@ -39,18 +39,21 @@ _C_TOKEN = re.compile(r"""(?s)/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\
 
 
 def _wording(tree: ast.AST) -> Iterator[ast.AST]:
-    """The texts that are only read by people: docstrings, and the literal parts of messages."""
+    """Yield the texts that are only read by people: docstrings, and the literal parts of messages."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             yield node
         elif isinstance(node, ast.Call) and (position := _SHOWN_ARGUMENT.get(ast.unparse(node.func))) is not None:
             for message in node.args[position : position + 1]:
-                parts = message.values if isinstance(message, ast.JoinedStr) else [message]
+                if isinstance(message, ast.JoinedStr):
+                    parts = message.values
+                else:
+                    parts = [message]
                 yield from (part for part in parts if isinstance(part, ast.Constant))
 
 
 def _code_of(source: bytes) -> object:
-    """All of a module but its comments and its wording. It is the same on every Python."""
+    """Return all of a module except its comments and its wording. The answer is the same on every Python."""
     tree = ast.parse(source)
     wording = set(_wording(tree))
 
@@ -71,7 +74,7 @@ def _code_of(source: bytes) -> object:
 
 @cache
 def checks_key() -> str:
-    """Changes when what the probe or the stand-in driver does changes, and not when only their words do."""
+    """Return a key that changes with the behaviour of the probe or the stand-in driver, but not with their wording."""
     stand_in = [*filter(None, _C_TOKEN.findall((DOCKERFILES / "stand-in.c").read_text(encoding="utf-8")))]
     modules = {name: _code_of(source) for name, source in files_of(PACKAGE / "probe", "").items()}
     signs = [{name: value for name, value in one.items() if name != "message"} for one in cause_table().symptoms]
@@ -79,7 +82,7 @@ def checks_key() -> str:
 
 
 def stand_in_driver() -> Context:
-    """One library, under the names of the driver and of its management library."""
+    """Return the stand-in library under the names of the driver and of its management library."""
     library = (DOCKERFILES / "stand-in.so").read_bytes()
     return {f"{STAND_IN_FOLDER}/{name}": library for name in ("libcuda.so.1", "libnvidia-ml.so.1")}
 
@@ -92,11 +95,13 @@ def _libraries_opened_later(cell: Cell) -> list[str]:
 
 def _bridge_claims(cell: Cell) -> dict[str, Any]:
     server = {"server": release_of(cell).version, "sonames": release_of(cell).sonames}
-    return server if cell.has_server else {"original": cell.bridge, "keras": kept_keras(cell)}
+    if cell.has_server:
+        return server
+    return {"original": cell.bridge, "keras": kept_keras(cell)}
 
 
 def claims(cell: Cell) -> dict[str, Any]:
-    """What the probe checks an image of this cell against."""
+    """Return what the probe checks an image of this cell against."""
     supported = supported_capabilities(cell)
     hooks = [_code_of(text) if path.endswith(".py") else text for path, text in hook_files(cell).items()]
     return {
@@ -115,7 +120,7 @@ def claims(cell: Cell) -> dict[str, Any]:
 
 
 def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
-    """With the parts of our tables that it needs, since it can import nothing of ours."""
+    """Return the probe's files, with the parts of our tables that it needs, since it can import nothing of ours."""
     tables = {"soname_macros": dict(TABLES.soname_macros), "causes": cause_table()}
     return {
         **files_of(PACKAGE / "probe", f"{folder}/probe"),
@@ -125,11 +130,14 @@ def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
 
 
 def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
-    """The packages that must import, if the cell adds any."""
-    locked, specs = python_packages(cell, lock), (*cell.customisation.pip, *cell.customisation.optional)
+    """Return the packages that must import, if the cell adds any."""
+    locked = python_packages(cell, lock)
+    specs = (*cell.customisation.pip, *cell.customisation.optional)
     asked = (name_of(spec) for spec in specs if applies(Requirement(spec), cell.python))
     packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
-    return packages if specs or cell.customisation.git or cell.customisation.folders else {}
+    if specs or cell.customisation.git or cell.customisation.folders:
+        return packages
+    return {}
 
 
 def installed_probe(cell: Cell, lock: Lock) -> Context:
@@ -137,7 +145,8 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
     programs = ["tfmatrix-validate"]
     if image_nvcc(cell, lock):
         expected["builds_for"] = cell.builds_for or one_of_each_generation(expected["capabilities"])
-        programs += ["tfmatrix-build-op"] if cell.flavour == "devel" else []
+        if cell.flavour == "devel":
+            programs.append("tfmatrix-build-op")
     if cell.flavour == "builder":
         expected["toolchain"] = toolchain_of(cell.tensorflow)["builder"].split(",")
     launchers = {f"probe/usr/local/bin/{name}": (DOCKERFILES / name).read_bytes() for name in programs}
@@ -148,6 +157,9 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
 
 
 def portable_probe(folder: str) -> Context:
-    """For an installation that tfmatrix did not build. It claims no versions, and a GPU that all releases support."""
+    """Return the probe for an installation that tfmatrix did not build.
+
+    It claims no versions, and a GPU that all support.
+    """
     builds = {f"{tf.version.major_minor} for CUDA {tf.cuda}": tf.cudnn for tf in TABLES.tensorflows.values()}
     return _probe(folder, {"capabilities": ["7.5"], "libraries": [], "cudnn_by_build": builds})

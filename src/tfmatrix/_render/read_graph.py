@@ -37,7 +37,7 @@ class _Instruction:
 
     @property
     def settings(self) -> dict[str, str]:
-        """The names and values of an ENV or a LABEL."""
+        """Return the names and values of an ENV or a LABEL."""
         words = shlex.split(self.arguments.replace("\\\n", " "))
         return dict(word.split("=", 1) for word in words)
 
@@ -61,7 +61,10 @@ def _docker_stages(text: str) -> list[_DockerStage]:
 
 
 def _steps(instructions: Sequence[_Instruction]) -> Iterator[Step]:
-    """Each ARG joins the last step, which is the RUN that needs it. The steps before that then get no mirror."""
+    """Group instructions into steps.
+
+    Each ARG joins the last step, which is the RUN that needs it. The steps before that then get no mirror.
+    """
     arguments = [one.text for one in instructions if one.keyword == "ARG"]
     *first, last = (one for one in instructions if one.keyword != "ARG")
     yield from (one.step for one in first)
@@ -80,7 +83,7 @@ class _Reader:
         self._installer_steps: tuple[Step, ...] = ()
 
     def unique(self, name: str) -> str:
-        """Our stage gets another name if a user's stage has the same."""
+        """Rename our stage if a user's stage has the same name."""
         while name in self._users_names:
             name = f"tfmatrix-{name}"
         return name
@@ -112,7 +115,9 @@ class _Reader:
 
     def _add_layer(self, source: str, parent: Stage | str, text: str) -> Stage:
         step = Step(text, {source: self._by_name[source]})
-        size = self._layers[source].unpacked_size if source in self._layers else 0
+        size = 0
+        if source in self._layers:
+            size = self._layers[source].unpacked_size
         return self._add(LayerStage(self.unique(f"with-{source}"), parent, (step,), size=size))
 
     def _add_settings(self, parent: Stage | str, instructions: Sequence[_Instruction]) -> Stage:
@@ -181,7 +186,10 @@ def read_graph(
     files: Context,
     probe_key: str = "",
 ) -> Graph:
-    """`outline` is what our template rendered. `blocks` has the sections of each of `block_texts`."""
+    """Read the graph of stages from the rendered Dockerfile.
+
+    `outline` is what our template rendered. `blocks` has the sections of each of `block_texts`.
+    """
     reader = _Reader(layers, blocks, probe_key)
     outline = _STAGE_NAME.sub(lambda found: found[1] + reader.unique(found[2]), outline)
     reader.read(outline)

@@ -18,14 +18,17 @@ _PLATFORMS = dict.fromkeys(("BUILDPLATFORM", "TARGETPLATFORM"), "linux/amd64")
 
 
 def _without_comments(text: str) -> str:
-    return text if "<<" in text else re.sub(r"(?m)^[ \t]*(#.*)?\n", "", text)  # a here-document has none
+    # A here-document has none.
+    if "<<" in text:
+        return text
+    return re.sub(r"(?m)^[ \t]*(#.*)?\n", "", text)
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     stage: Stage
     needs: "Mapping[str, Task]"
-    """By name, the stage that it starts from, and then those that it copies from."""
+    """The stage that it starts from, and then the stages that it copies from, by name."""
     files: Context
     base: str
     """The ID of the image that `${BASE}` stands for."""
@@ -37,12 +40,18 @@ class Task:
 
     @property
     def recipe(self) -> str:
-        """The path of the recipe, if it makes the layer of one."""
-        return self.stage.recipe if isinstance(self.stage, GatherStage) and self.makes_layer else ""
+        """Return the path of the recipe, if it makes the layer of one."""
+        if isinstance(self.stage, GatherStage) and self.makes_layer:
+            return self.stage.recipe
+        return ""
 
     @cached_property
     def key(self) -> str:
-        """A layer's is that of its recipe alone. The scripts of dockerfiles/base/ count by the recipes' number."""
+        """Return the task's cache key.
+
+        A layer's key is that of its recipe alone. The scripts of dockerfiles/base/ count through the recipes' version
+        number.
+        """
         if self.recipe:
             return self.stage.identity
         files = self.stage.identity or [
@@ -55,22 +64,26 @@ class Task:
 
     @cached_property
     def with_needs(self) -> "dict[str, Task]":
-        """By key, all the tasks under this one, from the lowest up, and then this one."""
+        """Return by key all the tasks under this one, from the lowest up, and then this one."""
         return {key: task for need in self.needs.values() for key, task in need.with_needs.items()} | {self.key: self}
 
     def dockerfile(self, images: Mapping[str, str]) -> str:
-        """This stage alone, given the image of each of its needs."""
+        """Return the Dockerfile of this stage alone, given the image of each stage that it needs."""
         return self.preamble + "".join(f"FROM {image} AS {name}\n" for name, image in images.items()) + self.stage.text
 
 
 def last_task(graph: Graph, bases: Mapping[str, str]) -> Task:
-    """The task that makes the image. `bases` has the image for each of the arguments BASE and DEBIAN."""
+    """Return the task that makes the image. `bases` has the image for each of the arguments BASE and DEBIAN."""
     last = graph.stages[-1]
-    image = last.ancestry if isinstance(last, SettingsStage) else []
+    image = []
+    if isinstance(last, SettingsStage):
+        image = last.ancestry
 
     @cache
     def task_of(stage: Stage, makes_layer: bool) -> Task:
-        needs = {stage.parent_name: task_of(stage.parent, False)} if isinstance(stage.parent, Stage) else {}
+        needs = {}
+        if isinstance(stage.parent, Stage):
+            needs = {stage.parent_name: task_of(stage.parent, False)}
         for step in stage.steps:
             needs |= {name: task_of(source, isinstance(stage, LayerStage)) for name, source in step.stages.items()}
         paths = tuple(path for step in stage.steps for path in step.paths)

@@ -91,7 +91,10 @@ def _account(cell: Cell) -> Account | None:
 
 
 def _base_cuda(cell: Cell, survey: Survey | None) -> BaseCuda | None:
-    """A base with another user than root gets this step too, as the step also changes to root."""
+    """Describe the step that adopts the base's CUDA.
+
+    A base with another user than root gets this step too, as the step also changes to root.
+    """
     if not survey or not (survey.files or survey.user):
         return None
     usable = usable_base_files(cell, survey)

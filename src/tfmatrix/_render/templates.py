@@ -28,7 +28,7 @@ _MAX_TEXT = 1_000_000
 
 
 class _Loader(jinja2.FileSystemLoader):
-    """Follows no link out of the template's folder, and notes what it reads."""
+    """A template loader that follows no link out of the template's directory, and notes what it reads."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         super().__init__(folders, _ENCODING)
@@ -36,7 +36,8 @@ class _Loader(jinja2.FileSystemLoader):
 
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
         for folder in map(Path, self.searchpath):
-            if (path := folder / template).is_file():
+            path = folder / template
+            if path.is_file():
                 if not path.resolve().is_relative_to(folder.resolve()) or path.stat().st_size > _MAX_TEXT:
                     raise SecurityError(f"{template} leads out of {folder}, or has over {_MAX_TEXT:,} bytes")
                 self.read.add(path)
@@ -71,7 +72,7 @@ def _environment(*more_folders: Path) -> jinja2.Environment:
 
 
 def files_read_for(path: Path) -> list[Path]:
-    """A user's template, and those that it has included so far."""
+    """Return a user's template, and those that it has included so far."""
     loader = _environment(path.absolute().parent).loader
     assert isinstance(loader, _Loader)
     return [path, *loader.read]
@@ -126,12 +127,13 @@ def _lines_with_text(output: nodes.Output) -> Iterator[int]:
 
 @cache
 def _users_template(path: Path) -> jinja2.Template:
-    """It is loaded by its path, so it may have the same name as the template that it extends."""
+    """Load a user's template by its path, so that it may have the same name as the template that it extends."""
     environment = _environment(path.parent)
     if not path.is_file() or path.stat().st_size > _MAX_TEXT:
         raise InputError(f"{path}: a template is a file of at most {_MAX_TEXT:,} bytes.")
     tree = environment.parse(path.read_text(_ENCODING), filename=str(path))
-    if problems := [f"{path}:{line}: {problem}." for line, problem in _lost_text(tree)]:
+    problems = [f"{path}:{line}: {problem}." for line, problem in _lost_text(tree)]
+    if problems:
         raise InputError("\n".join(problems))
     return jinja2.FileSystemLoader(path.parent, _ENCODING).load(environment, path.name, environment.globals)
 
@@ -155,5 +157,8 @@ def render_users_blocks(path: Path, values: Mapping[str, object]) -> dict[str, s
         frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         theirs = [(file, line) for file, line in frames if file.suffix != ".py" and file.parent != DOCKERFILES]
         file, line = theirs[-1] if theirs else (path, 1)
-        said = f"there is no template {error.name}" if isinstance(error, jinja2.TemplateNotFound) else error
+        if isinstance(error, jinja2.TemplateNotFound):
+            said = f"there is no template {error.name}"
+        else:
+            said = str(error)
         raise InputError(f"{file}:{line}: {said}") from error

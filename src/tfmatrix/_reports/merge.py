@@ -16,7 +16,7 @@ MAX_BYTES = 200_000_000
 
 @dataclass(frozen=True)
 class Record:
-    """What is known of a cell's newest image: the last result on each GPU model and driver, and on none."""
+    """The results of a cell's newest image: the last one on each GPU model and driver, and the last one with no GPU."""
 
     id: str
     results: tuple[Result, ...]
@@ -47,7 +47,10 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _same_image(one: Result, other: Result) -> bool:
-    """An image has a different ID in each kind of image store, and one digest."""
+    """Return whether two results are of one image.
+
+    An image has a different ID in each kind of image store, and one digest.
+    """
     return one.image_id == other.image_id or (one.digest is not None and one.digest == other.digest)
 
 
@@ -64,7 +67,7 @@ def records(results: Iterable[Result]) -> list[Record]:
 
 
 def _read_all(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """A folder stands for every report.json under it."""
+    """Read reports. A folder stands for every report.json under it."""
     files = [file for path in paths for file in (sorted(path.rglob("report.json")) if path.is_dir() else [path])]
     if not files:
         raise InputError(f"There is no report.json under {', '.join(map(str, paths))}.")
@@ -72,12 +75,12 @@ def _read_all(paths: Sequence[Path]) -> list[dict[str, Any]]:
 
 
 def every_result(paths: Sequence[Path]) -> list[Result]:
-    """Those of older images too."""
+    """Read every result in the reports, including those of older images."""
     return [Result.from_json(cell) for report in _read_all(paths) for cell in report["cells"]]
 
 
 def read_reports(paths: Sequence[Path]) -> Report:
-    """The results of each cell's newest image. A cell may have several."""
+    """Return the results of each cell's newest image. A cell may have several."""
     reports = _read_all(paths)
     merged = records(Result.from_json(cell) for report in reports for cell in report["cells"])
     done = {record.id for record in merged}
@@ -91,7 +94,10 @@ def read_reports(paths: Sequence[Path]) -> Report:
 
 
 def _still_holds(old: Result, new: Sequence[Result]) -> bool:
-    """A result on another GPU or driver stays, if it is of the same image and the same tests."""
+    """Return whether an old result stays beside a new one.
+
+    A result on another GPU or driver stays, if it is of the same image and the same tests.
+    """
     return all(
         _same_image(old, one) and old.tests == one.tests and (old.gpus, old.driver) != (one.gpus, one.driver)
         for one in new
@@ -100,7 +106,7 @@ def _still_holds(old: Result, new: Sequence[Result]) -> bool:
 
 
 def keep_results(file: Path, new: Report, planned: Sequence[str] | None = None) -> None:
-    """Add a run's results to a folder's report. Given the matrix's ids, cells that it has lost are dropped."""
+    """Add a run's results to a project's report. Given the matrix's ids, cells that it has lost are dropped."""
     old = Report((), (), {})
     if file.exists():
         try:

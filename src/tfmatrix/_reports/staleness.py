@@ -10,11 +10,11 @@ from tfmatrix._render.stages import inputs_key
 from tfmatrix._reports.merge import Record, records
 from tfmatrix._validate.user_tests import tests_key
 
-NOT_IN_MATRIX = "its result is stale, as the matrix no longer has it"
+NOT_IN_MATRIX = "its result is stale, as the matrix no longer has this cell"
 
 
 def why_stale(inputs: set[str | None], tests: set[str | None], cell: Cell, lock: Lock) -> str | None:
-    """Given the keys that its results were measured with."""
+    """Say why results that were measured with these keys no longer hold, or return None if they do."""
     if inputs != {inputs_key(cell, lock)}:
         return "its result is stale, as the matrix, the lock or tfmatrix has changed since; build it again"
     if tests != {tests_key(cell.customisation)}:
@@ -23,7 +23,7 @@ def why_stale(inputs: set[str | None], tests: set[str | None], cell: Cell, lock:
 
 
 def why_not_passed(record: Record, cell: Cell, lock: Lock) -> str | None:
-    """None if it passed, and nothing that it was measured with has changed."""
+    """Say why a cell does not count as passed. Return None if it passed and nothing has changed since."""
     if record.status is Status.FAILED:
         checks = (check.name for result in record.results for check in result.checks if check.outcome == "failed")
         return f"it failed ({', '.join(dict.fromkeys(checks))})"
@@ -31,18 +31,19 @@ def why_not_passed(record: Record, cell: Cell, lock: Lock) -> str | None:
 
 
 def pushed_digests(report: Report, cells: Sequence[Cell], lock: Lock) -> dict[str, str]:
-    """Of those cells that passed and were pushed."""
+    """Return the digests of the cells that passed and were pushed."""
     found = {record.id: record for record in records(report.cells)}
     passed = (found[cell.id] for cell in cells if cell.id in found and not why_not_passed(found[cell.id], cell, lock))
     return {record.id: record.digest for record in passed if record.digest}
 
 
 def with_stale_results_marked(report: Report, cells: Sequence[Cell], lock: Lock, *, own: bool) -> Report:
-    """With each pass that no longer holds counted as unfinished, and its reason under `stale`.
+    """Count each pass that no longer holds as unfinished, with its reason under `stale`.
 
     `own` is true for this folder's report. Any other may also have the cells of another matrix.
     """
-    by_id, stale = {cell.id: cell for cell in cells}, {}
+    by_id = {cell.id: cell for cell in cells}
+    stale = {}
     for record in (record for record in records(report.cells) if record.status is not Status.FAILED):
         if record.id in by_id and (why := why_not_passed(record, by_id[record.id], lock)):
             stale[record.id] = why

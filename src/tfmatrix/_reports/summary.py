@@ -46,13 +46,16 @@ class _Item:
 
     @property
     def runs(self) -> list[tuple[str, str]]:
-        """The GPU and the driver of each run on one."""
+        """Return the GPU and the driver of each run on one."""
         results = self.record.results if self.record else ()
         return list(dict.fromkeys((gpu.name, r.driver or "unknown") for r in results for gpu in r.gpus))
 
     @property
     def pull(self) -> str | None:
-        published = [r for r in self.record.results if r.published and r.digest] if self.record else []
+        if self.record:
+            published = [r for r in self.record.results if r.published and r.digest]
+        else:
+            published = []
         if not published or self.status == "failed":
             return None
         return f"docker pull {published[0].image.rpartition(':')[0]}@{published[0].digest}"
@@ -79,10 +82,13 @@ def _environment() -> jinja2.Environment:
 
 def _view(report: Report) -> dict[str, Any]:
     items = [_Item(record.id, record.status.value, record) for record in records(report.cells)]
-    stale, skipped = report.context.get("stale", {}), report.context.get("skipped", ())
+    stale = report.context.get("stale", {})
+    skipped = report.context.get("skipped", ())
     items += [_Item(cell_id, "unfinished") for cell_id in report.unfinished if cell_id not in stale]
     items += [_Item(cell_id, "stale", None, ({"code": "stale", "message": why},)) for cell_id, why in stale.items()]
-    many = skipped_by_reason(skipped) if len(skipped) > MANY_SKIPPED else []
+    many = []
+    if len(skipped) > MANY_SKIPPED:
+        many = skipped_by_reason(skipped)
     items += [_Item(cell["id"], "skipped", None, tuple(cell["reasons"])) for cell in (() if many else skipped)]
     items.sort(key=lambda item: numbers(item.id), reverse=True)
     grid: dict[tuple[str, ...], dict[str, tuple[int, _Item]]] = {}
@@ -104,7 +110,7 @@ def _view(report: Report) -> dict[str, Any]:
 
 
 def summaries(report: Report) -> dict[str, str]:
-    """By file suffix."""
+    """Render the report in each format, by file suffix."""
     view = _view(report)
     texts = {kind: _environment().get_template(f"report.{kind}.j2").render(view) for kind in ("md", "xml", "html")}
     return {kind: _UNPRINTABLE.sub("", text) for kind, text in texts.items()}

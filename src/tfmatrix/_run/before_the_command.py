@@ -37,13 +37,18 @@ def may_start(cell: PreparedCell, ignore_checks: bool, note: Note) -> bool:
         else:
             note(f"warning: the check {check.name} failed: {first_line}")
     if must_stop:
-        on_cpu = " --gpu off uses the CPU." if cell.environment.has_gpus else ""
+        on_cpu = ""
+        if cell.environment.has_gpus:
+            on_cpu = " --gpu off uses the CPU."
         note(f"The command is not run.{on_cpu} --ignore-checks runs it anyway, and `tfmatrix validate` checks again.")
     return not must_stop
 
 
 def refuse_bridge_differences(cells: Sequence[PreparedCell], workspace: Workspace, accept: bool) -> None:
-    """The code is read at every run, because an edit to it does not make the environment stale."""
+    """Refuse code whose numbers the bridge would change.
+
+    The code is read at every run, because an edit to it does not make the environment stale.
+    """
     names = sorted({name for cell in cells for name in cell.bridge_differences})
     if not names:
         return

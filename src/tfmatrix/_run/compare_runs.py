@@ -10,7 +10,8 @@ from tfmatrix._environment.environments import Environment
 from tfmatrix._environment.invocation import Invocation
 from tfmatrix._run.trial_runs import Trial, run_trial
 
-FIRST_TOLERANCE, LATER_TOLERANCE = 1e-4, 1e-3
+FIRST_TOLERANCE = 1e-4
+LATER_TOLERANCE = 1e-3
 """The first loss comes before any update. Later ones carry the rounding of each update before them."""
 _TIMES_THE_NOISE = 5
 """One repeat gives only a rough measure of how far the original strays from itself."""
@@ -43,7 +44,10 @@ def _gaps(one: Trial, other: Trial) -> list[float]:
 
 def _first_step_apart(gaps: Sequence[float], noise: Sequence[float] = ()) -> int | None:
     for step, gap in enumerate(gaps, 1):
-        tolerance = FIRST_TOLERANCE if step == 1 else LATER_TOLERANCE
+        if step == 1:
+            tolerance = FIRST_TOLERANCE
+        else:
+            tolerance = LATER_TOLERANCE
         if gap > max(tolerance, _TIMES_THE_NOISE * max(noise[:step], default=0)):
             return step
     return None
@@ -62,7 +66,10 @@ def _cannot_tell(why: str) -> Comparison:
 def judge(
     original: Callable[[], Trial], bridged: Callable[[], Trial], off_the_gpu: Callable[[], Trial] | None
 ) -> Comparison:
-    """Each function runs a trial. `off_the_gpu` is given if `bridged` uses a GPU."""
+    """Compare the original's losses with the bridge's.
+
+    Each function runs a trial. `off_the_gpu` is given if `bridged` uses a GPU.
+    """
     first = original()
     if not first.losses:
         return _cannot_tell(f"on the original TensorFlow, the command {first.why_none}.")
@@ -76,9 +83,15 @@ def judge(
     if not second.losses:
         return _cannot_tell(f"through the bridge, the command {second.why_none}.")
 
-    gaps, table = _gaps(first, second), _table(first, second)
-    where = "with the bridge on the GPU" if off_the_gpu else "with the bridge on the CPU"
-    noise = _gaps(first, original()) if _first_step_apart(gaps) else []
+    gaps = _gaps(first, second)
+    table = _table(first, second)
+    if off_the_gpu:
+        where = "with the bridge on the GPU"
+    else:
+        where = "with the bridge on the CPU"
+    noise = []
+    if _first_step_apart(gaps):
+        noise = _gaps(first, original())
     step = _first_step_apart(gaps, noise)
     if _first_step_apart(gaps) and (len(noise) < (step or 1) or max(noise[:step]) > _MOST_NOISE):
         return _cannot_tell(f"two runs of the original differ from each other.{table}")
@@ -87,13 +100,18 @@ def judge(
     if not step:
         return Comparison("agree", f"The losses of {len(gaps)} steps agree, {where}.{table}")
 
-    on_the_cpu = _gaps(first, off_the_gpu()) if off_the_gpu else []
+    on_the_cpu = []
+    if off_the_gpu:
+        on_the_cpu = _gaps(first, off_the_gpu())
     if len(on_the_cpu) >= step and not _first_step_apart(on_the_cpu, noise):
         return _cannot_tell(
             f"the losses differ {where}, but agree with it on the CPU. Many programs build another network, or draw"
             f" other random numbers, when they see a GPU.{table}"
         )
-    cause = "the first weights, the random numbers or the model" if step == 1 else "the updates or the random numbers"
+    if step == 1:
+        cause = "the first weights, the random numbers or the model"
+    else:
+        cause = "the updates or the random numbers"
     return Comparison("differ", f"The loss differs from step {step}, {where}. So {cause} are not the same.{table}")
 
 

@@ -13,7 +13,9 @@ from tfmatrix._core.prefixes import Prefix
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.workspace import Workspace
 
-_USUAL_SECONDS, _TIMES_LONGER, _MOST_KEPT = 0.1, 10, 50
+_USUAL_SECONDS = 0.1
+_TIMES_LONGER = 10
+_MOST_KEPT = 50
 
 
 @dataclass
@@ -28,7 +30,7 @@ class DamageCheck:
         return hashlib.sha256(ascii(list(self.command)).encode()).hexdigest()[:16]
 
     def _quick_commands(self) -> dict[str, float]:
-        """Each with the time that a look at every file took before it."""
+        """Read the commands that ended quickly, each with the time that the full check of the files took before it."""
         return read_cache(self.workspace.state / "quick-commands.json")
 
     def is_whole(self, folder: Prefix) -> bool:
@@ -42,8 +44,9 @@ class DamageCheck:
         return not damage
 
     def note_end(self, status: int, seconds: float) -> None:
-        """After a failure, the next run looks at every file."""
-        quick, is_quick = self._quick_commands(), status == 0 and seconds < _TIMES_LONGER * self.seconds
+        """Note how the command ended. After a failure, the next run looks at every file."""
+        quick = self._quick_commands()
+        is_quick = status == 0 and seconds < _TIMES_LONGER * self.seconds
         if is_quick == (self._key in quick):
             return
         others = [pair for pair in quick.items() if pair[0] != self._key][-_MOST_KEPT:]

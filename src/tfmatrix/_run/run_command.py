@@ -86,7 +86,7 @@ def _gpus_now() -> str:
 
 
 def _cache_key(options: PrepareOptions, invocation: Invocation) -> list[object]:
-    """The key has all the options that can change which cells are prepared, and how."""
+    """Return a key of all the options that can change which cells are prepared, and how."""
     key: list[object] = [options.selection.globs, options.selection.bridge, options.every_cell, str(options.kind)]
     key += [options.locked, options.check_disk, options.running.gpu, options.running.gpus]
     key.append(str(mounted_folder(invocation.workspace.matrix_file)))

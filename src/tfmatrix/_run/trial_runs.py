@@ -22,7 +22,8 @@ from tfmatrix._render.context import write_files
 from tfmatrix.bridge.first_losses import ENOUGH
 
 MAX_COPY = 20_000_000_000
-_LOSSES, _HOOK = "/tmp/tfmatrix-first-losses", "/tmp/tfmatrix-compare"
+_LOSSES = "/tmp/tfmatrix-first-losses"
+_HOOK = "/tmp/tfmatrix-compare"
 _FIXED = {"TFMATRIX_FIRST_LOSSES": _LOSSES, "PYTHONHASHSEED": "0", "NVIDIA_TF32_OVERRIDE": "0"}
 
 
@@ -54,8 +55,12 @@ def _size(folder: Path) -> int:
 
 
 def _copy(folder: Path, copy: Path) -> None:
-    """Without git's files, sockets and pipes. A link stays as it is, as the copy is mounted in the folder's place."""
-    if (size := _size(folder)) > min(MAX_COPY, shutil.disk_usage(copy.parent).free):
+    """Copy a directory without git's files, sockets and pipes.
+
+    Links stay as they are, as the copy is mounted in its place.
+    """
+    size = _size(folder)
+    if size > min(MAX_COPY, shutil.disk_usage(copy.parent).free):
         raise InputError(
             f"--compare works on a copy of {folder}, and its {size / 1e9:.0f} GB are too much."
             " Move the data out of it, and mount that with -v."
@@ -74,7 +79,7 @@ def _copy(folder: Path, copy: Path) -> None:
 
 @contextmanager
 def _apart_from_the_users_streams() -> Iterator[None]:
-    """Standard input and output are for the real run."""
+    """Keep a trial away from standard input and output, which are for the real run."""
     sys.stdout.flush()
     kept = os.dup(0), os.dup(1)
     with Path(os.devnull).open() as nothing:
@@ -89,14 +94,19 @@ def _apart_from_the_users_streams() -> Iterator[None]:
 
 
 def run_trial(environment: Environment, invocation: Invocation, seconds: int, *, hide_gpus: bool = False) -> Trial:
-    """In a container, with fresh copies of the project and of its home folder. What else is mounted is read-only."""
+    """Run a trial in a container, with fresh copies of the project and its home directory.
+
+    Other mounts are read-only.
+    """
     workspace = invocation.workspace
     python_path = ":".join(filter(None, [_HOOK, invocation.python_path]))
     variables = [*invocation.variables, f"PYTHONPATH={python_path}"]
     if hide_gpus:
         variables.append("CUDA_VISIBLE_DEVICES=-1")
     with trial_folder(workspace) as scratch:
-        project, home, hook = scratch / "project", scratch / "home", scratch / "hook"
+        project = scratch / "project"
+        home = scratch / "home"
+        hook = scratch / "hook"
         _copy(mounted_folder(workspace.matrix_file), project)
         _copy(home_folder(workspace), home)
         write_files(hook, comparing_files())

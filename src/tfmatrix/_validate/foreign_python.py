@@ -15,7 +15,10 @@ from tfmatrix._validate.probe_report import Subject, foreign_id, probe_job, run_
 
 
 def _interpreter(given: str) -> Path:
-    """Links are left as they are: it is by its path that an interpreter finds its environment."""
+    """Find the interpreter that the user means.
+
+    Links are left as they are: it is by its path that an interpreter finds its environment.
+    """
     found = shutil.which(Path(given, "bin/python") if Path(given).is_dir() else given)
     if not found:
         raise InputError(f"{given} is neither a Python interpreter nor an environment's folder.")
@@ -23,7 +26,10 @@ def _interpreter(given: str) -> Path:
 
 
 def probe_python(workspace: Workspace, given: str, gpu: str, gpu_variables: dict[str, str], timeout: float) -> Result:
-    """`given` is an interpreter or an environment's folder. A prefix of ours is checked against what it claims."""
+    """Probe an interpreter, or the directory of a virtual environment.
+
+    A prefix of ours is checked against what it claims.
+    """
     python = _interpreter(given)
     claims = Prefix(python.parents[1].resolve()).facts.get("claims", {})
     subject = Subject(foreign_id(str(python)), str(python), None)

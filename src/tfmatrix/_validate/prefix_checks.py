@@ -29,7 +29,7 @@ _OWN_CHECKS = ("import", "packages", "jupyter")
 
 
 def _keep(file: Path, result: Result) -> None:
-    """A result that might be different next time is not kept."""
+    """Save a result, unless it might be different next time."""
     if result.is_settled:
         save_result(file, file.stem, result)
     else:
@@ -131,6 +131,9 @@ class PrefixChecks:
             _keep(file, own)
 
         by_name = {check.name: check for check in (*stack.checks, *own.checks)}
-        status = Status.FAILED if own.failed_checks else stack.status
+        if own.failed_checks:
+            status = Status.FAILED
+        else:
+            status = stack.status
         reused = stack.reused and (own.reused or not own.checks)
         return replace(stack, status=status, checks=tuple(by_name.values()), reused=reused)

@@ -38,7 +38,7 @@ def probe_job(
 
 
 def foreign_id(reference: str) -> str:
-    """In place of a cell's id, for what tfmatrix did not build."""
+    """Return what takes the place of a cell's id for an installation that tfmatrix did not build."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", reference)[-100:].strip("-")
 
 
@@ -60,12 +60,15 @@ def read_result(name: str, image: str, image_id: str | None, probe: containers.F
     else:
         claimed = Status.PREFLIGHT_PASSED
     ran = probe.status in (0, HostError.exit_code) and any(check.outcome == "passed" for check in checks)
-    status = allowed_status(claimed, checks) if ran else Status.FAILED
+    if ran:
+        status = allowed_status(claimed, checks)
+    else:
+        status = Status.FAILED
     return Result(name, image, image_id, status, checks, **headline, measured=measured, output=probe.stderr)
 
 
 class Subject(NamedTuple):
-    """What is validated, as its result names it."""
+    """The image or environment that is validated, as its result names it."""
 
     id: str
     image: str

@@ -14,7 +14,8 @@ _LONGEST_TRACEBACK = 8000
 def _checks(name: str, results: ElementTree.Element) -> Iterator[Check]:
     for case in results.iter("testcase"):
         test = f"{name}: {'::'.join(filter(None, (case.get('classname'), case.get('name'))))}"
-        if faults := [*case.iter("failure"), *case.iter("error")]:
+        faults = [*case.iter("failure"), *case.iter("error")]
+        if faults:
             traceback = "\n".join(fault.text or "" for fault in faults)[-_LONGEST_TRACEBACK:]
             summary = faults[0].get("message", "").partition("\n")[0][:200]
             yield Check(test, "failed", f"user-test-failed: {summary}\n{traceback}", "user-test-failed")
@@ -25,7 +26,7 @@ def _checks(name: str, results: ElementTree.Element) -> Iterator[Check]:
 
 
 def pytest_checks(name: str, junit: bytes) -> list[Check]:
-    """None if the command was not pytest, or was stopped before it wrote the file."""
+    """Read one check for each of pytest's tests. Return None if the command was not pytest, or wrote no file."""
     try:
         return list(_checks(name, ElementTree.fromstring(junit)))
     except ElementTree.ParseError:

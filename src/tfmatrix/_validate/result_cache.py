@@ -12,7 +12,10 @@ from tfmatrix._render.probe_files import checks_key
 
 
 def result_key(*, contents: object, claims: Mapping[str, object], tests: str | None, machine: object) -> str:
-    """A result holds for what was installed, what was claimed of it, the checks and tests that ran, and the machine."""
+    """Return the key under which a result holds.
+
+    A result holds for what was installed, what was claimed of it, the checks and tests that ran, and the machine.
+    """
     return key_of(contents, claims, checks_key(), tests, machine)
 
 

@@ -16,11 +16,11 @@ _START = (
     f'mkdir -p /tmp/{_FOLDER} && cd "$(mktemp -d)" && cp -R /tmp/{_FOLDER}/. .'
     ' && exec "$(command -v bash || echo sh)" -e -o pipefail -c "$0" 2>&1'
 )
-"""In a copy of the files that the image's own user may write to. A failure anywhere in a pipe is a failure."""
+"""A test runs in a copy of the files that the image's user may write to. A failure anywhere in a pipe counts."""
 
 
 def tests_key(customisation: Customisation) -> str | None:
-    """Changes when the tests or their files do; None if there are no tests."""
+    """Return a key that changes when the tests or their files do, or None if there are no tests."""
     if not customisation.tests:
         return None
     contents = ((name, read_with_run_bit(path)) for name, path in customisation.files)
@@ -30,14 +30,16 @@ def tests_key(customisation: Customisation) -> str | None:
 
 
 def _check(test: UserTest, outcome: str, detail: str) -> Check:
-    code = "user-test-failed" if outcome == "failed" else None
+    code = None
+    if outcome == "failed":
+        code = "user-test-failed"
     return Check(f"test: {test.name}", outcome, f"{code}: {detail}" if code else detail, code)
 
 
 def run_test(
     test: UserTest, customisation: Customisation, run: Run, has_gpus: bool, timeout: float, log: Log
 ) -> list[Check]:
-    """Its own check and, if it is pytest, one for each of its tests."""
+    """Run one of the team's tests. Return its own check and, if it is pytest, one for each of its tests."""
     if test.needs_gpu and not has_gpus:
         return [_check(test, "skipped", "it needs a GPU")]
     files = {f"{_FOLDER}/{name}": read_with_run_bit(path) for name, path in customisation.files}

@@ -67,7 +67,7 @@ def with_reason_for_no_gpu(result: Result, cell: Cell) -> Result:
 
 
 class Validator:
-    """Validates images on one engine. Several threads may use it. `cell` is None for an image of another's."""
+    """A validator of images on one engine. Several threads may use it. `cell` is None for an image that is not ours."""
 
     def __init__(self, engine: Engine, debian: Base, gpus: GpuAccess | None, jobs: int, timeout: float) -> None:
         self._engine = engine

@@ -10,20 +10,20 @@ from .own_user import start_again_with_guard
 
 
 def serve_sessions() -> None:
-    """For TensorFlow 1."""
+    """Send TensorFlow 1's sessions to the new TensorFlow."""
     start_again_with_guard()
     after_import("tensorflow", lambda module: importlib.import_module(".sessions", __name__).patch())
 
 
 def keep_keras() -> None:
-    """For TensorFlow 2.15, with an earlier Keras."""
+    """Let an earlier Keras work on TensorFlow 2.15."""
     own_keras = importlib.import_module(".own_keras", __name__)
     before_import("keras", own_keras.restore_private_names)
     after_import("keras", own_keras.answer_to_later_names)
 
 
 def restore_earlier_names() -> None:
-    """For Keras 2.6, in the place of the one that was a part of TensorFlow."""
+    """Let Keras 2.6 stand for the Keras that was a part of TensorFlow."""
     importlib.import_module(".earlier_keras", __name__).restore_earlier_names()
 
 

@@ -9,7 +9,9 @@ Action = Callable[[Any], object]
 
 class _Watch:
     def __init__(self, pattern: str, before: Action, after: Action) -> None:
-        self._pattern, self._before, self._after = re.compile(pattern), before, after
+        self._pattern = re.compile(pattern)
+        self._before = before
+        self._after = after
 
     def find_spec(self, name: str, *others: Any) -> Any:
         if not self._pattern.fullmatch(name):
@@ -34,10 +36,10 @@ def _nothing(module: Any) -> None:
 
 
 def before_import(pattern: str, prepare: Action) -> None:
-    """For each module whose whole name matches."""
+    """Call `prepare` before the import of each module whose whole name matches."""
     sys.meta_path.insert(0, _Watch(pattern, prepare, _nothing))
 
 
 def after_import(pattern: str, change: Action) -> None:
-    """For each module whose whole name matches."""
+    """Call `change` after the import of each module whose whole name matches."""
     sys.meta_path.insert(0, _Watch(pattern, _nothing, change))

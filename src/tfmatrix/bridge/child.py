@@ -14,7 +14,8 @@ from typing import Any, Dict, List
 
 from .own_user import with_guard
 
-NEW_JOB, OLD_JOB = "bridge", "localhost"
+NEW_JOB = "bridge"
+OLD_JOB = "localhost"
 """Of two equal devices, TensorFlow takes the one whose name comes first. `localhost` is also the job of an ordinary
 session, so a graph that was saved here runs anywhere."""
 
@@ -36,7 +37,7 @@ def free_ports() -> List[int]:
 
 
 def _pass_proxies_by() -> None:
-    """gRPC would send the calls between the two processes to the user's proxy."""
+    """Keep gRPC from sending the calls between the two processes to the user's proxy."""
     if any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):
         for name in ["no_proxy"] + ["no_grpc_proxy"] * ("no_grpc_proxy" in os.environ):
             others = os.environ.get(name, os.environ.get(name.upper()))
@@ -44,7 +45,7 @@ def _pass_proxies_by() -> None:
 
 
 def _environment() -> Dict[str, str]:
-    """The server would warn at the end of every epoch."""
+    """Return the server's variables. Its warnings are off, as it would give one at the end of every epoch."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON") and name != "TF_CONFIG"}
     if kept.pop("TF_DETERMINISTIC_OPS", "") in ("1", "true"):  # the new release would refuse every unseeded random op
         say_once("TF_DETERMINISTIC_OPS has no effect on TensorFlow 1.14 and 1.15, and none through the bridge.")
@@ -56,8 +57,10 @@ def _environment() -> Dict[str, str]:
 class Child:
     def __init__(self) -> None:
         _pass_proxies_by()
-        (orders, self._orders), (reader, answers) = os.pipe(), os.pipe()
-        self.parent, self._answers = os.getpid(), os.fdopen(reader)
+        (orders, self._orders) = os.pipe()
+        (reader, answers) = os.pipe()
+        self.parent = os.getpid()
+        self._answers = os.fdopen(reader)
         script = os.path.join(os.path.dirname(__file__), "server.py")
         self._process = subprocess.Popen(
             [os.path.join(sys.prefix, "bridge/bin/python"), "-P", script, *map(str, (orders, answers, self.parent))],
@@ -75,16 +78,22 @@ class Child:
         self.about = self._answer()
 
     def _say_goodbye(self) -> None:
-        """It stays until this process is gone, as sessions are closed last of all."""
+        """Tell the server to end. It stays until this process is gone, as sessions are closed last of all."""
         if os.getpid() == self.parent:
             with suppress(OSError):
                 os.write(self._orders, b"goodbye\n")
 
     def _end_with_it(self) -> None:
-        """A session would wait for it for ever."""
+        """End the program if the server dies. A session would wait for the server for ever."""
         status = self._process.wait()
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-        hint = "The system may have run out of memory." if status == -signal.SIGKILL else "Its last words are above."
+        if status < 0:
+            how = f"was killed by {signal.Signals(-status).name}"
+        else:
+            how = f"ended with status {status}"
+        if status == -signal.SIGKILL:
+            hint = "The system may have run out of memory."
+        else:
+            hint = "Its last words are above."
         with suppress(Exception):
             sys.stdout.flush()
             say(f"error: the bridge's TensorFlow {how}, so the program ends too. {hint}")

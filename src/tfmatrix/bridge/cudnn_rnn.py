@@ -17,7 +17,7 @@ def _module(name: str) -> Any:
 
 
 def _with_lengths(input: Any, input_h: Any, input_c: Any, params: Any, **options: Any) -> Any:
-    """cuDNN 9 refuses an RNN that has no sequence lengths."""
+    """Call cuDNN's RNN with sequence lengths. cuDNN 9 refuses an RNN that has none."""
     arrays = _module("ops.array_ops")
     shape = arrays.shape(input)
     lengths = arrays.fill([shape[1]], shape[0])
@@ -30,7 +30,7 @@ def _require_the_usual_layout(input_mode: str = "linear_input", num_proj: Any = 
 
 
 def _join_parameters(weights: List[Any], biases: List[Any], name: Any = None, **options: Any) -> Any:
-    """cuDNN keeps all the matrices, and then all the biases, in one vector."""
+    """Pack an RNN's parameters. cuDNN keeps all the matrices, and then all the biases, in one vector."""
     _require_the_usual_layout(**options)
     arrays = _module("ops.array_ops")
     return arrays.concat([arrays.reshape(part, [-1]) for part in (*weights, *biases)], 0, name=name or "concat")
@@ -45,13 +45,20 @@ def _split_parameters(
     direction: str = "unidirectional",
     **options: Any,
 ) -> Tuple[List[Any], List[Any]]:
-    """Each direction of each layer has a matrix for each gate's input, and then one for each gate's state."""
+    """Unpack an RNN's parameters.
+
+    Each direction of each layer has a matrix for each gate's input, and then one for each gate's state.
+    """
     _require_the_usual_layout(**options)
-    arrays, gates = _module("ops.array_ops"), _GATES[rnn_mode]
+    arrays = _module("ops.array_ops")
+    gates = _GATES[rnn_mode]
     directions = 2 if direction == "bidirectional" else 1
     widths: List[int] = []
     for layer in range(num_layers):
-        inputs = num_units * directions if layer else input_size
+        if layer:
+            inputs = num_units * directions
+        else:
+            inputs = input_size
         widths += ([inputs] * gates + [num_units] * gates) * directions
     sizes = [num_units * width for width in widths] + [num_units] * len(widths)
     parts = arrays.split(arrays.reshape(params, [-1])[: sum(sizes)], sizes)

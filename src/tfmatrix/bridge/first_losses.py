@@ -47,7 +47,7 @@ def _note(*parts: Any) -> bool:
 
 
 class _Graphs:
-    """In a graph, a step is a run that needs a gradient. Its loss is then fetched too."""
+    """A watcher of TensorFlow 1's graphs. A step is a run that needs a gradient, and its loss is then fetched too."""
 
     def __init__(self) -> None:
         self._made: List[Tuple[List[Any], List[Any]]] = []
@@ -68,7 +68,8 @@ class _Graphs:
         elements = map(graph.as_graph_element, fetches)
         roots = frozenset(getattr(one, "op", one) for one in elements)
         if roots not in self._known:
-            needed, waiting = set(roots), list(roots)
+            needed = set(roots)
+            waiting = list(roots)
             while waiting:
                 operation = waiting.pop()
                 new = {*(one.op for one in operation.inputs), *operation.control_inputs} - needed
@@ -80,14 +81,19 @@ class _Graphs:
 
 
 def _watch_sessions() -> None:
-    graphs, helper, sessions = _Graphs(), _module("ops.gradients_util"), _module("client.session")
+    graphs = _Graphs()
+    helper = _module("ops.gradients_util")
+    sessions = _module("client.session")
     helper._GradientsHelper = graphs.watch(helper._GradientsHelper)
-    run, make_callable = sessions.BaseSession._run, sessions.BaseSession._make_callable_from_options
+    run = sessions.BaseSession._run
+    make_callable = sessions.BaseSession._make_callable_from_options
 
     def run_with_loss(session: Any, handle: Any, fetches: Any, *others: Any) -> Any:
         with session.graph.as_default():
             asked = sessions._FetchMapper.for_fetch(fetches).unique_fetches()
-        losses = [] if handle else graphs.losses_of(session.graph, asked)
+        losses = []
+        if not handle:
+            losses = graphs.losses_of(session.graph, asked)
         if not losses:
             return run(session, handle, fetches, *others)
         results, values = run(session, handle, [fetches, losses], *others)
@@ -95,7 +101,8 @@ def _watch_sessions() -> None:
         return results
 
     def callable_with_loss(session: Any, options: Any) -> Any:
-        count, losses = len(options.fetch), graphs.losses_of(session.graph, [*options.fetch, *options.target])
+        count = len(options.fetch)
+        losses = graphs.losses_of(session.graph, [*options.fetch, *options.target])
         names = list(options.fetch) + [loss.name for loss in losses if loss.name not in options.fetch]
         options.fetch.extend(names[count:])
         step = make_callable(session, options)
@@ -107,16 +114,20 @@ def _watch_sessions() -> None:
 
         return step_with_loss if losses else step
 
-    sessions.BaseSession._run, sessions.BaseSession._make_callable_from_options = run_with_loss, callable_with_loss
+    sessions.BaseSession._run = run_with_loss
+    sessions.BaseSession._make_callable_from_options = callable_with_loss
 
 
 def _watch_tapes() -> None:
-    tape, ops, flatten = _module("eager.backprop").GradientTape, _module("framework.ops"), _module("util.nest").flatten
+    tape = _module("eager.backprop").GradientTape
+    ops = _module("framework.ops")
+    flatten = _module("util.nest").flatten
     gradient = tape.gradient
 
     def gradient_with_loss(self: Any, target: Any, sources: Any, *others: Any, **options: Any) -> Any:
         if any(hasattr(source, "assign") for source in flatten(sources)):  # and not by an input, as for a penalty
-            losses, graph = list(map(ops.convert_to_tensor, flatten(target))), ops.get_default_graph()
+            losses = list(map(ops.convert_to_tensor, flatten(target)))
+            graph = ops.get_default_graph()
             if _module("eager.context").executing_eagerly():
                 _note(*(loss.numpy() for loss in losses))
             elif graph.building_function and not _module("ops.control_flow_util").GraphOrParentsInXlaContext(graph):
@@ -128,7 +139,7 @@ def _watch_tapes() -> None:
 
 
 def _watch_keras_functions(backend: Any) -> None:
-    """Keras 2.3 on TensorFlow 2 uses neither a tape nor a session."""
+    """Record the losses of Keras's backend functions. Keras 2.3 on TensorFlow 2 uses neither a tape nor a session."""
     kind = getattr(backend, "EagerExecutionFunction", None)
     if kind:
         call = kind.__call__

@@ -6,7 +6,8 @@ The two releases number a loop's frames differently, so a loop that was cut betw
 from typing import Any, Dict, List, Sequence
 
 _RESOURCE = 20
-_ENTERS, _EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
+_ENTERS = ("Enter", "RefEnter")
+_EXITS = ("Exit", "RefExit")
 
 
 def _sources(operation: Any) -> List[Any]:
@@ -20,10 +21,11 @@ class Groups:
         """For each operation in a loop: how many loops its results are in."""
 
     def of(self, operation: Any) -> Any:
-        """One that stands for its group."""
+        """Return the operation that stands for this one's group."""
         while self._leaders.get(operation, operation) is not operation:
             above = self._leaders[operation]
-            self._leaders[operation], operation = self._leaders.get(above, above), above
+            self._leaders[operation] = self._leaders.get(above, above)
+            operation = above
         return operation
 
     def is_in_a_loop(self, operation: Any) -> bool:
@@ -33,7 +35,10 @@ class Groups:
         self._leaders[self.of(one)] = self.of(other)
 
     def _find_loops(self, new: Sequence[Any]) -> None:
-        """Each Enter counts as an outermost one, until it is reached from inside another loop."""
+        """Group the operations of each while loop.
+
+        Each Enter counts as an outermost one, until it is reached from inside another loop.
+        """
         users: Dict[Any, List[Any]] = {}
         for operation in new:
             for source in _sources(operation):
@@ -53,7 +58,8 @@ class Groups:
                 depth = self._depths[source] + (user.type in _ENTERS) - (user.type in _EXITS)
                 if depth > self._depths.get(user, -1):
                     self._depths[user] = depth
-                    waiting += [user] if depth else []
+                    if depth:
+                        waiting.append(user)
 
     def add(self, graph: Any, new: Sequence[Any]) -> None:
         self._find_loops(new)

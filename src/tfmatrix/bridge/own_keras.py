@@ -20,18 +20,25 @@ def _module(name: str) -> Any:
 
 
 def _defun_with_attributes(func: Any, attributes: Any = None, autograph: bool = True, **options: Any) -> Any:
-    """With these attributes, TensorFlow gives an LSTM or a GRU to cuDNN on a GPU."""
+    """Make a function with attributes, as old Keras expects.
+
+    With these attributes, TensorFlow gives an LSTM or a GRU to cuDNN on a GPU.
+    """
     function = _module("eager.def_function").function
     return function(func, autograph=autograph, experimental_attributes=attributes, **options)
 
 
 def _restore_moved_names(tf: Any) -> None:
-    types, inputs = _module("types.distribute"), _module("distribute.input_lib")
+    types = _module("types.distribute")
+    inputs = _module("distribute.input_lib")
     inputs.DistributedDatasetInterface = types.DistributedDatasetInterface
     inputs.DistributedIteratorInterface = types.DistributedIteratorInterface
 
-    specs, registry = _module("framework.type_spec"), _module("framework.type_spec_registry")
-    specs.get_name, specs.lookup, specs.register = registry.get_name, registry.lookup, registry.register
+    specs = _module("framework.type_spec")
+    registry = _module("framework.type_spec_registry")
+    specs.get_name = registry.get_name
+    specs.lookup = registry.lookup
+    specs.register = registry.register
     _module("framework.ops").Tensor = tf.Tensor
 
     tracking = _module("trackable")
@@ -54,7 +61,7 @@ def _restore_exporting() -> None:
 
 
 def _accept_cached_dependencies(subclass: Any) -> None:
-    """TensorFlow now passes a second argument, which only saves time, to this method of a model."""
+    """Let a model's method take the second argument that TensorFlow now passes. That argument only saves time."""
     look_up = subclass._lookup_dependency
     if look_up.__code__.co_argcount == 2:
         subclass._lookup_dependency = lambda self, name, cached_dependencies=None: look_up(self, name)
@@ -74,12 +81,13 @@ def _restore_checkpoints(tracking: Any) -> None:
 
 
 def _restore_saved_models(tf: Any) -> None:
-    """Until 2.8, a layer had two methods that listed what a SavedModel holds. TensorFlow now asks a third."""
+    """Let old layers be saved.
+
+    Until 2.8, a layer had two methods that listed what a SavedModel holds. TensorFlow now asks a third.
+    """
     trackable = tf.__internal__.tracking.AutoTrackable
-    children_of, functions = (
-        trackable._trackable_children,
-        (tf.types.experimental.GenericFunction, tf.types.experimental.ConcreteFunction),
-    )
+    children_of = trackable._trackable_children
+    functions = (tf.types.experimental.GenericFunction, tf.types.experimental.ConcreteFunction)
 
     def list_functions(self: Any, cache: Any) -> Dict[str, Any]:
         children = children_of(self, _SAVED_MODEL, cache=cache)
@@ -99,12 +107,15 @@ def _restore_saved_models(tf: Any) -> None:
 
 
 def _show_where_the_optimizers_are(package: Any) -> None:
-    """To load a SavedModel, TensorFlow imports them by the name that they have from Keras 2.9."""
+    """Give the optimizers the module name that they have from Keras 2.9. TensorFlow imports it to load a SavedModel."""
     sys.modules["keras.optimizers.optimizer_v2"] = package
 
 
 def _show_them_as_legacy(optimizers: Any) -> None:
-    """tf.estimator takes them by the name that they have from Keras 2.9, and asks whether one is of the later kind."""
+    """Show the optimizers as legacy ones.
+
+    tf.estimator imports them by that name, and asks whether one is of the later kind.
+    """
     vars(optimizers).setdefault("legacy", optimizers)
     vars(optimizers).setdefault("experimental", SimpleNamespace(Optimizer=type("LaterOptimizer", (), {})))
 
@@ -132,7 +143,7 @@ def restore_private_names(keras: Any) -> None:
 
 
 class _LaterNames:
-    """Gives keras.engine for keras.src.engine, and so on."""
+    """An import hook that gives keras.engine for keras.src.engine, and so on."""
 
     def find_spec(self, name: str, *others: Any) -> Any:
         if (name + ".").startswith("keras.src."):
@@ -147,6 +158,9 @@ class _LaterNames:
 
 
 def answer_to_later_names(keras: Any) -> None:
-    """Packages such as tensorflow-addons see TensorFlow 2.15, and so look where Keras has its modules from 2.13."""
+    """Give Keras the module names that it has from 2.13.
+
+    Packages such as tensorflow-addons see TensorFlow 2.15, and so look where Keras has its modules from 2.13.
+    """
     if not importlib.util.find_spec("keras.src"):
         sys.meta_path.insert(0, _LaterNames())

@@ -7,12 +7,15 @@ GUARD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "own-user.so")
 
 
 def with_guard() -> str:
-    """A value for LD_PRELOAD."""
+    """Return a value for LD_PRELOAD."""
     return " ".join(filter(None, [GUARD, os.environ.get("LD_PRELOAD")]))
 
 
 def start_again_with_guard() -> None:
-    """It only works if it is loaded before the C library. Other programs do not inherit it."""
+    """Restart Python with the guard, which works only if it is loaded before the C library.
+
+    Other programs do not inherit it.
+    """
     preloaded = os.environ.get("LD_PRELOAD", "")
     if preloaded.startswith(GUARD):
         os.environ["LD_PRELOAD"] = preloaded[len(GUARD) + 1 :]

@@ -13,11 +13,15 @@ _OF_THE_PROGRAM = re.compile("PyFunc|Dataset|Iterator|Optional|Table|Queue|Sessi
 _STAYS = "stays on the old TensorFlow, on the CPU."
 _OF_AN_ORDINARY_SESSION = re.compile(r"/job:localhost(/replica:0)?(/task:0)?")
 """How the full name of a device starts. Through the bridge, no GPU has such a name."""
-_STRING, _VARIANT = 7, 21
+_STRING = 7
+_VARIANT = 21
 
 
 def _signature(definition: Any, defaults: Dict[str, int]) -> object:
-    """`defaults` has the types that an older node gets, as it does not say."""
+    """Return what must be equal in two definitions of an operation.
+
+    `defaults` has the types that an older node gets, as it does not say.
+    """
     return [
         [
             (defaults.get(one.type_attr) or one.type or one.type_attr, one.number_attr, one.type_list_attr, one.is_ref)
@@ -32,12 +36,12 @@ def _devices(names: Iterable[str]) -> Set[str]:
 
 
 def _values(attribute: Any) -> Set[object]:
-    """The types or words in an attribute."""
+    """Return the types or words in an attribute."""
     return {one for one in (attribute.type, attribute.s, *attribute.list.type, *attribute.list.s) if one}
 
 
 def is_alike(old: Any, new: Any, node: Callable[[], Any]) -> bool:
-    """Whether a node that was made by the old definition of its operation is right by the new one."""
+    """Return whether a node that was made by the old definition of its operation is right by the new one."""
     before, now = ({one.name: one for one in definition.attr} for definition in (old, new))
     added = {name: one for name, one in now.items() if name not in before}
     if _signature(old, {}) != _signature(new, {name: one.default_value.type for name, one in added.items()}):
@@ -61,10 +65,11 @@ def _refuse_loaded_rnns(operations: Iterable[Any]) -> None:
 
 
 class _Placed:
-    """What is known of one graph."""
+    """The placement of one graph so far."""
 
     def __init__(self) -> None:
-        self.version, self.groups = 0, Groups()
+        self.version = 0
+        self.groups = Groups()
         self.staying: Set[Any] = set()
 
 
@@ -102,12 +107,19 @@ class Placer:
         return any(self._any_stays(graph, one.name) for value in called for one in (value.func, *value.list.func))
 
     def _any_stays(self, graph: Any, function: str) -> bool:
-        nodes = graph._functions[function].definition.node_def if function in graph._functions else ()
+        if function in graph._functions:
+            nodes = graph._functions[function].definition.node_def
+        else:
+            nodes = ()
         return any(self._stays(graph, node.op, lambda: node) for node in nodes)  # noqa: B023 - it is called at once
 
     def _must_stay(self, graph: Any, operation: Any, staying: Set[Any]) -> bool:
-        """Paths are strings, and files are the program's business: it may have changed its folder."""
-        kind, tensors = operation.type, (*operation.inputs, *operation.outputs)
+        """Return whether an operation must run on the old TensorFlow.
+
+        Paths are strings, and files are the program's business: it may have changed its folder.
+        """
+        kind = operation.type
+        tensors = (*operation.inputs, *operation.outputs)
         has_text = any(one.dtype.base_dtype.as_datatype_enum == _STRING for one in tensors)
         return (
             (has_text and "GPU" not in self._new_devices.get(kind, ()) and kind not in graph._functions)
@@ -116,7 +128,10 @@ class Placer:
         )
 
     def place(self, graph: Any) -> None:
-        """Those that are new since the last time. TensorFlow puts all the others on the new release by itself."""
+        """Place the operations that are new since the last call.
+
+        TensorFlow puts the others on the new release by itself.
+        """
         known = vars(graph).get("_tfmatrix") or vars(graph).setdefault("_tfmatrix", _Placed())
         if known.version == graph.version:
             return

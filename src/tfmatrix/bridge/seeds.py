@@ -30,8 +30,9 @@ def seed_numpy(random: Any) -> None:
 
 
 def _multinomial(logits: Any, num_samples: Any, output_dtype: Any = None, **options: Any) -> Any:
-    """By Gumbel's trick. TensorFlow's own draws differ between the CPU and a GPU."""
-    arrays, maths = _module("ops.array_ops"), _module("ops.math_ops")
+    """Draw from a multinomial by Gumbel's trick. TensorFlow's own draws differ between the CPU and a GPU."""
+    arrays = _module("ops.array_ops")
+    maths = _module("ops.math_ops")
     shape = arrays.shape(logits)
     seeds = {name: options.get(name, 0) for name in ("seed", "seed2")}
     draw = _module("ops.gen_random_ops").random_uniform
@@ -41,7 +42,7 @@ def _multinomial(logits: Any, num_samples: Any, output_dtype: Any = None, **opti
 
 
 def seed_tensorflow() -> None:
-    """Each new graph starts with no seed, so the default is changed."""
+    """Seed TensorFlow. Each new graph starts with no seed, so the default is changed."""
     _module("eager.context").set_global_seed(_SEED)
     graph = _module("framework.ops").Graph
     graph.seed = graph.seed.getter(lambda self: _SEED if self._seed is None else self._seed)

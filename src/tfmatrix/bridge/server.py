@@ -17,10 +17,11 @@ _POLL_SECONDS = 0.5
 
 
 def _gpus(tf: Any) -> List[Dict[str, Any]]:
-    """Without making a device of any, which would settle how its memory is taken."""
+    """List the GPUs without making a device of any, which would settle how its memory is taken."""
     found = []
     for index, gpu in enumerate(tf.config.list_physical_devices("GPU")):
-        details, memory = tf.config.experimental.get_device_details(gpu), ctypes.c_size_t()
+        details = tf.config.experimental.get_device_details(gpu)
+        memory = ctypes.c_size_t()
         ctypes.CDLL("libcuda.so.1").cuDeviceTotalMem_v2(ctypes.byref(memory), index)
         capability = ".".join(map(str, details["compute_capability"]))
         found.append({"name": details["device_name"], "capability": capability, "memory": memory.value})
@@ -44,7 +45,10 @@ def _start(tf: Any, order: Dict[str, Any]) -> Any:
 
 
 def _follow(parent: int, orders: int, heard: List[bytes], arrived: threading.Event) -> None:
-    """The pipe stays open if the parent has forked, so its number is watched too."""
+    """Read the parent's orders until it ends.
+
+    The pipe stays open if the parent has forked, so its number is watched too.
+    """
     while os.getppid() == parent:
         if select.select([orders], [], [], _POLL_SECONDS)[0]:
             heard.append(os.read(orders, 1 << 16))
@@ -69,7 +73,9 @@ def main() -> None:
         print(json.dumps(_description(tf)), file=output, flush=True)
         arrived.wait()
         order = b"".join(heard).partition(b"\n")[0]
-        server = None if order == b"goodbye" else _start(tf, json.loads(order))
+        server = None
+        if order != b"goodbye":
+            server = _start(tf, json.loads(order))
         print("{}", file=output, flush=True)
         server.join() if server else threading.Event().wait()
 

@@ -7,16 +7,21 @@ from .child import say_once
 
 
 def for_the_bridge(given: Any) -> Any:
-    """A copy. Each change that could show in the program's speed or numbers is said."""
+    """Return a copy of the session's options for the bridge.
+
+    Each change that could show in speed or numbers is reported.
+    """
     config = importlib.import_module("tensorflow.core.protobuf.config_pb2").ConfigProto()
     config.isolate_session_state = True  # its variables end with it
     config.MergeFrom(given)
     config.use_per_session_threads = False  # the threads are the new TensorFlow's
-    graph, rewrites = config.graph_options, config.graph_options.rewrite_options
+    graph = config.graph_options
+    rewrites = config.graph_options.rewrite_options
     rewrites.remapping = rewrites.layout_optimizer = rewrites.OFF  # they make private operations, which changed
 
     if graph.place_pruned_graph:  # the master places the whole graph, so a part that never runs must not stop it
-        graph.place_pruned_graph, config.allow_soft_placement = False, True
+        graph.place_pruned_graph = False
+        config.allow_soft_placement = True
     if graph.optimizer_options.global_jit_level > 0:
         graph.optimizer_options.global_jit_level = graph.optimizer_options.OFF
         say_once("the bridge cannot carry global_jit_level, so the graph runs without XLA.")

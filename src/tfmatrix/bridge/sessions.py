@@ -34,7 +34,10 @@ def _config(**fields: object) -> Any:
 
 @contextmanager
 def _hidden_gpus() -> Iterator[None]:
-    """Whatever device_count says, the old TensorFlow opens every GPU for XLA, and dies if one is taken."""
+    """Hide the GPUs from the old TensorFlow.
+
+    Whatever device_count says, the old TensorFlow opens every GPU for XLA, and dies if one is taken.
+    """
     before = os.environ.get("CUDA_VISIBLE_DEVICES")
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     try:
@@ -54,10 +57,14 @@ def _refuse_if_too_large(name: str, size: int) -> None:
 
 
 def _refuse_large_tensors(fetches: List[Any], feeds: Dict[Any, Any]) -> None:
-    """The program would abort. One that stays on the old TensorFlow, as for a dataset, may have any size."""
+    """Refuse a tensor over 2 GB, on which the program would abort.
+
+    A tensor that stays on the old TensorFlow may be larger.
+    """
     for tensor, value in feeds.items():
         if value.nbytes > _MOST_BYTES:
-            tensor = tensor.deref() if hasattr(tensor, "deref") else tensor
+            if hasattr(tensor, "deref"):
+                tensor = tensor.deref()
             if any(OLD_JOB not in user.device for user in tensor.consumers()):
                 _refuse_if_too_large(tensor.name, value.nbytes)
     for tensor in fetches:
@@ -66,7 +73,10 @@ def _refuse_large_tensors(fetches: List[Any], feeds: Dict[Any, Any]) -> None:
 
 
 class _Bridge:
-    """It starts as late as it can, since a program may first set CUDA_VISIBLE_DEVICES, or fork."""
+    """The link to the server.
+
+    It starts as late as it can, since a program may first set CUDA_VISIBLE_DEVICES, or fork.
+    """
 
     def __init__(self) -> None:
         self._turn = threading.RLock()
@@ -85,9 +95,12 @@ class _Bridge:
             return self._child
 
     def gpus(self, config: Any = None) -> List[Dict[str, Any]]:
-        """Those that a session with this configuration has."""
+        """Return the GPUs that a session with this configuration has."""
         every = list(self.child.about["gpus"])
-        visible = self._visible if self._server or config is None else config.gpu_options.visible_device_list
+        if self._server or config is None:
+            visible = self._visible
+        else:
+            visible = config.gpu_options.visible_device_list
         chosen = [every[int(index)] for index in visible.split(",") if index and int(index) < len(every)]
         return (chosen if visible else every)[: config.device_count.get("GPU") if config else None]
 
@@ -120,15 +133,21 @@ class _Bridge:
 
 def _patch_sessions(bridge: _Bridge) -> None:
     base = _module("python.client.session").BaseSession
-    start, extend, run = base.__init__, base._extend_graph, base._do_run
+    start = base.__init__
+    extend = base._extend_graph
+    run = base._do_run
 
     def start_session(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
-        given = _module("python.eager.context").context().config if config is None and not target else config
+        if config is None and not target:
+            given = _module("python.eager.context").context().config
+        else:
+            given = config
         self._is_bridged = not target and isinstance(given, type(_config()))  # else TensorFlow says what is wrong
         if self._is_bridged and given.device_count.get("GPU") == 0 and bridge.child.about["gpus"]:
             self._is_bridged = False  # it refuses the GPUs that the server has
         if self._is_bridged:
-            target, config = bridge.target(given), for_the_bridge(given)
+            target = bridge.target(given)
+            config = for_the_bridge(given)
         if self._is_bridged:
             start(self, target, graph, config)
         else:
@@ -147,15 +166,18 @@ def _patch_sessions(bridge: _Bridge) -> None:
             _refuse_large_tensors(fetches, feeds)
         return run(self, handle, targets, fetches, feeds, *others)
 
-    base.__init__, base._extend_graph, base._do_run = start_session, extend_graph, do_run
+    base.__init__ = start_session
+    base._extend_graph = extend_graph
+    base._do_run = do_run
 
 
 def _patch_lists_of_devices(bridge: _Bridge) -> None:
-    """In 1.15, pywrap_tensorflow under its own name is a second copy, which nothing uses."""
-    api, attributes = (
-        _module("python.eager.context").pywrap_tensorflow,
-        _module("core.framework.device_attributes_pb2").DeviceAttributes,
-    )
+    """Make TensorFlow's lists of devices show the server's GPUs.
+
+    In 1.15, pywrap_tensorflow under its own name is a second copy, which nothing uses.
+    """
+    api = _module("python.eager.context").pywrap_tensorflow
+    attributes = _module("core.framework.device_attributes_pb2").DeviceAttributes
     own_devices = api.list_devices
 
     def list_devices(session_config: Any = None) -> List[bytes]:
@@ -177,11 +199,12 @@ def _patch_lists_of_devices(bridge: _Bridge) -> None:
         gpus = range(len(bridge.child.about["gpus"]))
         return [b"/physical_device:CPU:0", *(b"/physical_device:GPU:%d" % index for index in gpus)]
 
-    api.list_devices, api.TF_ListPhysicalDevices = list_devices, list_physical_devices
+    api.list_devices = list_devices
+    api.TF_ListPhysicalDevices = list_physical_devices
 
 
 def _patch_memory_statistics(operations: Any) -> None:
-    """Only the old TensorFlow has these, and only for a GPU."""
+    """Keep the memory statistics working. Only the old TensorFlow has these operations, and only for a GPU."""
 
     def zero(name: Any = None) -> Any:
         say_once("the bridge cannot carry tf.contrib.memory_stats, so the bytes in use are given as 0.")
@@ -191,8 +214,11 @@ def _patch_memory_statistics(operations: Any) -> None:
 
 
 def _share_freed_memory() -> None:
-    """The master copies the graph for each new set of fetches, on a new thread. With glibc's many heaps, each copy
-    of a large graph can leave its memory behind in another."""
+    """Make glibc use one heap.
+
+    The master copies the graph for each new set of fetches, on a new thread. With glibc's many heaps, each copy of a
+    large graph can leave its memory behind in another.
+    """
     if "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 

@@ -46,7 +46,10 @@ def main() -> int:
     parser.add_argument("--expect", type=json.loads, default={}, help=argparse.SUPPRESS)
     parser.add_argument("--stand-in", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    claims = json.loads(args.claims.read_text(encoding="utf-8")) if args.claims else {}
+    if args.claims:
+        claims = json.loads(args.claims.read_text(encoding="utf-8"))
+    else:
+        claims = {}
     expected = {**beside_probe("cell.json"), **claims, **args.expect}
     report = validate(expected, args.gpu, args.stand_in, args.timeout, args.total_timeout)
     if args.json:
@@ -56,7 +59,9 @@ def main() -> int:
     failures = {check["code"] for check in report["checks"] if check["outcome"] == "failed"}
     if failures - {NO_GPU}:
         return 1
-    return 3 if args.gpu == "require" and not report["gpus"] else 0
+    if args.gpu == "require" and not report["gpus"]:
+        return 3
+    return 0
 
 
 sys.exit(main())

@@ -15,7 +15,9 @@ from ._tensorflow import numpy, release, tensorflow
 @check("import", ON_CPU)
 def imports(context: Context) -> str:
     context.facts["python"] = platform.python_version()
-    warning = "; this release cannot be imported without an NVIDIA driver" if links_the_driver() else ""
+    warning = ""
+    if links_the_driver():
+        warning = "; this release cannot be imported without an NVIDIA driver"
     try:
         tf = tensorflow()
     except ImportError as error:
@@ -50,8 +52,12 @@ def _first_gpu() -> str:
 
 @check("listed", ON_GPU)
 def lists_gpu(context: Context) -> str:
-    """It is the first to use the GPU, so it waits for the driver to compile the wheel's PTX, if that is needed."""
-    name, started = _first_gpu(), time.monotonic()
+    """Check that TensorFlow lists the GPU.
+
+    This is the GPU's first use, so it may wait while the driver compiles PTX.
+    """
+    name = _first_gpu()
+    started = time.monotonic()
     require_computing(context.device)
     seconds = context.facts["first_kernel_seconds"] = round(time.monotonic() - started, 1)
     return f"TensorFlow lists {name}, and its first kernel there took {seconds} s"
@@ -59,12 +65,14 @@ def lists_gpu(context: Context) -> str:
 
 @check("training", ON_CPU, ON_GPU, when=can_use_xla)
 def training(context: Context) -> str:
-    """Keras as people use it. On a GPU, Keras 3 compiles this with XLA by itself."""
-    tf, np = tensorflow(), numpy()
+    """Train with Keras as people do. On a GPU, Keras 3 compiles this with XLA by itself."""
+    tf = tensorflow()
+    np = numpy()
     images = np.random.RandomState(0).rand(32, 8, 8, 3).astype("float32")
     targets = images.mean(axis=(1, 2, 3)) + 5
     with tf.device(context.device):
-        layers, constant = tf.keras.layers, tf.keras.initializers.Constant
+        layers = tf.keras.layers
+        constant = tf.keras.initializers.Constant
         convolution = layers.Conv2D(8, 3, activation="relu", kernel_initializer=constant(1 / 32), input_shape=(8, 8, 3))
         model = tf.keras.Sequential([convolution, layers.Flatten(), layers.Dense(1, kernel_initializer="zeros")])
         model.compile(optimizer="adam", loss="mse")

@@ -14,8 +14,11 @@ def _keeps_optimizers(expected: Json, place: str) -> bool:
 
 @check("bridge", ON_CPU, ON_GPU, when=lambda expected, place: "server" in expected.get("bridge", {}))
 def computes_on_the_server(context: Context) -> str:
-    tf, matrix, calls = tensorflow(), numpy().arange(16, dtype="float32").reshape(4, 4), []
-    trace, options = tf.RunMetadata(), tf.RunOptions(output_partition_graphs=True)
+    tf = tensorflow()
+    matrix = numpy().arange(16, dtype="float32").reshape(4, 4)
+    calls = []
+    trace = tf.RunMetadata()
+    options = tf.RunOptions(output_partition_graphs=True)
     with tf.Graph().as_default(), tf.device(context.device), strict_session() as session:
         fed = tf.py_func(lambda: calls.append(True) or matrix, [], tf.float32)  # type: ignore[func-returns-value]
         product = session.run(tf.matmul(fed, fed), options=options, run_metadata=trace)
@@ -28,7 +31,7 @@ def computes_on_the_server(context: Context) -> str:
 
 @check("old-optimizers", ON_CPU, ON_GPU, when=_keeps_optimizers)
 def old_optimizers(context: Context) -> str:
-    """Adam's first step is as long as its rate."""
+    """Check the old optimizers by Adam's first step, which is as long as its learning rate."""
     tf = tensorflow()
     with tf.device(context.device):
         weight = tf.Variable([1.0])

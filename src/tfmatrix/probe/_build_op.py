@@ -11,7 +11,7 @@ from ._tensorflow import release, tensorflow
 
 
 def target_flags(capabilities: Sequence[str]) -> List[str]:
-    """Machine code for each, and the last one's PTX for later GPUs."""
+    """Return nvcc's flags: machine code for each capability, and the last one's PTX for later GPUs."""
     numbers = [capability.replace(".", "") for capability in capabilities]
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
     return flags + [f"-gencode=arch=compute_{number},code=compute_{number}" for number in numbers[-1:]]

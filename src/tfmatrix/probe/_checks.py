@@ -11,7 +11,8 @@ from typing import Any, Callable, Dict, List, NamedTuple, Tuple
 
 Json = Dict[str, Any]
 
-SECONDS_FOR_A_CHECK, TIMES_LONGER_ON_GPU = 300, 6
+SECONDS_FOR_A_CHECK = 300
+TIMES_LONGER_ON_GPU = 6
 """A driver can take many minutes to compile TensorFlow's PTX for a newer GPU."""
 
 
@@ -42,14 +43,17 @@ def run_program(*command: str) -> "subprocess.CompletedProcess[str]":
 
 
 def beside_probe(name: str) -> Json:
-    """A file that tfmatrix wrote: cell.json has the image's claims, and tables.json what is needed of its tables."""
+    """Read a file that tfmatrix wrote: cell.json has the image's claims, and tables.json a part of its tables."""
     return dict(json.loads((Path(__file__).parents[1] / name).read_text(encoding="utf-8")))
 
 
-ON_CPU, ON_GPU, ON_ALL_GPUS = "cpu", "gpu", "all gpus"
+ON_CPU = "cpu"
+ON_GPU = "gpu"
+ON_ALL_GPUS = "all gpus"
 OF_CUDA = ("libraries", "cuda", "cudnn", "gpu-code", "ptxas", "libdevice", "gpu-compile")
 """The checks of what TensorFlow loads. Where the bridge has a server, they run in its Python."""
-ON_STAND_IN, ON_STAND_IN_LIBRARIES = "stand-in", "stand-in libraries"
+ON_STAND_IN = "stand-in"
+ON_STAND_IN_LIBRARIES = "stand-in libraries"
 """The stand-in driver with the image's own CUDA libraries, and with stand-ins for those too."""
 
 
@@ -79,6 +83,11 @@ def can_use_xla(expected: Json, place: str) -> bool:
 
 
 def shortened(text: str, limit: int = 1500) -> str:
-    """Without its stack frames. If it is still long, both ends are kept: TensorFlow often gives the cause last."""
+    """Remove the stack frames from a message.
+
+    If it is still long, keep both ends: TensorFlow often gives the cause last.
+    """
     text = re.sub(r'(?m)^ +File ".*\n?(?: {4,}(?! *File ").*\n?)?', "", text).strip()
-    return text if len(text) <= limit else f"{text[: limit // 3]} [...] {text[-2 * limit // 3 :]}"
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 3]} [...] {text[-2 * limit // 3 :]}"

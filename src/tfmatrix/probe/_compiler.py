@@ -32,7 +32,9 @@ def _roots() -> List[Path]:
     roots = [Path(folder) for folder in flagged[-1:]]
     with suppress(CheckFailedError):
         built = _headers.built_cuda()
-        roots += [Path(f"/usr/local/cuda-{built}")] if built.count(".") == 1 else []  # three parts: a hermetic build
+        # Three parts: a hermetic build.
+        if built.count(".") == 1:
+            roots.append(Path(f"/usr/local/cuda-{built}"))
     roots.append(Path("/usr/local/cuda"))
     for folder in filter(None, sys.path):  # from 2.14, pip's package beside TensorFlow
         releases = [re.findall(r"\d+", path.name)[:2] for path in Path(folder).glob("tensorflow-[0-9]*.dist-info")]
@@ -43,7 +45,9 @@ def _roots() -> List[Path]:
 @check("ptxas", ON_STAND_IN, ON_GPU)
 def ptxas(context: Context) -> str:
     roots = [str(root / "bin") for root in _roots()]
-    preferred = roots[:1] if "--xla_gpu_cuda_data_dir=" in os.environ.get("XLA_FLAGS", "") else []
+    preferred = []
+    if "--xla_gpu_cuda_data_dir=" in os.environ.get("XLA_FLAGS", ""):
+        preferred = roots[:1]
     program = shutil.which("ptxas", path=os.pathsep.join([*preferred, *os.get_exec_path(), *roots]))
     if not program and not context.expected.get("ptxas", True):
         require_computing(context.device)
@@ -72,7 +76,10 @@ def ptxas(context: Context) -> str:
 
 
 def _is_whole_bitcode(data: bytes) -> bool:
-    """LLVM bitcode is a magic number, then blocks that each give their length in words; a cut file ends in one."""
+    """Return whether a bitcode file is complete.
+
+    LLVM bitcode is a magic number, then blocks that each give their length in words; a cut file ends in one.
+    """
     position = 4
     while position + 8 <= len(data) and data[position] & 3 == 1:
         position += 8 + 4 * struct.unpack_from("<I", data, position + 4)[0]

@@ -13,7 +13,8 @@ STAND_IN_LIBRARIES = "TFMATRIX_STAND_IN_LIBRARIES"
 """The folder in which the stand-in has the names of CUDA's libraries."""
 
 _STAND_IN_MARK = "tfmatrix_stand_in"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
 
 FAULTS_OF_ONE_GPU = {
     2: "gpu-full",
@@ -51,7 +52,9 @@ def _driver_version() -> Optional[str]:
     except OSError:  # the container was given the `compute` capability without `utility`
         return None
     text = ctypes.create_string_buffer(96)
-    return None if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, len(text)) else text.value.decode()
+    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, len(text)):
+        return None
+    return text.value.decode()
 
 
 def _started_driver() -> ctypes.CDLL:
@@ -75,8 +78,13 @@ def count_devices(context: Context) -> str:
 
 @check("device")
 def describe_device(context: Context) -> str:
-    """Of the first visible GPU. Making a context on it shows whether it is lost, forbidden or held by another."""
-    driver, name, handle = _started_driver(), ctypes.create_string_buffer(256), ctypes.c_void_p()
+    """Describe the first visible GPU.
+
+    Making a context on it shows whether it is lost, forbidden or held by another process.
+    """
+    driver = _started_driver()
+    name = ctypes.create_string_buffer(256)
+    handle = ctypes.c_void_p()
     device, major, minor = (ctypes.c_int() for _ in range(3))
     _call(driver, "cuDeviceGet", ctypes.byref(device), 0)
     _call(driver, "cuDeviceGetName", name, len(name), device)
@@ -84,7 +92,8 @@ def describe_device(context: Context) -> str:
     _call(driver, "cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
     context.facts.update(device_name=name.value.decode(), compute_capability=f"{major.value}.{minor.value}")
     context.facts["driver"] = _driver_version()
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    free = ctypes.c_size_t()
+    total = ctypes.c_size_t()
     _call(driver, "cuDevicePrimaryCtxRetain", ctypes.byref(handle), device)
     _call(driver, "cuCtxSetCurrent", handle)
     _call(driver, "cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))

@@ -6,14 +6,28 @@ would have to know where the driver is mounted, and that differs between hosts. 
 
 import struct
 
-_HEADER, _SEGMENT, _SYMBOL = 64, 56, 24
-_LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
-_NEEDED, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE, _SONAME = 1, 5, 6, 10, 11, 14
-_SHARED_OBJECT, _X86_64, _READ_WRITE = 3, 62, 6
+_HEADER = 64
+_SEGMENT = 56
+_SYMBOL = 24
+_LOAD = 1
+_DYNAMIC = 2
+_STACK = 0x6474E551
+_NEEDED = 1
+_STRINGS = 5
+_SYMBOLS = 6
+_STRINGS_SIZE = 10
+_SYMBOL_SIZE = 11
+_SONAME = 14
+_SHARED_OBJECT = 3
+_X86_64 = 62
+_READ_WRITE = 6
 
 
 def driver_alias(soname: str = "") -> bytes:
-    """With a `soname`, a process that has loaded it gets it for that name, wherever a library's own path leads."""
+    """Make a library that passes its calls on to the driver.
+
+    With a `soname`, a process that has loaded it gets it for that name, wherever a library's own path leads.
+    """
     needed = b"\0libcuda.so.1\0"
     strings = needed + soname.encode() + b"\0"
     strings += bytes(-len(strings) % 8)

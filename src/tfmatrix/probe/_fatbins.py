@@ -14,9 +14,12 @@ from ._numbers import version_numbers
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 """Its kind, the sizes of its header and payload, its PTX version (minor, major), its architecture and its flags."""
-_PTX, _MACHINE_CODE = 1, 2
-_LZ4, _ONE_ARCHITECTURE = 0x2000, 0x100000
-_BLOCK, _PTX_START = 1 << 18, 600
+_PTX = 1
+_MACHINE_CODE = 2
+_LZ4 = 0x2000
+_ONE_ARCHITECTURE = 0x100000
+_BLOCK = 1 << 18
+_PTX_START = 600
 _RARE = 0.02
 
 TENSORFLOW_LIBRARIES = r"(libtensorflow_(framework|cc)\.so(\.\d)?|_pywrap_tensorflow_internal\.so)"
@@ -25,10 +28,12 @@ Targets = Tuple[str, ...]
 
 
 class _Stream:
-    """Reads forward only, in constant memory, so a member of an archive need not be unpacked."""
+    """A reader that only goes forward, in constant memory, so that a member of an archive need not be unpacked."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._data, self._at = file, b"", 0
+        self._file = file
+        self._data = b""
+        self._at = 0
 
     @property
     def position(self) -> int:
@@ -36,7 +41,8 @@ class _Stream:
 
     def _refill(self, keep: int) -> bool:
         more = self._file.read(_BLOCK)
-        self._data, self._at = self._data[len(self._data) - keep :] + more, 0
+        self._data = self._data[len(self._data) - keep :] + more
+        self._at = 0
         return bool(more)
 
     def skip_past(self, mark: bytes) -> bool:
@@ -60,14 +66,17 @@ class _Stream:
 
 
 def _lz4_start(data: bytes) -> bytes:
-    """As much as the start of an LZ4 block gives. The standard library has no LZ4, and the probe has nothing else."""
-    source, text = iter(data), bytearray()
+    """Decompress the start of an LZ4 block. The standard library has no LZ4, and the probe has nothing else."""
+    source = iter(data)
+    text = bytearray()
 
     def length(start: int) -> int:
-        total, more = start, start == 15
+        total = start
+        more = start == 15
         while more:
             byte = next(source, 0)
-            total, more = total + byte, byte == 255
+            total = total + byte
+            more = byte == 255
         return total
 
     for token in source:
@@ -81,7 +90,7 @@ def _lz4_start(data: bytes) -> bytes:
 
 
 def _fatbins(stream: _Stream) -> Iterator[int]:
-    """The size of each fatbin, while the stream stands at its first entry."""
+    """Yield the size of each fatbin, while the stream stands at its first entry."""
     while stream.skip_past(_MAGIC):
         size = int.from_bytes(stream.peek(8), "little")
         stream.skip(8)
@@ -105,7 +114,7 @@ def _entries(stream: _Stream, left: int) -> Iterator[str]:
 
 
 def ptx_for_one_architecture(library: IO[bytes]) -> Iterator[int]:
-    """Where each PTX starts that only one kind of GPU may load, such as that for sm_90a."""
+    """Yield where each PTX starts that only one kind of GPU may load, such as that for sm_90a."""
     stream = _Stream(library)
     for size in _fatbins(stream):
         for target in _entries(stream, size):
@@ -120,7 +129,7 @@ def in_order(targets: Iterable[str]) -> Targets:
 
 
 def count_fatbins(library: IO[bytes]) -> "Counter[Targets]":
-    """How many of its fatbins have each set of targets."""
+    """Return how many of its fatbins have each set of targets."""
     stream = _Stream(library)
     counts: Counter[Targets] = Counter()
     for size in _fatbins(stream):
@@ -130,20 +139,23 @@ def count_fatbins(library: IO[bytes]) -> "Counter[Targets]":
 
 
 def best_target(targets: Iterable[str], capability: str) -> Optional[str]:
-    """What the driver would load on this GPU: machine code if it can, else the newest PTX that it can compile."""
-    gpu, usable = int(capability.replace(".", "")), []
+    """Return what the driver would load on this GPU: machine code if it can, else the newest PTX that suits it."""
+    gpu = int(capability.replace(".", ""))
+    usable = []
     for target in targets:
-        built_for, machine_code = version_numbers(target)[0], target.startswith("sm_")
+        built_for = version_numbers(target)[0]
+        machine_code = target.startswith("sm_")
         if target.partition("@")[0].endswith("a"):  # for that one architecture
             fits = built_for == gpu
         else:  # machine code runs on later minors of its own major, and PTX on everything later
             fits = built_for <= gpu and (not machine_code or built_for // 10 == gpu // 10)
-        usable += [(machine_code, built_for, target)] if fits else []
+        if fits:
+            usable.append((machine_code, built_for, target))
     return max(usable)[2] if usable else None
 
 
 def tensorflow_kernels(counts: "Counter[Targets]") -> str:
-    """The sets of targets that a GPU must find code in, with semicolons between them.
+    """Return the sets of targets that a GPU must find code in, with semicolons between them.
 
     Left out are rare sets, and those with PTX alone beside others that have machine code. Ordinary operations use
     neither: releases that have them run on GPUs which they do not cover.
@@ -154,17 +166,20 @@ def tensorflow_kernels(counts: "Counter[Targets]") -> str:
 
 
 def library_kernels(counts: "Counter[Targets]") -> str:
-    """NVIDIA's libraries choose among kernels by GPU, so a GPU needs code in only some: all targets make one set."""
+    """Return one set of all a library's targets.
+
+    NVIDIA's libraries choose among kernels by GPU, so only some need its code.
+    """
     every = in_order(target for targets in counts for target in targets)
     portable = [target for target in every if re.fullmatch(r"compute_\d+@.*", target)]
     return " ".join([target for target in every if target.startswith("sm_")] + portable[-1:])
 
 
 def loaded_targets(kernels: str, capability: str) -> List[Optional[str]]:
-    """For each set in the text, what this GPU would load from it."""
+    """Return what this GPU would load from each set of targets."""
     return [best_target(targets.split(), capability) for targets in kernels.split(";")]
 
 
 def ptx_version(targets: Iterable[Optional[str]]) -> str:
-    """The newest version of PTX among them, which the driver must be able to read; empty if none is PTX."""
+    """Return the newest version of PTX among them, which the driver must be able to read; empty if none is PTX."""
     return max((target.partition("@")[2] for target in targets if target), key=version_numbers, default="")

@@ -12,7 +12,7 @@ _CUDA = re.compile(r"(lib)?(cu|nv|nccl|zlibwapi)")
 
 
 def sign_pattern(sign: str) -> Pattern[str]:
-    """A sign matches in any case, and a space in it matches what is left where a line was broken."""
+    """Compile a sign. A sign matches in any case, and a space in it matches what is left where a line was broken."""
     spaces = re.compile(r"(\[[^]]*]|\\.)| \+?\??")
     return re.compile(spaces.sub(lambda found: found.group(1) or r"[\s>|\u2502]*", sign), re.MULTILINE | re.IGNORECASE)
 
@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
 
 
 Seen = Dict[str, List[Sighting]]
-"""By sign. A sign that the log does not have is absent."""
+"""The sightings of each sign. A sign that the log does not have is absent."""
 
 
 class Symptom(NamedTuple):
@@ -48,7 +48,7 @@ class Symptom(NamedTuple):
 
 
 class CauseTable(NamedTuple):
-    """data/causes.toml, whose comments explain the fields."""
+    """The table data/causes.toml, whose comments explain the fields."""
 
     causes: Dict[str, Dict[str, str]]
     symptoms: List[Dict[str, Any]]
@@ -60,8 +60,12 @@ class CauseTable(NamedTuple):
         return Finding(code, evidence=evidence, **{"severity": "error", **self.causes[code]})
 
     def in_order(self, findings: Iterable[Finding]) -> List[Finding]:
-        """The most serious first, and among those the root causes. The possible causes of one line keep their order."""
-        ranks, listed = {code: rank for rank, code in enumerate(self.causes)}, list(findings)
+        """Sort findings: the most serious first, and among those the root causes.
+
+        The possible causes of one line keep their order.
+        """
+        ranks = {code: rank for rank, code in enumerate(self.causes)}
+        listed = list(findings)
 
         def place(one: Finding) -> Tuple[int, int]:
             first = next(other for other in listed if other is one or (one.evidence and other.evidence == one.evidence))
@@ -70,7 +74,10 @@ class CauseTable(NamedTuple):
         return sorted(listed, key=place)
 
     def _libraries(self, sightings: List[Sighting], label: Callable[[str], str]) -> Iterator[Tuple[Symptom, str]]:
-        """A library that does not load is the driver's, an optional one, or one of CUDA's."""
+        """Yield a symptom for each library that did not load.
+
+        A library that does not load is the driver's, an optional one, or one of CUDA's.
+        """
         names = list(dict.fromkeys(one.groups["library"].rpartition("/")[2] for one in sightings))
         driver, optional = (list(filter(kind.match, names)) for kind in (_DRIVER, _OPTIONAL))
         needed = [label(name) for name in filter(_CUDA.match, names) if name not in (*driver, *optional)]
@@ -85,7 +92,7 @@ class CauseTable(NamedTuple):
             yield Symptom(["missing-soname"], message=message), sightings[0].text
 
     def _present(self, seen: Seen, label: Callable[[str], str]) -> Iterator[Tuple[Symptom, str]]:
-        """Each symptom that the log has, made as precise as its own line allows, and that line."""
+        """Yield each symptom that the log has, made as precise as its own line allows, and that line."""
         for symptom in (Symptom(**one) for one in self.symptoms):
             sightings = [one for sign in symptom.signs for one in seen.get(sign, ())]
             if not sightings:
@@ -104,22 +111,30 @@ class CauseTable(NamedTuple):
                 yield symptom, text
 
     def findings(self, seen: Seen, ruled_out: Container[str] = (), label: Callable[[str], str] = str) -> List[Finding]:
-        """`ruled_out` has the causes that the rest of the log speaks against. `label` describes a missing library."""
+        """Turn the signs in a log into findings.
+
+        `ruled_out` has the causes that the rest of the log speaks against. `label` describes a missing library.
+        """
         findings: List[Finding] = []
         for symptom, evidence in self._present(seen, label):
             if ({finding.code for finding in findings} - {"harmless-noise"}) & {*symptom.causes, *symptom.follows}:
                 continue
             causes = [code for code in symptom.causes if code not in ruled_out] or symptom.causes
             for finding in (self.finding(code, evidence) for code in causes):
-                doubt = f"One of {len(causes)} possible causes: " if causes[1:] else ""
-                severity = "warning" if symptom.unless in seen else finding.severity
+                doubt = ""
+                if causes[1:]:
+                    doubt = f"One of {len(causes)} possible causes: "
+                if symptom.unless in seen:
+                    severity = "warning"
+                else:
+                    severity = finding.severity
                 findings.append(
                     finding._replace(severity=severity, message=doubt + (symptom.message or finding.message))
                 )
         return self.in_order(findings)
 
     def code_for(self, text: str, default: str, warnings: Container[str] = ()) -> str:
-        """The first cause in a short text that would stop a program, or is one of these `warnings`."""
+        """Return the first cause in a short text that would stop a program, or is one of these `warnings`."""
         every = {sign: list(sightings_of(sign, text)) for sign in self.signs()}
         findings = self.findings({sign: found for sign, found in every.items() if found})
         return next(

@@ -49,13 +49,15 @@ def c_api(context: Context) -> str:
 
 def _status(server: Json, token: str) -> int:
     connection = HTTPConnection("127.0.0.1", server["port"], timeout=60)
-    headers = {"Authorization": "token " + token} if token else {}
+    headers = {}
+    if token:
+        headers = {"Authorization": "token " + token}
     connection.request("GET", server["base_url"] + "api/kernelspecs", headers=headers)
     return connection.getresponse().status
 
 
 def _when_it_answers(process: "subprocess.Popen[bytes]", folder: Path) -> Optional[Json]:
-    """What the server notes of itself; None if it ends first."""
+    """Return what the server notes of itself; None if it ends first."""
     while process.poll() is None:
         with suppress(StopIteration, ValueError, ConnectionError):
             server: Json = json.loads(next(folder.glob("jpserver-*.json")).read_text())
@@ -67,7 +69,7 @@ def _when_it_answers(process: "subprocess.Popen[bytes]", folder: Path) -> Option
 
 @check("jupyter", ON_CPU, when=lambda expected, place: expected.get("flavour") == "jupyter")
 def jupyter(context: Context) -> str:
-    """The server gets no token from here: it must make its own."""
+    """Check that Jupyter starts and asks for a token. It gets none from here, so it must make its own."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(JUPYTER_RUNTIME_DIR=folder, IPYTHONDIR=folder)
         command = ["jupyter", "lab", "--ip=127.0.0.1", "--no-browser", "--allow-root"]

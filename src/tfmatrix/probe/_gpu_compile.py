@@ -22,12 +22,13 @@ from ._tensorflow import release, tensorflow
 
 
 def _training_step() -> List[Any]:
-    """A dense layer with GELU, its loss and its gradient. It needs libdevice for the sine, erf, exp and log.
+    """Make a dense layer with GELU, its loss and its gradient. It needs libdevice for the sine, erf, exp and log.
 
     It has no inputs, no constants and one result, as copying those needs the CUDA runtime, which old releases link in.
     """
     tf = tensorflow()
-    features, weights = tf.sin(tf.random.uniform([16, 32, 1])), tf.random.uniform([32, 8])
+    features = tf.sin(tf.random.uniform([16, 32, 1]))
+    weights = tf.random.uniform([32, 8])
     hidden = tf.reduce_sum(features * weights, 1)  # as a matrix product it would be left to cuBLAS
     hidden = hidden * (1 + tf.math.erf(hidden))
     loss = tf.reduce_sum(tf.math.log(tf.reduce_sum(tf.exp(hidden), 1)))
@@ -35,10 +36,11 @@ def _training_step() -> List[Any]:
 
 
 def _compile(capability: str, log: str) -> None:
-    """In a process of its own: TensorFlow asks for the GPU's capability only once, and aborts on some faults."""
+    """Compile in a new process: TensorFlow asks for the GPU's capability only once, and aborts on some faults."""
     os.environ[STAND_IN_CAPABILITY] = capability.replace(".", "")
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
-    tf, driver = tensorflow(), stand_in_driver()
+    tf = tensorflow()
+    driver = stand_in_driver()
     try:
         with tf.Graph().as_default(), tf.device("/GPU:0"), strict_session() as session:
             session.run(tf.group(compiled(_training_step, [])))
@@ -52,8 +54,9 @@ def _compile(capability: str, log: str) -> None:
 
 
 def _attempts(capabilities: List[str], folder: str) -> Iterator[Tuple[str, Optional[int], str]]:
-    """Each capability, with its exit status and what was printed. All start from this import of TensorFlow."""
-    fork, at_once = multiprocessing.get_context("fork"), min(len(os.sched_getaffinity(0)), 4)
+    """Yield each capability, with its exit status and what was printed. All start from this import of TensorFlow."""
+    fork = multiprocessing.get_context("fork")
+    at_once = min(len(os.sched_getaffinity(0)), 4)
     for start in range(0, len(capabilities), at_once):
         batch = {one: Path(folder, one) for one in capabilities[start : start + at_once]}
         children = {one: fork.Process(target=_compile, args=(one, str(log))) for one, log in batch.items()}
@@ -65,7 +68,7 @@ def _attempts(capabilities: List[str], folder: str) -> Iterator[Tuple[str, Optio
 
 
 def _complaints(printed: str) -> str:
-    """TensorFlow's last words, without its notices and stack traces."""
+    """Return TensorFlow's last words, without its notices and stack traces."""
     lines = [
         line
         for line in printed.splitlines()
@@ -75,7 +78,9 @@ def _complaints(printed: str) -> str:
 
 
 def _stand_in_for_libraries(context: Context) -> None:
-    """NVIDIA's real libraries do not start on the stand-in driver, so it answers with the image's versions."""
+    """Answer for NVIDIA's libraries with the image's versions, because the real ones do not start on the stand-in
+    driver.
+    """
     cuda = version_numbers(context.expected.get("cuda") or _headers.built_cuda())
     cudnn = version_numbers(context.expected.get("cudnn") or _headers.sonames()["libcudnn"] + ".99")
     os.environ["TFMATRIX_STAND_IN_CUDA"] = str(cuda[0] * 1000 + cuda[1] * 10)
@@ -95,7 +100,8 @@ def gpu_compile(context: Context) -> str:
         flags = " --xla_gpu_autotune_level=0 --xla_gpu_enable_command_buffer="
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + flags
     capabilities = context.expected.get("compile_for") or context.capabilities
-    others, not_compiled = context.expected.get("also_compile_for", []), []
+    others = context.expected.get("also_compile_for", [])
+    not_compiled = []
     with tempfile.TemporaryDirectory() as folder:
         for capability, status, printed in _attempts(capabilities + others, folder):
             if status and capability in others:  # nobody asked for this GPU, so the image only stops claiming it
@@ -113,5 +119,7 @@ def gpu_compile(context: Context) -> str:
                 )
     compiled_for = sorted(set(capabilities + others) - set(not_compiled), key=version_numbers)
     context.facts["compiled_for"] = compiled_for
-    but = f", but not for {', '.join(not_compiled)}" if not_compiled else ""
+    but = ""
+    if not_compiled:
+        but = f", but not for {', '.join(not_compiled)}"
     return f"XLA compiled a training step for capability {', '.join(compiled_for)}{but}; no kernel was run"

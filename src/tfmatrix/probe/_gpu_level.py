@@ -10,13 +10,14 @@ from ._worker import Job, Limit, checks_for, result, run
 _FACTS_OF_EACH_GPU = ("first_kernel_seconds", "first_step_seconds", "gigaflops", "cpu_gigaflops")
 _GROWING = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
-_ENOUGH_TO_TRY, _ENOUGH_FOR_ANY_RELEASE = 1 << 29, 3 << 30
+_ENOUGH_TO_TRY = 1 << 29
+_ENOUGH_FOR_ANY_RELEASE = 3 << 30
 """Bytes of free memory. CUDA 11's libraries take over a gigabyte for their kernels alone."""
 
 
 class _Tried(NamedTuple):
     name: str
-    """As CUDA_VISIBLE_DEVICES has it."""
+    """The GPU's name in CUDA_VISIBLE_DEVICES."""
     checks: List[Json]
     gpu: Optional[Json] = None
     """None if it was passed over."""
@@ -48,7 +49,9 @@ def _try_gpu(index: int, name: str, expected: Json, limit: Limit, facts: Json) -
     measured = {fact: facts.pop(fact) for fact in _FACTS_OF_EACH_GPU if fact in facts}
     codes = {check["code"] for check in checks} - {None}
     if codes and not codes & {"wrong-result", "check-timed-out"}:  # another program may have taken the GPU meanwhile
-        needed = _ENOUGH_FOR_ANY_RELEASE if "out-of-memory" in codes else 0
+        needed = 0
+        if "out-of-memory" in codes:
+            needed = _ENOUGH_FOR_ANY_RELEASE
         answer = _ask_driver(name, needed, limit, {})
         if answer["code"] in (*FAULTS_OF_ONE_GPU.values(), "driver-error"):
             return _Tried(name, [_passed_over(index, answer, about)])
@@ -58,7 +61,7 @@ def _try_gpu(index: int, name: str, expected: Json, limit: Limit, facts: Json) -
 
 
 def _together(used: List[_Tried], expected: Json, limit: Limit, facts: Json) -> List[Json]:
-    """A process can use only one MIG instance, so those have nothing to do together."""
+    """Check the GPUs together. A process can use only one MIG instance, so instances are not checked in this way."""
     whole = [one for one in used if not one.name.startswith("MIG-")]
     if len(whole) < 2:
         return []
@@ -91,7 +94,8 @@ def on_gpus(expected: Json, required: bool, limit: Limit, facts: Json) -> List[J
 
     expected = dict(expected, tensorflow=facts.get("tensorflow") or "")
     tried = [_try_gpu(index, name, expected, limit, facts) for index, name in enumerate(names)]
-    checks, used = [check for one in tried for check in one.checks], [one for one in tried if one.gpu]
+    checks = [check for one in tried for check in one.checks]
+    used = [one for one in tried if one.gpu]
     gpus = facts["gpus"] = [one.gpu for one in used if one.gpu]
     if not gpus:
         return [*checks, result("gpu", "skipped", "no GPU was used: " + "; ".join(one["detail"] for one in checks))]

@@ -13,14 +13,14 @@ from ._tensorflow import numpy, release, tensorflow
 EXACT = 1e-3
 """A tolerance, as a share of the largest expected value, for small whole numbers, which TF32 holds exactly."""
 ROUNDED = 2e-2
-"""For fractions. TensorFloat-32 and float16 round each to 11 bits, and bfloat16 to 8, which is 0.4%."""
+"""The tolerance for fractions. TensorFloat-32 and float16 round to 11 bits, and bfloat16 to 8, which is 0.4%."""
 TRANSFORMED = 3e-2
-"""For convolutions. cuDNN may pick Winograd's method, whose transforms make fractions and enlarge their rounding."""
+"""The tolerance for convolutions. cuDNN may pick Winograd's method, whose transforms enlarge the rounding."""
 
 
 class Workload(NamedTuple):
     shapes: Tuple[Tuple[int, ...], ...]
-    """Of the inputs, which are whole numbers from -3 to 3."""
+    """The shapes of the inputs, which are whole numbers from -3 to 3."""
     graph: Callable[..., List[Any]]
     reference: Callable[..., List[Any]]
     operations: Tuple[str, ...]
@@ -33,7 +33,7 @@ class Workload(NamedTuple):
 
 
 def compiled(graph: Callable[..., List[Any]], inputs: List[Any]) -> Any:
-    """Each of these either compiles with XLA or raises."""
+    """Run a graph with XLA. It either compiles or raises."""
     tf = tensorflow()
     if release() >= [2, 5]:
         return tf.function(graph, jit_compile=True, autograph=False)(*inputs)
@@ -43,7 +43,7 @@ def compiled(graph: Callable[..., List[Any]], inputs: List[Any]) -> Any:
 
 
 def strict_session() -> Any:
-    """It never moves an operation to another device, and does not merge or fold away those that are to be tested."""
+    """Make a session that never moves an operation to another device, and never merges or folds away an operation."""
     v1 = tensorflow().compat.v1
     config = v1.ConfigProto(allow_soft_placement=False)
     config.gpu_options.allow_growth = True
@@ -68,12 +68,17 @@ def _require_on_device(trace: Any, operations: Sequence[str], device: str) -> Li
 
 
 def run_workload(workload: Workload, device: str, xla: bool = False) -> str:
-    tf, arrays = tensorflow(), workload.inputs()
+    tf = tensorflow()
+    arrays = workload.inputs()
     v1 = tf.compat.v1
-    trace, options = v1.RunMetadata(), v1.RunOptions(output_partition_graphs=True)
+    trace = v1.RunMetadata()
+    options = v1.RunOptions(output_partition_graphs=True)
     with tf.Graph().as_default(), tf.device(device), strict_session() as session:
         inputs = [v1.placeholder(tf.float32, shape) for shape in workload.shapes]
-        outputs = compiled(workload.graph, inputs) if xla else workload.graph(*inputs)
+        if xla:
+            outputs = compiled(workload.graph, inputs)
+        else:
+            outputs = workload.graph(*inputs)
         results = session.run(outputs, dict(zip(inputs, arrays)), options=options, run_metadata=trace)
     ran = _require_on_device(trace, ("Xla", "PartitionedCall") if xla else workload.operations, device)
     error = require_close(results, workload.reference(*arrays), workload.tolerance, " with ".join(ran))
@@ -81,14 +86,15 @@ def run_workload(workload: Workload, device: str, xla: bool = False) -> str:
 
 
 def require_computing(device: str) -> None:
-    """On a GPU, a check counts only if that GPU computes. Call it last, so that the rehearsal tries all the rest."""
+    """Fail unless the GPU really computes. Call this last, so that the rehearsal tries all the rest."""
     if "GPU" in device:
         run_workload(Workload(((256,), (256,)), lambda a, b: [a * b], lambda a, b: [a * b], ("Mul",)), device)
 
 
 def gigaflops(device: str, size: int, products: int) -> float:
-    """Of a chain of float32 matrix products, once the first run has loaded the kernels."""
-    tf, matrix = tensorflow(), numpy().random.RandomState(0).rand(size, 1).astype("float32")
+    """Measure a chain of float32 matrix products, once the first run has loaded the kernels."""
+    tf = tensorflow()
+    matrix = numpy().random.RandomState(0).rand(size, 1).astype("float32")
     with tf.Graph().as_default(), tf.device(device), strict_session() as session:
         column = tf.compat.v1.placeholder(tf.float32, matrix.shape)
         product = tf.tile(column, [1, size])

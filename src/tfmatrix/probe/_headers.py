@@ -13,7 +13,7 @@ def macros_in(header: str) -> Dict[str, str]:
 
 
 def sonames_in(macros: Dict[str, str], suffix_macros: Mapping[str, Sequence[str]]) -> Dict[str, str]:
-    """By library. Its suffix is in the first of its macros that the release defines."""
+    """Return each library's soname. Its suffix is in the first of its macros that the release defines."""
     return {
         name: f"{name}.so.{next(macros[m] for m in choices if m in macros)}" for name, choices in suffix_macros.items()
     }
@@ -42,13 +42,19 @@ def built_cuda() -> str:
 
 
 def built_cudnn() -> Optional[str]:
-    """Only wheels from 2.16 on say; the others have it as a constant in their machine code."""
+    """Return the cuDNN that the wheel was built with.
+
+    Only wheels from 2.16 on say, as the others have it in machine code.
+    """
     macros = _macros("cudnn_version.h")
     parts: List[str] = [macros[name] for name in ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL") if name in macros]
     return ".".join(parts) or None
 
 
 def links_the_driver() -> bool:
-    """True for 1.13, which cannot be imported without libcuda.so.1. Later releases name each library's version."""
+    """Return True for 1.13, which cannot be imported without libcuda.so.1.
+
+    Later releases name each library's version.
+    """
     macros = _macros("cuda_config.h")
     return "TF_CUDA_VERSION" in macros and not {"TF_CUDA_LIB_VERSION", "TF_CUBLAS_VERSION"} & set(macros)

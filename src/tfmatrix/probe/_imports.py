@@ -22,7 +22,7 @@ def _plain(name: str) -> str:
 
 
 def modules_in(name: str, files: List[str]) -> List[str]:
-    """What a user of this distribution would import: the module that is named like it, or else each that it has."""
+    """Return the modules that a user would import: the one that is named like the distribution, or else all."""
     sources = [file.split("/") for file in files if re.fullmatch(r"(\w+/)*\w+(\.py|(\.[\w-]+)?\.so)", file)]
     packages = {tuple(parts[:-1]) for parts in sources if parts[-1].startswith("__init__.") and parts[:-1]}
     outermost = {one for one in packages if not any(one[:end] in packages for end in range(1, len(one)))}
@@ -40,13 +40,17 @@ def _installed() -> Dict[str, Path]:
 @check("packages", ON_CPU, when=lambda expected, place: "packages" in expected)
 def packages(context: Context) -> str:
     tensorflow()
-    scratch, installed, failures = tempfile.mkdtemp(), _installed(), []
+    scratch = tempfile.mkdtemp()
+    installed = _installed()
+    failures = []
     os.environ.update(HOME=scratch, NUMBA_CACHE_DIR=scratch, MPLBACKEND="agg")  # the probe's user has no home
     from_source = [info.name.partition("-")[0] for info in installed.values() if (info / "direct_url.json").exists()]
     names = list(dict.fromkeys(context.expected["packages"] + from_source))
     for name in names:
         record = installed.get(_plain(name), Path(scratch)) / "RECORD"
-        files = [row[0] for row in csv.reader(record.read_text("utf-8").splitlines()) if row] if record.exists() else []
+        files = []
+        if record.exists():
+            files = [row[0] for row in csv.reader(record.read_text("utf-8").splitlines()) if row]
         for module in modules_in(name, files) if files else [name.replace("-", "_")]:
             print("importing", module, "of", name, file=sys.stderr, flush=True)  # in case it kills the process
             try:

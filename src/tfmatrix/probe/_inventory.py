@@ -12,7 +12,9 @@ Package = Tuple[str, str]
 
 
 def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace") if os.access(path, os.R_OK) and path.is_file() else ""
+    if os.access(path, os.R_OK) and path.is_file():
+        return path.read_text(encoding="utf-8", errors="replace")
+    return ""
 
 
 def _debs() -> Iterator[Package]:
@@ -22,13 +24,17 @@ def _debs() -> Iterator[Package]:
             terms = _text(Path("/usr/share/doc", entry["Package"], "copyright"))
             named = re.findall(r"(?m)^License: *(\S.*)$", terms) or re.findall(r"common-licenses/([\w.-]*\w)", terms)
             where = f"arch={entry['Architecture']}&distro={system.get('ID')}-{system.get('VERSION_ID')}"
-            where += "&upstream=" + quote(re.sub(r" \((.*)\)", r"@\1", entry["Source"])) if entry["Source"] else ""
+            if entry["Source"]:
+                where += "&upstream=" + quote(re.sub(r" \((.*)\)", r"@\1", entry["Source"]))
             url = f"pkg:deb/{system.get('ID')}/{quote(entry['Package'])}@{quote(entry['Version'])}?{where}"
             yield url, ", ".join(sorted(set(named)))
 
 
 def _described(file: Path) -> Iterator[Package]:
-    """By Python's metadata. Our build scripts leave such a file for each conda package and each of NVIDIA's wheels."""
+    """Read a package's metadata file.
+
+    Our build scripts leave one for each conda package and each of NVIDIA's wheels too.
+    """
     entry = HeaderParser().parsestr(_text(file))
     if entry["Name"] and entry["Version"]:
         classes = [
@@ -37,12 +43,15 @@ def _described(file: Path) -> Iterator[Package]:
         stated = str(entry["License-Expression"] or entry["License"] or "").strip()
         usable = stated not in ("", "UNKNOWN") and len(stated) < 200 and "\n" not in stated
         kind = entry["Kind"] or "pypi"
-        name = entry["Name"] if entry["Kind"] else re.sub(r"[-_.]+", "-", entry["Name"]).lower()
+        if entry["Kind"]:
+            name = entry["Name"]
+        else:
+            name = re.sub(r"[-_.]+", "-", entry["Name"]).lower()
         yield f"pkg:{kind}/{name}@{quote(entry['Version'])}", stated if usable else ", ".join(classes)
 
 
 def _windows_program(file: Path) -> Package:
-    """pip and setuptools hold some launchers. They cannot run here, but scanners list them."""
+    """Describe a Windows launcher of pip or setuptools. It cannot run here, but scanners list it."""
     text = file.read_bytes().decode("utf-16-le", "replace")
     name, version = ("".join(re.findall(key + r"\0+([ -~]+)", text)[:1]) for key in ("ProductName", "FileVersion"))
     return f"pkg:generic/{quote(name or file.stem)}@{quote(version or 'UNKNOWN')}", ""

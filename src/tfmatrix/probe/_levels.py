@@ -64,7 +64,8 @@ def _preflight(expected: Json, stand_in: Optional[str], limit: Limit, facts: Jso
         checks.update(
             {name: result(name, "skipped", "TensorFlow does not import") for name in ("discovery", "gpu-compile")}
         )
-    discovery, precise_code = checks["discovery"], checks["libraries"]["code"]
+    discovery = checks["discovery"]
+    precise_code = checks["libraries"]["code"]
     if discovery["code"] == "missing-soname" and precise_code:  # `libraries` knows more than TensorFlow's log does
         discovery.update(result("discovery", "failed", discovery["detail"].partition(": ")[2], precise_code))
     return list(checks.values())
@@ -84,5 +85,11 @@ def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, 
     if any(check["outcome"] == "failed" for check in checks):
         status = "failed"
     else:
-        status = "gpu-validated" if facts["gpus"] else "cpu-passed" if expected.get("no_cuda") else "preflight-passed"
+        if facts["gpus"]:
+            status = "gpu-validated"
+        else:
+            if expected.get("no_cuda"):
+                status = "cpu-passed"
+            else:
+                status = "preflight-passed"
     return {"schema": 1, "status": status, **facts, "seconds": round(time.monotonic() - started, 1), "checks": checks}

@@ -31,7 +31,7 @@ def _mapped(stem: str) -> Optional[str]:
 
 
 def _load(name: str) -> ctypes.CDLL:
-    """As TensorFlow would: its own loader has a search path of its own, which leads to pip's NVIDIA packages."""
+    """Load a library as TensorFlow would. Its own loader has a search path that leads to pip's NVIDIA packages."""
     with suppress(Exception):
         return ctypes.CDLL(name, os.RTLD_NOLOAD)
     with suppress(Exception):  # the plain loader says why, and serves where TensorFlow does not import
@@ -40,7 +40,7 @@ def _load(name: str) -> ctypes.CDLL:
 
 
 def _not_found(errors: Dict[str, str]) -> CheckFailedError:
-    """`errors` has the loader's message for each library."""
+    """Make the error for libraries that do not load. `errors` has the loader's message for each library."""
     pip = [folder for root in filter(None, sys.path) for folder in sorted(Path(root).glob("nvidia/*/lib"))]
     others = [Path(sys.prefix, "lib"), *sorted(Path("/usr/local").glob("cuda*/lib64"))]
     absent = [name for name, message in errors.items() if message.startswith(name + ": cannot open")]
@@ -63,13 +63,13 @@ def _open(name: str) -> ctypes.CDLL:
 
 
 def _in_use(library: str) -> Tuple[ctypes.CDLL, str]:
-    """The copy that TensorFlow has mapped or, if it has not yet, the one that its soname leads to."""
+    """Return the copy that TensorFlow has mapped or, if it has not yet, the one that its soname leads to."""
     handle = _open(_mapped(library) or _headers.sonames()[library])
     return handle, _mapped(library) or "an unknown path"
 
 
 def _cudnn_parts(major: int) -> List[str]:
-    """cuDNN opens these itself, at the first convolution."""
+    """List the libraries that cuDNN opens itself, at the first convolution."""
     if major == 8:
         return [f"{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train")]
     if major >= 9:
@@ -79,7 +79,8 @@ def _cudnn_parts(major: int) -> List[str]:
 
 @check("libraries", ON_STAND_IN)
 def libraries(context: Context) -> str:
-    sonames, errors = _headers.sonames(), {}
+    sonames = _headers.sonames()
+    errors = {}
     names = list(sonames.values())
     if version_numbers(_headers.built_cuda()) >= (11,):
         names.append(sonames["libcublas"].replace("cublas", "cublasLt"))
@@ -93,7 +94,8 @@ def libraries(context: Context) -> str:
     for name in names + context.expected["libraries"]:
         load(name)
     if sonames["libcudnn"] not in errors:
-        home, major = Path(_mapped("libcudnn") or "/").parent, int(sonames["libcudnn"].split(".")[2])
+        home = Path(_mapped("libcudnn") or "/").parent
+        major = int(sonames["libcudnn"].split(".")[2])
         parts = {f"libcudnn_{part}.so.{major}" for part in _cudnn_parts(major)}
         for name in sorted(parts | {path.name for path in home.glob(f"libcudnn_*.so.{major}")}):
             names.append(name)
@@ -101,7 +103,10 @@ def libraries(context: Context) -> str:
     if errors:
         raise _not_found(errors)
     paths = filter(None, (_mapped(name.partition(".so")[0]) for name in names + context.expected["libraries"]))
-    folder = str(Path(sys.prefix).parent) if "server" in context.expected.get("bridge", {}) else sys.prefix
+    if "server" in context.expected.get("bridge", {}):
+        folder = str(Path(sys.prefix).parent)
+    else:
+        folder = sys.prefix
     foreign = [path for path in paths if not path.startswith(os.path.realpath(folder) + "/")]
     if context.expected.get("is_folder") and foreign:
         raise CheckFailedError("foreign-library", "from outside the folder: " + ", ".join(foreign))
@@ -112,13 +117,17 @@ def libraries(context: Context) -> str:
 def cuda(context: Context) -> str:
     context.facts["cuda_built"] = _headers.built_cuda()
     runtime, path = _in_use("libcudart")
-    tagged, compiler = context.expected.get("cuda"), Path(path).with_name("libnvrtc.so")
-    first, second = ctypes.c_int(), ctypes.c_int()
+    tagged = context.expected.get("cuda")
+    compiler = Path(path).with_name("libnvrtc.so")
+    first = ctypes.c_int()
+    second = ctypes.c_int()
     if runtime.cudaRuntimeGetVersion(ctypes.byref(first)) == 0:
-        loaded, source = cuda_from_number(first.value), path
+        loaded = cuda_from_number(first.value)
+        source = path
     elif tagged or compiler.exists():  # before CUDA 12 the runtime answers only with a driver; this always does
         _open(str(compiler)).nvrtcVersion(ctypes.byref(first), ctypes.byref(second))
-        loaded, source = f"{first.value}.{second.value}", str(compiler)
+        loaded = f"{first.value}.{second.value}"
+        source = str(compiler)
     else:
         return f"{path} loads; it tells its version only to a real driver"
     context.facts["cuda_loaded"] = loaded
@@ -128,7 +137,10 @@ def cuda(context: Context) -> str:
 
 
 def _built_cudnn(context: Context) -> str:
-    """From the wheel, or else from tfmatrix's tables. Of a build that is not in them, only the major is known."""
+    """Return the cuDNN of the build, from the wheel or else from tfmatrix's tables.
+
+    For an unknown build, only the major.
+    """
     known = _headers.built_cudnn() or context.expected.get("cudnn_built")
     if not known:
         build = "{}.{} for CUDA {}".format(*release(), _headers.built_cuda())
@@ -168,7 +180,7 @@ def _fatbins_in(paths: Iterable[Path]) -> "Counter[Targets]":
 
 @check("gpu-code", ON_STAND_IN, when=lambda expected, place: "ptx_versions" in expected)
 def gpu_code(context: Context) -> str:
-    """The image's own binaries must bear out what tfmatrix's tables claim for it."""
+    """Check that the image's own binaries have the GPU code that tfmatrix's tables claim."""
     mapped = re.findall(rf" (/.*/{TENSORFLOW_LIBRARIES})$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     kernels = {"TensorFlow": tensorflow_kernels(_fatbins_in(Path(groups[0]) for groups in mapped))}
     for name in _headers.sonames():
@@ -178,7 +190,10 @@ def gpu_code(context: Context) -> str:
     for capability in context.capabilities:
         for name, text in kernels.items():
             if not all(loaded_targets(text, capability)):
-                code = "gpu-too-old" if int(capability.replace(".", "")) < version_numbers(text)[0] else "gpu-too-new"
+                if int(capability.replace(".", "")) < version_numbers(text)[0]:
+                    code = "gpu-too-old"
+                else:
+                    code = "gpu-too-new"
                 raise CheckFailedError(code, f"{name} has no code that capability {capability} can run; it has {text}")
         needed = ptx_version(loaded_targets(kernels.get("TensorFlow", "sm_" + capability.replace(".", "")), capability))
         if version_numbers(needed) > version_numbers(context.expected["ptx_versions"].get(capability, needed)):

@@ -9,11 +9,11 @@ def version_numbers(text: str) -> Tuple[int, ...]:
 
 
 def cuda_from_number(number: int) -> str:
-    """11020 is 11.2."""
+    """Turn CUDA's number into a version: 11020 is 11.2."""
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def cudnn_from_number(number: int) -> str:
-    """8101 is 8.1.1 and, from cuDNN 9 on, 90300 is 9.3.0."""
+    """Turn cuDNN's number into a version: 8101 is 8.1.1 and, from cuDNN 9 on, 90300 is 9.3.0."""
     major, rest = divmod(number, 10000 if number >= 10000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"

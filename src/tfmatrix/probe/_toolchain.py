@@ -84,8 +84,11 @@ def _errors(printed: str) -> str:
 
 
 def _targets(context: Context) -> List[str]:
-    """Each takes half a minute, so of more than two, only the oldest and the newest are tried."""
-    wanted = context.capabilities if "GPU" in context.device else context.expected["builds_for"]
+    """Choose the GPUs to compile for. Each takes half a minute, so only the oldest and the newest are tried."""
+    if "GPU" in context.device:
+        wanted = context.capabilities
+    else:
+        wanted = context.expected["builds_for"]
     return list(dict.fromkeys([wanted[0], wanted[-1]]))
 
 
@@ -93,7 +96,8 @@ def _targets(context: Context) -> List[str]:
 def cuda_op(context: Context) -> str:
     targets = _targets(context)
     with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(folder, "triple.cu.cc"), Path(folder, "triple.so")
+        source = Path(folder, "triple.cu.cc")
+        library = Path(folder, "triple.so")
         source.write_text(_OP)
         done = run_program(*op_command([str(source)], str(library), targets))
         if done.returncode:
@@ -108,7 +112,7 @@ def cuda_op(context: Context) -> str:
 
 
 def _configured() -> List[str]:
-    """The capabilities that TensorFlow's configure script would be told."""
+    """Return the capabilities that TensorFlow's configure script would be told."""
     return (os.environ.get("HERMETIC_CUDA_COMPUTE_CAPABILITIES") or os.environ["TF_CUDA_COMPUTE_CAPABILITIES"]).split(
         ","
     )
@@ -134,8 +138,11 @@ def versions_of_tools(context: Context) -> str:
 
 @check("bazel", ON_CPU, ON_GPU, for_builder=True)
 def bazel(context: Context) -> str:
-    """Offline, with nvcc and with Clang as its host compiler."""
-    targets = context.capabilities if "GPU" in context.device else _configured()
+    """Check that Bazel builds CUDA code offline, with nvcc and with Clang as its host compiler."""
+    if "GPU" in context.device:
+        targets = context.capabilities
+    else:
+        targets = _configured()
     flags = ["-ccbin=" + os.environ["CLANG_COMPILER_PATH"] + "++", *target_flags(targets)]
     build = f'load(":cuda.bzl", "cuda_program")\ncuda_program(name = "square", src = "square.cu", flags = {flags!r})\n'
     with tempfile.TemporaryDirectory() as folder:

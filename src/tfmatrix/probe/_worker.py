@@ -47,7 +47,7 @@ _VAGUE_CODES = (
 
 
 def checks_for(place: str, expected: Json) -> List[str]:
-    """A builder has no TensorFlow, so it has only the checks that are written for it."""
+    """List the checks for one place. A builder has no TensorFlow, so it has only the checks that are written for it."""
     is_builder = expected.get("flavour") == "builder"
     named = ((name, one) for name, one in CHECKS.items() if one.for_builder == is_builder)
     wanted = expected.get("only") or CHECKS
@@ -55,7 +55,7 @@ def checks_for(place: str, expected: Json) -> List[str]:
 
 
 class Job(NamedTuple):
-    """Checks that share a process, and so one import of TensorFlow."""
+    """A group of checks that share a process, and so one import of TensorFlow."""
 
     names: Sequence[str]
     expected: Json
@@ -91,7 +91,10 @@ def _attempt(name: str, context: Context) -> Json:
 
 
 def serve() -> None:
-    """The child: one line of JSON per check, on a descriptor that TensorFlow's chatter does not reach."""
+    """Run as the child.
+
+    Write one line of JSON for each check, on a descriptor that TensorFlow's messages do not reach.
+    """
     ctypes.CDLL(None).prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)  # a check that hangs must not keep its GPU
     job = Job(*json.loads(sys.argv[2]))
     with os.fdopen(int(sys.argv[1]), "w") as answers:
@@ -105,8 +108,9 @@ def serve() -> None:
 
 
 def _read_line(answers: IO[bytes], timeout: float) -> bytes:
-    """Empty if the child has died. Raises TimeoutError if it stays silent."""
-    deadline, line = time.monotonic() + timeout, b""
+    """Read one answer, which is empty if the child has died. Raise TimeoutError if the child stays silent."""
+    deadline = time.monotonic() + timeout
+    line = b""
     while not line.endswith(b"\n"):
         if not select.select([answers], [], [], max(deadline - time.monotonic(), 0))[0]:
             raise TimeoutError
@@ -118,7 +122,10 @@ def _read_line(answers: IO[bytes], timeout: float) -> bytes:
 
 
 def _failure(name: str, answer: Json, output: str) -> Json:
-    """A failure that has no precise code of its own gets one from what TensorFlow printed meanwhile."""
+    """Describe a failed check.
+
+    A failure that has no precise code of its own gets one from what TensorFlow printed meanwhile.
+    """
     if output:
         sys.stderr.write(f"--- output of {name}\n{output[-20000:]}\n")
     code = answer["code"]
@@ -134,7 +141,9 @@ def _failure(name: str, answer: Json, output: str) -> Json:
 
 def _python_for(job: Job, name: str) -> str:
     in_server = name in OF_CUDA and "server" in job.expected.get("bridge", {})
-    return sys.prefix + "/bridge/bin/python" if in_server else sys.executable
+    if in_server:
+        return sys.prefix + "/bridge/bin/python"
+    return sys.executable
 
 
 def _environment(job: Job) -> Dict[str, str]:
@@ -145,7 +154,7 @@ def _environment(job: Job) -> Dict[str, str]:
 
 
 def _run_child(job: Job, limit: Limit, facts: Json) -> List[Json]:
-    """The results up to the check that kills the child, if one does."""
+    """Return the results up to the check that kills the child, if one does."""
     results = []
     read_end, write_end = os.pipe()
     start = f"import sys; sys.path[0] = sys.argv[3]; from {__name__} import serve; serve()"
@@ -184,12 +193,15 @@ def _next_answer(child: "subprocess.Popen[bytes]", answers: IO[bytes], timeout: 
     if line:
         return list(json.loads(line))
     status = child.wait()
-    cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+    if status < 0:
+        cause = signal.Signals(-status).name
+    else:
+        cause = f"exit status {status}"
     return [{"error": "the process died of " + cause, "code": "check-crashed"}, {}, None]
 
 
 def run(job: Job, limit: Limit, facts: Json) -> List[Json]:
-    """A result for each of the job's checks. What they measure goes into `facts`."""
+    """Return a result for each of the job's checks. What they measure goes into `facts`."""
     results: List[Json] = []
     while len(results) < len(job.names):
         rest = job.names[len(results) :]

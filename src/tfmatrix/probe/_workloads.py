@@ -23,7 +23,10 @@ def _matmul_reference(a: Any, b: Any, weights: Any) -> List[Any]:
 
 
 def _convolution_graph(images: Any, filters: Any, weights: Any) -> List[Any]:
-    """The gradients are taken before the ReLU: a rounding error near its kink would switch a whole term on or off."""
+    """Make a convolution and its gradients.
+
+    The gradients are taken before the ReLU: a rounding error near its kink would switch a whole term on or off.
+    """
     tf = tensorflow()
     features = tf.nn.conv2d(images, filters, [1, 1, 1, 1], "VALID")
     output = tf.nn.relu(tf.nn.bias_add(features, tf.fill([filters.shape[-1]], 0.5)))
@@ -35,7 +38,8 @@ def _convolution_reference(images: Any, filters: Any, weights: Any) -> List[Any]
     _, height, width, _ = weights.shape
     windows = {(i, j): np.s_[:, i : i + height, j : j + width] for i, j in np.ndindex(filters.shape[:2])}
     output = np.maximum(sum(images[window] @ filters[tap] for tap, window in windows.items()) + 0.5, 0)
-    by_images, by_filters = np.zeros_like(images), np.zeros_like(filters)
+    by_images = np.zeros_like(images)
+    by_filters = np.zeros_like(filters)
     for tap, window in windows.items():
         by_images[window] += weights @ filters[tap].T
         by_filters[tap] = np.einsum("nhwi,nhwo->io", images[window], weights)
@@ -53,18 +57,26 @@ def _batch_norm_reference(images: Any, scale: Any, offset: Any, weights: Any) ->
     return [normal * scale + offset, (normal * weights).sum((0, 1, 2))]
 
 
-_UNITS, _WEIGHT = 8, 1 / 16
+_UNITS = 8
+_WEIGHT = 1 / 16
 """Every weight and bias of the LSTM is the same, so its answer does not depend on how cuDNN orders them."""
 
 
 def _generated_ops(name: str) -> Any:
-    """TensorFlow 1.13 has no tf.raw_ops, and every release has these modules."""
+    """Import a module of generated operations.
+
+    TensorFlow 1.13 has no tf.raw_ops, and every release has these modules.
+    """
     return importlib.import_module(f"tensorflow.python.ops.gen_{name}_ops")
 
 
 def _lstm_graph(steps: Any, state: Any) -> List[Any]:
-    """A release that was built with cuDNN 9 refuses an RNN that has no sequence lengths, and 1.13 takes none."""
-    tf, (length, batch, features) = tensorflow(), map(int, steps.shape)
+    """Make an LSTM that uses cuDNN.
+
+    A release that was built with cuDNN 9 refuses an RNN that has no sequence lengths, and 1.13 takes none.
+    """
+    tf = tensorflow()
+    (length, batch, features) = map(int, steps.shape)
     inputs = (steps, state, state, tf.fill([4 * _UNITS * (features + _UNITS + 2)], _WEIGHT))
     if release() < [1, 14]:
         return [_generated_ops("cudnn_rnn").cudnn_rnn(*inputs, rnn_mode="lstm")[0]]
@@ -72,7 +84,10 @@ def _lstm_graph(steps: Any, state: Any) -> List[Any]:
 
 
 def _lstm_reference(steps: Any, state: Any) -> List[Any]:
-    np, hidden, memory, outputs = numpy(), state[0], state[0], []
+    np = numpy()
+    hidden = state[0]
+    memory = state[0]
+    outputs = []
     for step in steps:
         total = _WEIGHT * (step.sum(1, keepdims=True) + hidden.sum(1, keepdims=True) + 2)
         gate = 1 / (1 + np.exp(-total))
@@ -110,8 +125,12 @@ def _solver_reference(matrix: Any, right: Any) -> List[Any]:
 
 
 def _sparse_graph(square: Any, dense: Any) -> List[Any]:
-    """The square's diagonal is the sparse matrix. The product is cuSPARSE's from 2.4, and TensorFlow's before."""
-    tf, size = tensorflow(), int(square.shape[0])
+    """Make a sparse product.
+
+    The square's diagonal is the sparse matrix. The product is cuSPARSE's from 2.4, and TensorFlow's before.
+    """
+    tf = tensorflow()
+    size = int(square.shape[0])
     places = tf.constant([[index, index] for index in range(size)], tf.int64)
     if release() >= [2, 4]:
         matrix = tf.raw_ops.DenseToCSRSparseMatrix(dense_input=square, indices=places)
@@ -121,12 +140,16 @@ def _sparse_graph(square: Any, dense: Any) -> List[Any]:
 
 
 def _jit_graph(a: Any) -> List[Any]:
-    """The wheel has no machine code for these operations: TensorFlow compiles each with libdevice and ptxas."""
+    """Make operations that are compiled on first use.
+
+    The wheel has no machine code for these operations: TensorFlow compiles each with libdevice and ptxas.
+    """
     return [tensorflow().math.floormod(a + 0.5, 2.0), tensorflow().math.rsqrt(a + 4)]
 
 
 MATMUL = Workload(((64, 96), (96, 32), (64, 32)), _matmul_graph, _matmul_reference, ("MatMul",))
-_IMAGES, _FEATURES = (4, 12, 12, 8), (4, 10, 10, 16)
+_IMAGES = (4, 12, 12, 8)
+_FEATURES = (4, 10, 10, 16)
 CONVOLUTION = Workload(
     (_IMAGES, (3, 3, 8, 16), _FEATURES), _convolution_graph, _convolution_reference, ("Conv2D",), TRANSFORMED
 )
@@ -139,7 +162,9 @@ JIT_KERNEL = Workload(((256,),), _jit_graph, lambda a: [(a + 0.5) % 2, (a + 4) *
 
 
 def _from(tensorflow: Tuple[int, ...] = (), capability: Tuple[int, ...] = ()) -> Callable[[Json, str], bool]:
-    """For what TensorFlow offers only from this release, and on GPUs only from this compute capability."""
+    """Make a condition for what TensorFlow offers only from this release, and on GPUs only from this compute
+    capability.
+    """
 
     def applies(expected: Json, place: str) -> bool:
         gpu_has_it = place == ON_CPU or version_numbers(expected["capabilities"][0]) >= capability
@@ -169,15 +194,18 @@ _add("jit-kernel", JIT_KERNEL, ON_CPU, ON_GPU, when=lambda *given: can_use_xla(*
 
 @check("speed", ON_GPU)
 def speed(context: Context) -> str:
-    """It reports the speeds, and fails only on a wrong product: a small GPU can be slower than a large CPU."""
-    gpu, cpu = gigaflops(context.device, 2048, 16), gigaflops("/CPU:0", 1024, 4)
+    """Report the speeds. This fails only on a wrong product, because a small GPU can be slower than a large CPU."""
+    gpu = gigaflops(context.device, 2048, 16)
+    cpu = gigaflops("/CPU:0", 1024, 4)
     context.facts.update(gigaflops=round(gpu), cpu_gigaflops=round(cpu))
     return f"{gpu:,.0f} GFLOPS in matrix products, {gpu / cpu:.1f} times the CPU's {cpu:,.0f}"
 
 
 @check("nccl", ON_ALL_GPUS)
 def nccl(context: Context) -> str:
-    tf, feeds, sums = tensorflow(), {}, []
+    tf = tensorflow()
+    feeds = {}
+    sums = []
     count = len(context.capabilities)
     with tf.Graph().as_default(), strict_session() as session:
         for index in range(count):

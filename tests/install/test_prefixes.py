@@ -12,6 +12,7 @@ from tests.support import write_files
 from tests.user import MATRIX
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.prefixes import Prefix
+from tfmatrix._install import layout
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("folders")]
 
@@ -20,7 +21,9 @@ NEWEST_PATCHES = list({version.major_minor: version for version in TABLES.known[
 
 def test_with_no_gpu_a_folder_has_no_cuda_and_claims_no_preflight(first):
     _, made = first
-    assert (made["status"], Path(made["path"], "cuda").exists(), made["cudnn_loaded"]) == ("cpu-passed", False, None)
+    assert made["status"] == "cpu-passed"
+    assert Path(made["path"], "cuda").exists() is False
+    assert made["cudnn_loaded"] is None
     assert {check["name"] for check in made["checks"] if check["outcome"] == "passed"} >= {"versions", "training"}
 
 
@@ -48,7 +51,8 @@ def test_a_command_runs_with_no_network_and_gets_no_library_of_pythons(user, fir
 def test_a_second_project_checks_only_its_own_packages(user, first):
     project = user.project("second", "apt: [graphviz]\n", like=first[0])
     missing = user.run(project, "tfmatrix", "run", "--no-docker", "python", "-c", "import yaml", status=1).stderr
-    assert ("validating" in missing, "cannot have apt's graphviz" in missing) == (False, True)
+    assert "validating" not in missing
+    assert "cannot have apt's graphviz" in missing
     assert missing.endswith("To add it: tfmatrix add pyyaml\n")
 
     user.run(project, "tfmatrix", "add", "no-such-package-of-ours", status=1)
@@ -73,7 +77,8 @@ def test_a_second_project_checks_only_its_own_packages(user, first):
     user.run(project, "tfmatrix", "add", "toolz")
     assert "The packages have changed" in user.run(project, "sh", "-c", job, "job", "true", status=1).stderr
     assert f"Removed {made['path']}" in user.run(project, "tfmatrix", "clean").stderr
-    assert (Path(made["path"]).exists(), bool(Prefix(Path(first[1]["path"])).facts)) == (False, True)
+    assert Path(made["path"]).exists() is False
+    assert bool(Prefix(Path(first[1]["path"])).facts) is True
 
 
 def test_a_full_disk_leaves_no_folder_that_counts_as_complete(user, first, cli, monkeypatch):
@@ -82,9 +87,10 @@ def test_a_full_disk_leaves_no_folder_that_counts_as_complete(user, first, cli, 
 
     project = user.project("third", like=first[0])
     monkeypatch.setenv("XDG_CACHE_HOME", user.variables["XDG_CACHE_HOME"])
-    monkeypatch.setattr("tfmatrix._install.layout.put_wheels", full)
+    monkeypatch.setattr(layout, "put_wheels", full)
     done = cli("env", "-f", str(project / "matrix.yaml"))
-    assert (done.exit_code, "is full" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert "is full" in done.stderr
     assert not list(user.home.glob("cache/tfmatrix/folders/third-*/*.json"))
 
 
@@ -126,7 +132,8 @@ def test_the_projects_package_is_imported_from_its_folder_and_opencv_gets_its_li
     assert made["checks"][-1]["outcome"] == "passed"
     script = "import cv2, mine; print(mine.__file__, *(line for line in open('/proc/self/maps') if 'libGL.' in line))"
     said = user.run("/", made["python"], "-c", script).stdout
-    assert (said.startswith(f"{project}/src/mine.py"), f"{made['path']}/lib/libGL." in said) == (True, True)
+    assert said.startswith(f"{project}/src/mine.py") is True
+    assert f"{made['path']}/lib/libGL." in said
     assert sorted(path.name for path in project.iterdir()) == ["build", "matrix.lock", "matrix.yaml", "setup.py", "src"]
 
 
@@ -137,7 +144,9 @@ def test_an_old_glibc_gets_a_lock_of_its_own_and_condas_cpp_library(user, first,
     monkeypatch.setattr("os.confstr", lambda name: "glibc 2.17")
     done = cli("env", "-f", str(project / "matrix.yaml"))
     folder = Path(done.stdout.strip())
-    assert (done.exit_code, "locked apart" in done.stderr, (folder / "lib/libstdc++.so.6").exists()) == (0, True, True)
+    assert done.exit_code == 0
+    assert "locked apart" in done.stderr
+    assert (folder / "lib/libstdc++.so.6").exists() is True
     tags = [
         [line for line in file.read_text().splitlines() if "Tag:" in line] for file in folder.rglob("*.dist-info/WHEEL")
     ]
@@ -148,8 +157,11 @@ def test_an_old_glibc_gets_a_lock_of_its_own_and_condas_cpp_library(user, first,
 @pytest.mark.slow
 def test_cuda_is_added_for_a_named_gpu_and_a_library_from_outside_fails_the_check(user, first):
     project = user.project("seventh", like=first[0])
-    before, made = user.env(project), user.env(project, "--gpu", "RTX 3090")
-    assert (before["status"], made["status"], made["path"]) == ("cpu-passed", "preflight-passed", before["path"])
+    before = user.env(project)
+    made = user.env(project, "--gpu", "RTX 3090")
+    assert before["status"] == "cpu-passed"
+    assert made["status"] == "preflight-passed"
+    assert made["path"] == before["path"]
     assert made["measured"]["compiled_for"] == ["8.6"]
     outside = shutil.copy(f"{made['path']}/cuda/lib64/libcufft.so.10", project)
     done = user.run(project, "tfmatrix", "validate", "--json", status=1, LD_PRELOAD=str(outside))
@@ -166,7 +178,8 @@ def test_a_folder_of_every_release_passes_the_preflight_and_needs_no_activation(
     try:
         made = user.env(tmp_path / "project", "--gpu", "T4")
         skipped = [check["name"] for check in made["checks"] if check["outcome"] != "passed"]
-        assert (made["status"], skipped) == ("preflight-passed", ["gpu"])
+        assert made["status"] == "preflight-passed"
+        assert skipped == ["gpu"]
         script = "import ctypes, os, sys; os.environ['XLA_FLAGS'] = ''; [*map(ctypes.CDLL, sys.argv[1:])]\n"
         script += "try: import tensorflow\nexcept ImportError: pass\nprint(os.environ['XLA_FLAGS'])"
         said = user.run("/", made["python"], "-c", script, *TABLES.tensorflow(version).sonames).stdout

@@ -1,4 +1,4 @@
-"""tfmatrix, with a folder's validation left out, so that installing can be timed alone."""
+"""tfmatrix, with an environment's validation left out, so that installing can be timed alone."""
 
 from unittest.mock import patch
 

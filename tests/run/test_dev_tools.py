@@ -44,7 +44,8 @@ def test_a_busy_port_is_passed_over_and_the_host_is_never_opened():
     first = as_a_server(["tensorboard"], in_container=True, ports=[])[1]
     with socket.create_server(("127.0.0.1", int(first))):
         command, port = as_a_server(["tensorboard"], in_container=True, ports=[])
-    assert (int(port) > int(first), command[-1]) == (True, f"--port={port}")
+    assert int(port) > int(first)
+    assert command[-1] == f"--port={port}"
     assert as_a_server(["jupyter", "lab"], in_container=False, ports=[]) == (["jupyter", "lab"], "")
 
 
@@ -55,7 +56,8 @@ def saved(tmp_path, agrees=False, **lists):
 
 def test_what_stays_inside_the_container_needs_no_consent(tmp_path):
     found = saved(tmp_path, env=["A=saved"], ports=["6006"])
-    assert (found.variables, found.ports) == (["A=saved", "A=typed"], ["--publish=127.0.0.1:6006:6006"])
+    assert found.variables == ["A=saved", "A=typed"]
+    assert found.ports == ["--publish=127.0.0.1:6006:6006"]
 
 
 @pytest.mark.parametrize(
