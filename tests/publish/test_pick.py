@@ -76,7 +76,7 @@ def test_the_choice_and_its_reason(cli, repository, arguments, tensorflow, reaso
         ("--gpu T4 --driver 418.67", 1, "needs driver 450.80.02"),
         ("--gpu GTX970 --os wsl2", 1, "WSL2 starts at"),
         ("--gpu K80 --gpu H100 --tensorflow >=2.15", 1, "name it with --gpu"),
-        ("--gpu T4 --tensorflow 2.1", 1, "there are 1.15.5, 2.8.4"),
+        ("--gpu T4 --tensorflow 2.1", 1, "Available: 1.15.5, 2.8.4"),
         ("--gpu T4 --python three", 2, "takes a version"),
         ("--gpu Voodoo", 2, "knows no GPU"),
         ("--gpu T4 --driver 12.4", 2, "not a driver version"),
