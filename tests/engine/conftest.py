@@ -28,7 +28,7 @@ def check(*command, **options):
     return done.stdout
 
 
-class Prefix:
+class ProjectFolder:
     """A folder with a matrix file, and an installed tfmatrix to run in it."""
 
     def __init__(self, path, program, matrix):
@@ -102,7 +102,7 @@ def new_folder(engine, own_cache, tmp_path_factory):
     folders = []
 
     def make(program, matrix):
-        folders.append(Prefix(tmp_path_factory.mktemp("project"), program, matrix))
+        folders.append(ProjectFolder(tmp_path_factory.mktemp("project"), program, matrix))
         return folders[-1]
 
     yield make

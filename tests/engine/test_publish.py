@@ -99,7 +99,7 @@ def test_only_fresh_passes_on_a_gpu_go_by_default(new_team):
         (team.result(NEW, None), "preflight only"),
         (team.result(NEW, status=Status.FAILED), "it failed"),
         (team.result(NEW, inputs="another"), "stale"),
-        (team.result("tf2.19.1-py3.9-cuda12.5-cudnn9.3"), "no longer has it"),
+        (team.result("tf2.19.1-py3.9-cuda12.5-cudnn9.3"), "no longer has this cell"),
         (team.result(NEW, image_id="sha256:" + "0" * 64), "neither on this engine nor"),
     ]:
         assert why in team.publish([result], exit_code=1)

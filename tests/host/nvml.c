@@ -38,3 +38,4 @@ int nvmlDeviceGetMigDeviceHandleByIndex(long device, unsigned index, long *insta
 int cuInit(unsigned flags) { return getenv("CUDA_SEES") ? 0 : 100; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGetUuid(char *uuid) { memset(uuid, 0, 16); uuid[0] = atoi(getenv("CUDA_SEES")) + 1; return 0; }
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }

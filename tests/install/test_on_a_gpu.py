@@ -65,7 +65,7 @@ def test_a_job_is_validated_on_its_own_gpu_and_keeps_the_schedulers_numbers(user
     project, node = cluster
     job = ("sh", "-c", user.run(project, "tfmatrix", "export", "slurm").stdout, "job")
     stopped = user.run(project, *job, *SHOW_GPUS, status=1, **node, **IN_A_JOB)
-    assert "error: the check gpu0-matmul failed: wrong-result" in stopped.stderr
+    assert "error: the check gpu0-matmul failed: wrong-result" in stopped.stderr, stopped.stderr
     assert stopped.stdout == ""
 
     made = json.loads(user.run(project, "tfmatrix", "env", "--json", status=1, **node, **IN_A_JOB).stdout)

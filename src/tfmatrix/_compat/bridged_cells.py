@@ -83,7 +83,7 @@ def bridged(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell | None:
 
 
 def in_place_of_a_bridge(tf: TensorFlow, python: str) -> Cell | None:
-    """Return with no GPU named, the bridge is for the newest.
+    """Return the cell that needs no bridge, if there is one. With no GPU named, the bridge is for the newest GPU.
 
     A release that can be retargeted for that needs no more.
     """

@@ -73,7 +73,7 @@ def is_possible(versions: SpecifierSet) -> bool:
 
 @cache
 def declared_by(tensorflow: str) -> dict[str, SpecifierSet]:
-    """Return by name, the bounds that a release's wheel sets on its dependencies."""
+    """Return by name the bounds that a release's wheel sets on its dependencies."""
     lines = (row["requires"].split() for row in rows("tensorflow-wheels.tsv") if row["version"] == tensorflow)
     return {name_of(text): Requirement(text).specifier for text in next(lines, ())}
 

@@ -132,7 +132,7 @@ def read_lock(path: Path) -> Lock:
 
 
 def _lines(fields: dict[str, Any]) -> list[str]:
-    """Format fields as lines of YAML. An empty text is left out."""
+    """Format fields as lines of TOML. An empty text is left out."""
     return [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value != ""]
 
 

@@ -1,4 +1,4 @@
-"""The recipes of a cell: one for each layer of its image, and those of its folder. Pure."""
+"""The recipes of a cell: one for each layer of its image, and those of its prefix. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

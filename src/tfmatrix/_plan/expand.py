@@ -70,7 +70,7 @@ def _with_own_wheel(cell: Cell, wheel: Wheel, name: str) -> Cell:
 
 
 def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | None:
-    """Return where the matrix gives only the minor release, a dependency file's own line chooses the patch."""
+    """Return the patch that a dependency file asks for, if the matrix gives only the minor release."""
     lines = [
         line
         for match, customisation in matrix.rules

@@ -280,7 +280,7 @@ def choose_python(repository: Repository, tensorflow: Version, day: date, wheels
 
 
 def end_of_its_time(tensorflow: Version) -> date:
-    """Return for a project with no date: the day before the next minor release, or today."""
+    """Choose a date for a project that has none: the day before the next minor release, or today."""
     released = release_days()
     later = [day for version, day in released.items() if version.major_minor > tensorflow.major_minor]
     if later:
