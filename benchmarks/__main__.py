@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import docker
 
-from benchmarks import bridge, building, changes, environments, planning, registry
+from benchmarks import bridge, building, changes, environments, listing, planning, registry
 from benchmarks.measure import CHECKOUT, Figures, run
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._engine.base import get_base
@@ -19,6 +19,8 @@ from tfmatrix._host.settings import read_host_settings
 PARTS: dict[str, Callable[[Path, Figures], None]] = {
     "planning": planning.measure,
     "building": building.measure,
+    "building-usual": partial(building.measure, baseline="usual"),
+    "listing": listing.measure,
     "environments": environments.measure,
     "disk": building.measure_disk,
     "disk-remove": partial(building.measure_disk, options=("--remove",)),
@@ -31,9 +33,9 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts: tuple[str, ...]) -> None:
-    """Measure the PARTS, or planning and building. Use an idle machine with 50 GB free."""
+    """Measure the PARTS, or planning and building. Use an idle machine with 60 GB free."""
     parts = parts or ("planning", "building")
-    if {"building", "zstd"} & set(parts):
+    if {"building", "building-usual", "listing", "zstd"} & set(parts):
         registry.program()
     figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
     store = "containerd" if Engine("benchmark").containerd_store else "classic"

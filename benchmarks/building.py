@@ -1,80 +1,104 @@
 """The time and the bytes that the reference matrix takes to build and to push, by tfmatrix and by the others."""
 
 import json
-import os
 import shutil
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
-from benchmarks import contenders
+from benchmarks import contenders, patching
 from benchmarks.contenders import REFERENCE, REPOSITORY, Ours, leaving_no_build_cache
-from benchmarks.measure import CHECKOUT, Figures, peak_disk_use
-from benchmarks.registry import empty_registry
+from benchmarks.measure import CHECKOUT, Figures, peak_disk_use, timed
+from benchmarks.registry import Registry, empty_registry
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
 from tfmatrix._engine.base import get_base
 from tfmatrix._engine.client import Engine
 from tfmatrix._host.settings import read_host_settings
 
+ROUNDS = 3
+
 
 @dataclass(frozen=True)
 class _Cost:
     build: float
-    push: float
-    stored: int
-    pull: int
-
-    def record(self, figures: Figures, name: str) -> "_Cost":
-        figures.add(f"{name}: cold build and push, s", [round(self.build), round(self.push)])
-        figures.add(f"{name}: in the registry and one pull, GB", [round(n / 1e9, 2) for n in (self.stored, self.pull)])
-        return self
+    with_push: float
+    patches: dict[str, patching.Patch] = field(default_factory=dict)
 
 
-def _tfmatrix(folder: Path, name: str, figures: Figures) -> _Cost:
-    with empty_registry(folder / name) as registry:
-        ours = Ours(folder / name, f"{registry.address}/benchmark")
-        cells = ours.write(REFERENCE)
+def _record_sizes(name: str, registry: Registry, digest: str, figures: Figures) -> None:
+    pull = sum(size for _, size in registry.layers(digest))
+    figures.add(f"{name}: in the registry and one pull, GB", [round(size / 1e9, 2) for size in (registry.bytes, pull)])
+
+
+def _tfmatrix(folder: Path, base: str, then_patch: bool, figures: Figures) -> _Cost:
+    with empty_registry(folder) as registry:
+        ours = Ours(folder, f"{registry.address}/benchmark")
+        cells = ours.write(REFERENCE, base=base)
         try:
-            built, pushed = ours.build_only(), ours.build_only("--push")
-            report = json.loads(pushed.stdout)
-            pull = sum(size for _, size in registry.layers(report["cells"][-1]["digest"]))
-            cost = _Cost(built.seconds, pushed.seconds, registry.bytes, pull).record(figures, name)
-            figures.add(f"{name}: build and push", f"{built.time}, {built.megabytes:.0f} MB of memory; {pushed.time}")
-            figures.add(f"{name}: nothing changed, s", ours.build_only().seconds)
-            ours.write(REFERENCE, pip="tqdm")
-            figures.add(f"{name}: one more package in one image, s", ours.build_only(cells[-1].id).seconds)
+            locked = ours.run("lock")
+            patching.put_old_pin(ours.file.with_suffix(".lock"))
+            built = ours.build_only()
+            pushed = ours.build_only("--push")
+            digest = json.loads(pushed.stdout)["cells"][-1]["digest"]
+            figures.add("tfmatrix: lock, build and push", [str(one.time) for one in (locked, built, pushed)])
+            figures.add("tfmatrix: memory, MB", max(built.megabytes, pushed.megabytes))
+            _record_sizes("tfmatrix", registry, digest, figures)
+            patches = {}
+            if then_patch:
+                figures.add("tfmatrix: nothing changed, s", ours.build_only().seconds)
+                patches = patching.patch_ours(ours, registry, digest, figures)
+                ours.write(REFERENCE, base=base, pip="tqdm")
+                figures.add("tfmatrix: one more package in one image, s", ours.build_only(cells[-1].id).seconds)
         finally:
             ours.clean()
-    return cost
+            shutil.rmtree(folder)
+    build = locked.seconds + built.seconds
+    return _Cost(build, build + pushed.seconds, patches)
 
 
-def _baseline(folder: Path, name: str, cells: list[Cell], base: str, figures: Figures) -> _Cost:
+def _baseline(folder: Path, name: str, cells: list[Cell], base: str, new_base: str | None, figures: Figures) -> _Cost:
+    """Build and push with a baseline's Dockerfile. Given a new base, go on to patch its images."""
     with empty_registry(folder / name) as registry, leaving_no_build_cache():
         try:
-            build, images = contenders.build_baseline(folder, name, cells, base)
-            os.sync()
-            started = time.perf_counter()
-            pull = sum(size for _, size in registry.push(images)[-1])
-            return _Cost(build, time.perf_counter() - started, registry.bytes, pull).record(figures, name)
+            build, images = contenders.build_baseline(folder, name, cells, base, patching.OLD_PIN)
+            digests: list[str] = []
+            push = timed(lambda: digests.extend(registry.push(images))).seconds
+            figures.add(f"{name}: build and push, s", [round(build), round(push)])
+            _record_sizes(name, registry, digests[-1], figures)
+            patches = {}
+            if new_base:
+                patches = patching.patch_experts(folder, registry, digests[-1], cells, base, new_base)
+            return _Cost(build, build + push, patches)
         finally:
             contenders.remove_images(name)
 
 
-def measure(folder: Path, figures: Figures) -> None:
+def _summary(values: list[float], digits: int) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def measure(folder: Path, figures: Figures, baseline: str = "expert") -> None:
+    """Let tfmatrix and the baseline take turns. After the last round against the expert, both patch their images."""
     cells = Ours(folder).write(REFERENCE)
-    base = get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host_settings(), folder / "base.log", print).name
-    with leaving_no_build_cache():
+    new_base = get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host_settings(), folder / "base.log", print).name
+    ours = []
+    theirs = []
+    with patching.old_base(new_base) as base, leaving_no_build_cache():
         try:
             contenders.build_pythons(folder, base)
-            others = {name: _baseline(folder, name, cells, base, figures) for name in ("expert", "usual")}
+            for number in range(1, ROUNDS + 1):
+                then_patch = number == ROUNDS and baseline == "expert"
+                ours.append(_tfmatrix(folder / "tfmatrix", base, then_patch, figures))
+                theirs.append(_baseline(folder, baseline, cells, base, new_base if then_patch else None, figures))
         finally:
             contenders.remove_images()
-    ours = _tfmatrix(folder, "tfmatrix", figures)
-    for name, other in others.items():
-        times = (ours.build / other.build, (ours.build + ours.push) / (other.build + other.push))
-        ratios = [round(ratio, 2) for ratio in (*times, ours.stored / other.stored)]
-        figures.add(f"against {name}: the build, with the push, and registry bytes", ratios)
+    for what in ("build", "with_push"):
+        our_times = [vars(cost)[what] for cost in ours]
+        their_times = [vars(cost)[what] for cost in theirs]
+        ratios = [one / other for one, other in zip(our_times, their_times, strict=True)]
+        figures.add(f"{what}, s", f"{_summary(our_times, 0)} against {_summary(their_times, 0)}: {_summary(ratios, 2)}")
+    patching.compare(ours[-1].patches, theirs[-1].patches, figures)
 
 
 def measure_disk(folder: Path, figures: Figures, options: tuple[str, ...] = ()) -> None:

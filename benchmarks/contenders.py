@@ -108,8 +108,8 @@ def build_pythons(folder: Path, base: str) -> None:
         _bake(folder, "python.Dockerfile", targets | {f"{REPOSITORY}:uv": {"BASE": base, "LAST": "uv"}}, context)
 
 
-def build_baseline(folder: Path, name: str, cells: list[Cell], base: str) -> tuple[float, list[str]]:
-    """The seconds, and the images in the order of the cells."""
+def build_baseline(folder: Path, name: str, cells: list[Cell], base: str, pins: str = "") -> tuple[float, list[str]]:
+    """Return the seconds, and the images in the order of the cells."""
     targets = {}
     for cell in cells:
         *cuda, nccl = (
@@ -120,6 +120,7 @@ def build_baseline(folder: Path, name: str, cells: list[Cell], base: str) -> tup
             "TOOLS": f"{REPOSITORY}:uv",
             "PYTHON_IMAGE": f"{REPOSITORY}:python{cell.python}",
             "TENSORFLOW": cell.tensorflow,
+            "PINS": pins,
             "CUDA_WHEELS": " ".join(cuda),
             "NCCL_WHEEL": nccl,
         }

@@ -86,7 +86,7 @@ def medians(rounds: int, *commands: Command) -> list[float]:
 
 
 class Figures:
-    """Printed and saved as they come: the whole benchmark takes half an hour."""
+    """The figures of a run. They are printed and saved as they come, because a run can take most of an hour."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

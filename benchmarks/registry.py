@@ -24,22 +24,22 @@ class Registry:
     def bytes(self) -> int:
         return sum(blob.stat().st_size for blob in self.storage.glob("docker/registry/v2/blobs/**/data"))
 
-    def push(self, images: Iterable[str]) -> list[list[tuple[str, int]]]:
-        """The digest and size of each image's layers, as stored."""
+    def push(self, images: Iterable[str]) -> list[str]:
+        """Push the images, and return their digests."""
         with ThreadPoolExecutor(2) as pool:
             return list(pool.map(self._push, images))
 
     def name_of(self, image: str) -> str:
         return f"{self.address}/benchmark:{image.rpartition(':')[2]}"
 
-    def _push(self, image: str) -> list[tuple[str, int]]:
+    def _push(self, image: str) -> str:
         there = self.name_of(image)
         run("docker", "tag", image, there)
         try:
             digest = run("docker", "push", there).stdout.split("digest: sha256:")[1][:64]
         finally:
             run("docker", "rmi", there)
-        return self.layers(digest)
+        return f"sha256:{digest}"
 
     def layers(self, digest: str) -> list[tuple[str, int]]:
         manifest = json.loads(next(self.storage.glob(f"**/blobs/sha256/*/{digest[-64:]}/data")).read_bytes())

@@ -93,6 +93,8 @@ ENV PATH=/opt/python/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:${PATH} \
     CUDA_CACHE_PATH=/var/cache/cuda \
     CUDA_CACHE_MAXSIZE=4294967296 \
     PYTHONNOUSERSITE=1 \
+    SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
+    REQUESTS_CA_BUNDLE=${REQUESTS_CA_BUNDLE:-/etc/ssl/certs/ca-certificates.crt} \
     LANG=C.UTF-8 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     NVIDIA_REQUIRE_CUDA="cuda>=12.0"
@@ -101,19 +103,28 @@ CMD ["/bin/bash"]
 FROM stack AS with-python
 COPY --from=python /out/ /
 COPY --from=tensorflow /out/ /
-COPY --from=dependencies /out/ /
 
 # Bytecode, which only the image's own Python can compile
-FROM with-python AS dependencies-bytecode
+FROM with-python AS tensorflow-bytecode
 USER 0
 COPY base/ /tmp/tfmatrix/base/
 RUN /tmp/tfmatrix/base/compile-modules
 
-FROM with-python AS with-dependencies
+FROM with-python AS with-tensorflow
+COPY --from=tensorflow-bytecode /out/ /
+COPY --from=dependencies /out/ /
+
+# Bytecode, which only the image's own Python can compile
+FROM with-tensorflow AS dependencies-bytecode
+USER 0
+COPY base/ /tmp/tfmatrix/base/
+RUN /tmp/tfmatrix/base/compile-modules
+
+FROM with-tensorflow AS with-dependencies
 COPY --from=dependencies-bytecode /out/ /
 
 FROM with-dependencies AS image
-# The probe, which is the command tfmatrix-validate
+# The probe, which is the command tfmatrix-validate, and a hook that suits Python to a user with no rights
 COPY probe/ /
 ENV NVIDIA_VISIBLE_DEVICES=all
 LABEL org.opencontainers.image.title="TensorFlow 2.19.1 for NVIDIA GPUs" \
@@ -121,4 +132,4 @@ LABEL org.opencontainers.image.title="TensorFlow 2.19.1 for NVIDIA GPUs" \
       org.opencontainers.image.version="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
       org.opencontainers.image.base.name="debian:12-slim" \
       io.tfmatrix.cell="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
-      io.tfmatrix.inputs="50554c2f16ab8930e3b6"
+      io.tfmatrix.inputs="f2c9b7f31f2d486d7cdb"

@@ -127,7 +127,7 @@ class LocalRegistry:
     PASSWORD = "correct-horse"
     HTPASSWD = "user:$2b$04$dIeqjq6ZLJOdi5Mhutv14uMMCqsyO59CWaB6t5wB7C92r1pV.2p4q\n"
 
-    def __init__(self, program, folder, password=False, auth=None, tls=None):
+    def __init__(self, program, folder, password=False, auth=None, tls=None, delete=False):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.program = program
@@ -139,7 +139,7 @@ class LocalRegistry:
         config = {
             "version": "0.1",
             "http": {"addr": self.host, **({"tls": tls} if tls else {})},
-            "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+            "storage": {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": delete}},
         }
         (folder / "config.yml").write_text(json.dumps(config | ({"auth": auth} if auth else {})))
         self.start()

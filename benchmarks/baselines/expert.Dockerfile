@@ -20,7 +20,7 @@ RUN ls -d /opt/cuda/nvidia/*/lib > /etc/ld.so.conf.d/cuda.conf && ldconfig
 FROM nccl
 COPY --from=python /opt/python /opt/python
 ENV PATH=/opt/python/bin:/opt/cuda/nvidia/cuda_nvcc/bin:$PATH XLA_FLAGS=--xla_gpu_cuda_data_dir=/opt/cuda/nvidia/cuda_nvcc
-ARG TENSORFLOW PIP_INDEX_URL
+ARG TENSORFLOW PINS PIP_INDEX_URL
 RUN --mount=from=tools,target=/tools \
     env ${PIP_INDEX_URL:+UV_DEFAULT_INDEX=$PIP_INDEX_URL} \
-    /tools/usr/local/bin/uv pip install --system --compile-bytecode "tensorflow==${TENSORFLOW}"
+    /tools/usr/local/bin/uv pip install --system --compile-bytecode "tensorflow==${TENSORFLOW}" ${PINS}

@@ -341,3 +341,19 @@ def test_a_registry_that_takes_only_images_gets_the_catalog_and_no_sbom(new_team
     assert (
         "SBOM" not in cli("publish", "--report", "r.json", "--repository", team.server.repository, "--no-sbom").stderr
     )
+
+
+def test_it_says_why_a_tag_stays_and_refuses_a_retired_image_and_repairs_a_deleted_one(new_team, cli):
+    team = new_team(delete=True)
+    flawed = team.result(NEW, date="2026-01-01T00:00:00Z")
+    team.publish([flawed])
+    said = team.publish([team.result(NEW, None)], "--allow-preflight")
+    assert f"latest stays on {NEW}" in said
+    assert "a GPU has validated that image and not this one" in said
+
+    cli("retire", team.server.repository, team.registry.digest_of("latest"), "--reason", "CVE-1")
+    assert "this very image was retired" in team.publish([flawed], exit_code=1)
+
+    team.registry.delete_manifest(team.registry.digest_of("latest"))
+    assert "is gone from the registry" in team.publish([team.result(OLD)], "--repair")
+    assert [entry.id for entry in read_catalog(team.registry).entries] == [OLD]

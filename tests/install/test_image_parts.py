@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import CHECKOUT, install_recipe
+from tests.support import CHECKOUT, install_recipe, write_files
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.streams import read_tar
+from tfmatrix._install import layout
 from tfmatrix._install.recipe import NEEDS_A_CONTAINER, Cuda, Packages, Python, Wheels
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._oci.blobs import read_layer, write_layer
@@ -122,3 +123,11 @@ def test_a_layer_is_the_same_from_a_folder_and_from_the_engines_tar_and_is_named
     assert layer.tar_size == len(tar)
     assert read_layer(layer.file) == layer
     assert [entry.mtime for entry, _ in read_tar(layer.tar())] == [7, 7.5, 7, 7]
+
+
+@pytest.mark.parametrize(("requires", "is_kept"), [("Requires-Dist: tensorboard~=2.19", True), ("", False)])
+def test_the_command_tensorboard_is_left_out_if_its_package_is_not_installed(tmp_path, requires, is_kept):
+    metadata = "lib/python3.11/site-packages/tensorflow-2.22.0.dist-info/METADATA"
+    write_files(tmp_path / "prefix", {"bin/tensorboard": "#!/usr/bin/python\n", metadata: requires})
+    layout.put_wheels(tmp_path / "prefix", tmp_path / "image", "3.11", layout.move, "/opt/python")
+    assert (tmp_path / "image/bin/tensorboard").exists() is is_kept

@@ -103,7 +103,7 @@ def test_a_pin_is_loosened_only_in_best_effort_mode(lock, settings, is_loosened)
     result = lock("2.19", f"pandas==2.2.99\n{settings}")
     if is_loosened:
         assert result.exit_code == 0, result.stderr
-        assert "pandas==2.2.99 is locked as 2.2.3" in result.stderr
+        assert "pandas==2.2.99 is locked as pandas==2.2.3" in result.stderr
     else:
         assert result.exit_code == 1
         assert "The index has no pandas 2.2.99" in result.stderr

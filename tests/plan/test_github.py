@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support import write_files
-from tfmatrix._plan.workflow import workflow_file
+from tests.support import commit_files, write_files
+from tfmatrix._plan.workflow import workflow_files
 
 CHECKOUT = Path(__file__).parents[2]
 IMAGES = yaml.safe_load((CHECKOUT / ".github/workflows/images.yml").read_text())
@@ -73,7 +73,8 @@ def test_the_generated_workflows_publish_from_one_branch_and_make_room(cli, tmp_
     workflow = yaml.safe_load((tmp_path / ".github/workflows/tfmatrix.yml").read_text())
     assert workflow[True]["push"] == {"branches": ["trunk"]}
     assert workflow["concurrency"] == "images"
-    steps = yaml.safe_load(workflow_file("a/b@c", tmp_path / "matrix.yaml", tests=True))["jobs"]["test"]["steps"]
+    (text,) = workflow_files("a/b@c", tmp_path / "matrix.yaml", tests=True).values()
+    steps = yaml.safe_load(text)["jobs"]["test"]["steps"]
     assert "Make room" in steps[2]["name"]
 
 
@@ -137,3 +138,28 @@ def test_the_jobs_own_docker_settings_keep_the_runners_contexts_and_logins(tmp_p
     subprocess.run(["bash", "-ec", step["run"]], env=variables | {"PATH": path}, check=True)
     assert json.loads((tmp_path / "job/docker/config.json").read_text()) == settings | {"credHelpers": {"ghcr.io": ""}}
     assert (tmp_path / "job/docker/contexts/meta/a").exists()
+
+
+def test_the_weekly_workflow_passes_the_linters_and_pushes_only_when_a_pin_moved(cli, program, tmp_path, matrix_file):
+    """git and the remote are real. GitHub's command is a script that notes its arguments."""
+    matrix_file("matrix: {tensorflow: 2.19}")
+    cli("init", "--workflow", "team/tfmatrix@main")
+    commit_files(tmp_path, {"matrix.lock": "old"})
+    path = tmp_path / ".github/workflows/tfmatrix-patches.yml"
+    for linter in ([program("actionlint")], [program("zizmor"), "--offline"]):
+        done = subprocess.run([*linter, path], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    write_files(tmp_path, {"temp/gh": '#!/bin/sh\necho "$@" >> temp/asked', "temp/changes": "six 1 -> 2 @someone"})
+    (tmp_path / "temp/gh").chmod(0o755)
+    subprocess.run("git init -q --bare remote && git remote add origin ./remote", shell=True, check=True)
+    step = ["bash", "-eo", "pipefail", "-c", yaml.safe_load(path.read_text())["jobs"]["patches"]["steps"][-1]["run"]]
+    variables = {"PATH": f"{tmp_path}/temp:{os.environ['PATH']}", "MATRIX": "matrix.yaml", "RUNNER_TEMP": "temp"}
+    subprocess.run(step, env=variables, check=True)
+    assert not (tmp_path / "temp/asked").exists()
+
+    (tmp_path / "matrix.lock").write_text("new")
+    subprocess.run(step, env=variables, check=True)
+    assert subprocess.check_output(["git", "-C", "remote", "show", "tfmatrix-patches:matrix.lock"]) == b"new"
+    assert "pr create --head tfmatrix-patches" in (tmp_path / "temp/asked").read_text()
+    assert (tmp_path / "temp/body").read_text() == "    six 1 -> 2 @someone"

@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from tests.publish.support import add
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._oci.image_config import blob_of
 from tfmatrix._oci.registry import RefusedError
@@ -20,10 +21,6 @@ from tfmatrix._publish.catalog import add_to_catalog, read_catalog
 from tfmatrix._publish.tags import tag_candidates
 
 FORMAT_1 = (Path(__file__).parents[1] / "data/format-1/catalog.json").read_text()
-
-
-def add(registry, *entries):
-    add_to_catalog(registry, read_catalog(registry), entries)
 
 
 def plant(registry, content):
@@ -45,7 +42,7 @@ def test_publishers_that_saw_the_same_catalog_lose_nothing(new_registry, entry):
     gpus = {one.cell.tensorflow: {v.device_name for v in one.validations} for one in catalog.entries}
     assert gpus == {"2.15.1": {"T4", "A100", "L4"}, "2.18.1": {"T4"}, "2.19.1": {"T4"}, "2.20.0": {"T4"}}
     add(registry, *additions)
-    assert read_catalog(registry) == catalog
+    assert read_catalog(registry).versions == catalog.versions
 
 
 def test_a_tag_goes_to_the_newest_image_that_a_gpu_validated(entry):
@@ -157,13 +154,14 @@ def test_tls_and_bearer_tokens(new_registry, program, entry, tmp_path, monkeypat
         monkeypatch.setenv("SSL_CERT_FILE", tls["certificate"])
 
         monkeypatch.setenv("DOCKER_CONFIG", server.login())
-        add(open_registry(server.repository), entry("2.19.1"))
+        published = entry("2.19.1")
+        add(open_registry(server.repository), published)
         layer = blob_of("", bytes(3_000_000))
         open_registry(server.repository).send_blob(layer, "team/elsewhere", lambda count: None)
         assert open_registry(server.repository).has_blob(layer.digest, layer.size)
         monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
         anonymous = open_registry(server.repository)
-        assert read_catalog(anonymous).entries == (entry("2.19.1"),)
+        assert read_catalog(anonymous).entries == (published,)
         with pytest.raises(RefusedError, match="docker login"):
             anonymous.start_upload()
         tokens.shutdown()

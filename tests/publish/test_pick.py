@@ -7,15 +7,15 @@ import sys
 
 import pytest
 
+from tests.publish.support import add
 from tfmatrix._common.describe_machine import describe_machine
 from tfmatrix._core.errors import StepError
 from tfmatrix._engine.credentials import open_registry
-from tfmatrix._publish.catalog import add_to_catalog, read_catalog
 from tfmatrix._publish.pick import pick
 
 RELEASES = ["1.15.5", "2.8.4", "2.14.1", "2.15.1", "2.19.1", "2.21.0"]
 
-# A driver cannot be had without its GPU, so this stands in for NVML. OLD leaves out a call that old drivers lack.
+# A driver does not exist without its GPU, so this stands in for NVML. OLD leaves out a call that old drivers lack.
 NVML = """
 #include <string.h>
 static const char *names[] = NAMES;
@@ -38,7 +38,7 @@ int nvmlDeviceGetCudaComputeCapability(long device, int *major, int *minor) {
 @pytest.fixture
 def repository(new_registry, entry):
     registry = open_registry(new_registry().repository)
-    add_to_catalog(registry, read_catalog(registry), [entry(release) for release in RELEASES])
+    add(registry, *map(entry, RELEASES))
     return registry.repository
 
 
@@ -89,8 +89,8 @@ def test_a_refusal_names_what_stands_in_the_way(cli, repository, arguments, code
     assert cause in result.stderr
 
 
-def test_with_no_gpu_it_says_how_to_choose_for_another_machine(cli, no_driver):
-    result = cli("pull", "127.0.0.1:1/team/tensorflow")
+def test_with_no_gpu_it_cannot_validate(cli, no_driver):
+    result = cli("pull", "127.0.0.1:1/team/tensorflow", "--validate")
     assert result.exit_code == 3
     assert "give --gpu and --driver" in result.stderr
 

@@ -54,7 +54,9 @@ def test_markdown_merges_the_reports_and_reaches_the_job_summary(reported, tmp_p
     assert reported().exit_code == 1
     text = (tmp_path / "summary").read_text()
     assert text == (tmp_path / "build/report.md").read_text()
-    rows = {row.split("-")[1]: row.split(" | ") for row in text.splitlines() if row.startswith("| tf")}
+    rows = {
+        row.split("-")[1]: row.split(" | ") for row in text.partition("###")[0].splitlines() if row.startswith("| tf")
+    }
     assert {python: row[1].strip("*")[2:] for python, row in rows.items()} == {
         "py3.10": "GPU validated",
         "py3.11": "Failed",
@@ -115,6 +117,7 @@ def test_the_page_in_a_browser_on_a_phone_by_keyboard(page):
     expect(page.get_by_text("<script>document.title='run'</script>")).to_be_visible()
     assert len({text.strip() for text in cells.all_inner_texts()}) == 4  # words tell the statuses apart
 
+    page.keyboard.press("Tab")  # the table of GPUs, which can be scrolled
     page.keyboard.press("Tab")
     page.keyboard.type("Tesla")
     expect(cells).to_have_count(2)

@@ -105,7 +105,7 @@ def test_the_example_is_what_the_shipped_matrix_renders(cli, tmp_path, monkeypat
     example = (CHECKOUT / "examples/Dockerfile").read_text()
     any_key = re.compile(r'(?<=io.tfmatrix.inputs=)"\w{20}"')  # it changes with every change to the probe
     assert any_key.sub("", rendered_now) == any_key.sub("", example)
-    assert len(example.splitlines()) < 130
+    assert len(example.splitlines()) < 140
 
 
 def test_the_template_and_the_code_agree_on_the_mirrors_the_labels_and_the_time():

@@ -29,6 +29,7 @@ from tfmatrix._render.tasks import last_task
 
 CELL = cell_of("2.19.1", "3.11", "12.5", "9.3")
 SYSTEM = {"system", "with-system", "stack"}
+BYTECODE = {"tensorflow-bytecode", "with-tensorflow-bytecode"}
 TOP = {"with-dependencies", "dependencies-bytecode", "with-dependencies-bytecode", "with-probe", "image"}
 
 
@@ -50,18 +51,18 @@ def changed(**difference):
 
 def test_another_python_shares_the_whole_stack():
     own = {"python", "with-python", "tensorflow", "with-tensorflow", "dependencies"}
-    assert changed(cell=cell_of("2.19.1", "3.12", "12.5", "9.3")) == own | TOP
+    assert changed(cell=cell_of("2.19.1", "3.12", "12.5", "9.3")) == own | BYTECODE | TOP
 
 
 def test_another_cudnn_installs_only_cudnn():
-    above = {"with-cudnn", "with-collectives", *SYSTEM, "with-python", "with-tensorflow", *TOP}
+    above = {"with-cudnn", "with-collectives", *SYSTEM, "with-python", "with-tensorflow", *BYTECODE, *TOP}
     assert changed(cell=cell_of("2.19.1", "3.11", "12.5", "9.5")) == {"cudnn", *above}
 
 
 def test_a_changed_pin_or_base_rebuilds_only_what_depends_on_it():
     assert changed(lock=locked(six="3")) == {"dependencies", *TOP}
-    assert changed(lock=locked(tensorflow="3")) == {"tensorflow", "with-tensorflow", *TOP}
-    assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | SYSTEM | TOP
+    assert changed(lock=locked(tensorflow="3")) == {"tensorflow", "with-tensorflow", *BYTECODE, *TOP}
+    assert changed(base="sha256:2") == {name for name in tasks() if name.startswith("with-")} | SYSTEM | BYTECODE | TOP
 
 
 KEYS = """
@@ -136,10 +137,10 @@ def test_a_recipes_key_is_pinned():
     python = Python("3.11", pins)
     recipes = [python, Cuda(Packages(), pins), Wheels(pins, "3.11", "2.36", python), CondaPrefix(pins, "/opt/a")]
     assert [key_of(recipe) for recipe in recipes] == [
-        "8b2d84f95720e189952a",
-        "36981d304318880b0d0e",
-        "98439b109e496b25175f",
-        "4aa97f71789eb9b98f54",
+        "f4a6a53127182554b204",
+        "0c6f59d68e172d1eca41",
+        "84a30a0782edceba1412",
+        "2845f1be9175cdc0cbf7",
     ]
     with pytest.raises(TypeError, match="Lock has no explicit fields"):
         key_of(Lock())

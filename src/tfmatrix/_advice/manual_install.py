@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from tfmatrix._compat.drivers import at_least, ptx_driver
-from tfmatrix._compat.gpu_code import Code, code_for
+from tfmatrix._compat.drivers import at_least, judge_driver_for_gpus
 from tfmatrix._compat.machine_rules import judge_machine
 from tfmatrix._compat.packages import companions, declared_by, name_of
 from tfmatrix._compat.rules import Rules, Stack, judge
@@ -64,20 +63,7 @@ def _driver_for_cuda(stack: Stack, here: Installation) -> Iterator[Reason]:
 
 @_RULES.add
 def _driver_for_gpus(stack: Stack, here: Installation) -> Iterator[Reason]:
-    driver = here.machine.driver
-    if not driver:
-        return
-    for gpu in here.machine.gpus:
-        if driver.major < (branch := TABLES.first_cuda(gpu.capability).jit_driver.major):
-            yield Reason(Verdict.FAILS, "driver-too-old", f"{gpu} needs driver {branch} or later, not {driver}.")
-        elif driver.major < (branch := ptx_driver(stack.tf, gpu.capability)):
-            code = code_for(stack.tf.kernels, gpu.capability)
-            needs = f"PTX {code.ptx} for {gpu}, which takes driver {branch} or later, not {driver}."
-            if code.kind is Code.PTX:
-                yield Reason(Verdict.FAILS, "driver-too-old", f"The driver must compile the wheel's {needs}", "wheel")
-            else:
-                message = f"Its element-wise kernels are {needs} They should fail to load, though no report shows it."
-                yield Reason(Verdict.UNKNOWN, "driver-too-old", message, "wheel")
+    return judge_driver_for_gpus(stack.tf, here.machine)
 
 
 @_RULES.add

@@ -5,7 +5,9 @@ import click
 from tfmatrix import __version__
 from tfmatrix._cli.group import Commands, CommandsByName
 
-_NAMES = "init plan lock render build validate publish pull report clean run env add export check doctor"
+_NAMES = (
+    "init plan lock render build validate publish pull list retire prune report clean run env add export check doctor"
+)
 
 
 @click.group(

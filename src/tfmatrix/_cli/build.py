@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import exit_with_report, live_progress
+from tfmatrix._cli.display import exit_with_report
 from tfmatrix._cli.options import note
+from tfmatrix._cli.progress import live_progress
 from tfmatrix._cli.selection import selects
 from tfmatrix._common.open_project import Project, open_project
 from tfmatrix._core.errors import InputError
@@ -84,6 +85,6 @@ def build(
         zstd=compression == "zstd",
         uploads=uploads,
     )
-    with live_progress(project.chosen) as progress:
+    with live_progress(project.chosen, project.workspace.report_file) as progress:
         report = build_images(project, running, build_options, progress).report
     exit_with_report(report, project.workspace, as_json, running.gpu, _how_to_run(report, project))

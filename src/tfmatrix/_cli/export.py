@@ -5,9 +5,11 @@ import click
 from tfmatrix._cli import options
 from tfmatrix._cli.options import note
 from tfmatrix._cli.selection import selects
+from tfmatrix._core.errors import InputError
 from tfmatrix._core.selection import Selection
 from tfmatrix._environment.environments import Kind
 from tfmatrix._export import export_cell
+from tfmatrix._export.published_sbom import export_published_sbom
 from tfmatrix._plan.matrix_schema import editor_schema
 
 _no_gpu = click.option("--no-gpu", is_flag=True, help="Ask for no GPU.")
@@ -30,8 +32,16 @@ def requirements(selection: Selection) -> None:
 @export.command()
 @selects
 def sbom(selection: Selection) -> None:
-    """Print the packages of one cell and their licences, as CycloneDX JSON."""
-    click.echo(export_cell.export_sbom(selection, note), nl=False)
+    """Print the packages of one image and their licences, as CycloneDX JSON.
+
+    Give a cell, or a published image as REPOSITORY:TAG or REPOSITORY@DIGEST.
+    """
+    if not any("/" in glob for glob in selection.globs):
+        click.echo(export_cell.export_sbom(selection, note), nl=False)
+    elif len(selection.globs) == 1:
+        click.echo(export_published_sbom(selection.globs[0]), nl=False)
+    else:
+        raise InputError("Give one image at a time.")
 
 
 @export.command()

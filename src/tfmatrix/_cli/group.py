@@ -20,7 +20,8 @@ class CommandsByName(UserDict[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in self.data:
             raise KeyError(name)
-        return getattr(import_module(f"tfmatrix._cli.{name}"), name)
+        function = "list_" if name == "list" else name
+        return getattr(import_module(f"tfmatrix._cli.{name}"), function)
 
 
 class Commands(click.Group):

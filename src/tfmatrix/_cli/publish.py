@@ -7,19 +7,20 @@ from pathlib import Path
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import live_progress
 from tfmatrix._cli.options import note
+from tfmatrix._cli.progress import live_progress
 from tfmatrix._cli.selection import selects
 from tfmatrix._common.open_project import open_project
 from tfmatrix._core.selection import Selection
 from tfmatrix._images.publish_images import PublishOptions, publish_images
+from tfmatrix._publish.tags import tags_for, why_tag_stays
 
 
 @click.command(epilog=options.examples("publish --repository ghcr.io/team/tensorflow"))
 @selects
 @options.reports("--report", "The reports that say which images passed.  [default: build/report.json]")
 @options.allow_preflight
-@click.option("--repair", is_flag=True, help="Go on from the intact versions of a damaged catalog.")
+@click.option("--repair", is_flag=True, help="Go on from a damaged catalog, and take out the images that are gone.")
 @options.compression
 @click.option("--sign-key", default="", metavar="KEY", help="Sign each image and its SBOM with cosign and this key.")
 @options.uploads
@@ -59,15 +60,24 @@ def publish(
     repository = project.matrix.repository
     published = []
     for entry in outcome.published:
-        tags = [tag for tag, digest in outcome.tags.items() if digest == entry.digest]
+        tags = []
+        kept_elsewhere = {}
+        for tag in filter(outcome.tags.__contains__, tags_for(entry)):
+            holder = outcome.tags[tag]
+            if holder.digest == entry.digest:
+                tags.append(tag)
+            else:
+                kept_elsewhere[tag] = f"stays on {holder.id}, {holder.digest[:19]}: {why_tag_stays(entry, holder)}."
         image = f"{repository}@{entry.digest}"
         status = entry.status.value
-        published.append({"id": entry.id, "image": image, "digest": entry.digest, "status": status, "tags": tags})
-        if entry.on_gpus:
-            mark = status
-        else:
-            mark = f"{status} (no GPU was used)"
-        click.echo(f"Published {entry.id}, {mark}\n  {image}\n  tags: {', '.join(tags) or 'none'}", err=as_json)
+        about = {"id": entry.id, "image": image, "digest": entry.digest, "status": status}
+        published.append({**about, "tags": tags, "tags_not_moved": kept_elsewhere})
+
+        if not entry.on_gpus:
+            status += " (no GPU was used)"
+        lines = [f"Published {entry.id}, {status}", image, f"tags: {', '.join(tags) or 'none'}"]
+        lines += [f"{tag} {why}" for tag, why in kept_elsewhere.items()]
+        click.echo("\n  ".join(lines), err=as_json)
     for cell_id, why in outcome.withheld.items():
         note(f"Not published: {cell_id}: {why}")
     if as_json:

@@ -6,13 +6,15 @@ import sys
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import live_progress, print_report
+from tfmatrix._cli.display import print_report
 from tfmatrix._cli.options import note
-from tfmatrix._common.describe_machine import describe_machine
+from tfmatrix._cli.progress import live_progress
+from tfmatrix._common.describe_machine import describe_machine, machine_or_cpu
 from tfmatrix._core.cells import FLAVOURS
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.results import Report
 from tfmatrix._core.run_options import RunOptions
+from tfmatrix._host.nvml import NoGpuError
 from tfmatrix._images.pull_image import choose_image, pull_image
 from tfmatrix._images.validate_images import validate_pulled_image
 from tfmatrix._plan.matrix_schema import repository_name
@@ -71,7 +73,13 @@ def pull(
     if dry_run and validate:
         raise InputError("--dry-run pulls no image, so it cannot be used with --validate.")
     repository = repository_name(repository)
-    machine = describe_machine(gpu, driver, system, gpus)
+    try:
+        machine = describe_machine(gpu, driver, system, gpus)
+    except NoGpuError as error:
+        if validate or gpus or error.code != "driver-missing":  # A machine whose driver is broken does have a GPU.
+            raise
+        machine, _ = machine_or_cpu(gpu, driver, system)
+        note("This machine has no GPU, so the newest validated image is taken. To choose for another, give --gpu.")
     choice = choose_image(repository, machine, {axis: text for axis, text in versions.items() if text}, flavour, note)
     entry = choice.entry
     reference = f"{repository}@{choice.entry.digest}"
@@ -85,10 +93,12 @@ def pull(
     report = None
     if validate:
         report = _validate_here(reference, timeout, gpus)
-    port = ""
+    words = ["docker run --rm -it"]
+    if machine.gpus:
+        words.append("--gpus all")
     if flavour == "jupyter":
-        port = "-p 127.0.0.1:8888:8888 "
-    command = f"docker run --rm -it --gpus all {port}{reference}"
+        words.append("-p 127.0.0.1:8888:8888")
+    command = " ".join([*words, reference])
     if as_json:
         about = {"image": reference, "command": command, "reasons": choice.reasons, "machine": machine.to_json()}
         done = {"pulled": not dry_run, "report": report and report.to_json()}

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from tfmatrix._cli import options
+from tfmatrix._cli.display import print_gpu_view
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._images.merge_reports import merge_reports
@@ -32,6 +33,7 @@ def report(reports: tuple[Path, ...], file: Path, output: Path | None, as_json: 
         path = (output or workspace.made_folder()) / f"report.{suffix}"
         write_whole(path, text.encode())
         click.echo(path, err=as_json)
+    print_gpu_view(merged, to_stderr=True)
     job_summary = os.environ.get("GITHUB_STEP_SUMMARY")
     if job_summary:
         markdown = texts["md"].encode()

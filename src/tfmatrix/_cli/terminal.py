@@ -23,7 +23,7 @@ class UserTerminal:
         return click.confirm(question, err=True)
 
     def progress(self) -> AbstractContextManager[Progress]:
-        from tfmatrix._cli.display import live_progress
+        from tfmatrix._cli.progress import live_progress
 
         return live_progress()
 

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import exit_with_report, live_progress
+from tfmatrix._cli.display import exit_with_report
 from tfmatrix._cli.options import note
+from tfmatrix._cli.progress import live_progress
 from tfmatrix._cli.selection import selects
 from tfmatrix._cli.terminal import UserTerminal
 from tfmatrix._core.errors import InputError

@@ -1,18 +1,20 @@
 """From a matrix file to the cells that a command is about. Every command that reads a matrix starts here."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from tfmatrix._compat.tables import TABLES, release_from
-from tfmatrix._compat.widest import Stack
-from tfmatrix._core.cells import Cell, TensorFlow, Wheel
+from tfmatrix._compat.tables import TABLES, Row, release_from
+from tfmatrix._core.cells import Cell, Wheel
 from tfmatrix._core.errors import InputError, StartAgainError
-from tfmatrix._core.progress import Note, silent
+from tfmatrix._core.progress import Note
 from tfmatrix._core.selection import Selection
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.document import MAX_BYTES
 from tfmatrix._plan.expand import Plan, make_plan
+from tfmatrix._plan.following import can_follow, following
 from tfmatrix._plan.matrix import DEFAULT_REPOSITORY, Matrix, WheelSource, read_matrix
 from tfmatrix._plan.matrix_schema import repository_name
 from tfmatrix._plan.select import select, shard
@@ -29,6 +31,8 @@ class Project:
     chosen: Plan
     text: bytes = b""
     """The bytes of the matrix file, as it was read."""
+    found: Mapping[str, Row] = field(default_factory=dict)
+    """The facts of the new TensorFlow releases that an upgrade follows. They are saved with the pins."""
 
     def save_lock(self, lock: "Lock") -> None:
         """Write the lock file.
@@ -39,7 +43,19 @@ class Project:
 
         if self.text != _text_of(self.workspace):
             raise StartAgainError
+        used = {cell.tensorflow for cell in (*self.whole.cells, *self.whole.skipped)}
+        followed = tuple(sorted(used.intersection([*lock.followed, *self.found])))
+        found = {version: dict(facts) for version, facts in self.found.items() if version in used}
+        lock = replace(lock, releases={**lock.releases, **found}, followed=followed)
         write_lock(self.workspace, self.workspace.lock_file, lock)
+
+    @property
+    def report_context(self) -> dict[str, object]:
+        """Return what a report keeps of the plan: the matrix's GPUs, and each cell's warnings."""
+        return {
+            "gpus": [{"name": gpu.name, "compute_capability": gpu.capability} for gpu in self.matrix.gpus],
+            "warnings": {cell.id: cell.warnings for cell in self.whole.cells if cell.reasons},
+        }
 
     def image(self, cell: Cell) -> str:
         return f"{self.matrix.repository}:{cell.id}"
@@ -60,7 +76,23 @@ def _text_of(workspace: Workspace) -> bytes:
     return b""
 
 
-def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bool) -> dict[str, TensorFlow]:
+def _stored_lock(matrix: Matrix, workspace: Workspace) -> "Lock | None":
+    """Return the lock, if it can have a say in the plan. The command that needs its pins reports a damaged lock."""
+    if not (workspace.committed_lock_file.exists() or workspace.is_read_only or workspace.apart):
+        return None
+    if matrix.gpus and not can_follow(matrix):
+        return None
+    from tfmatrix._lock.lock_file import read_lock  # most plans need no lock, and start sooner without this
+
+    with suppress(InputError):
+        return read_lock(workspace.lock_file)
+    return None
+
+
+def _newer_releases(
+    matrix: Matrix, workspace: Workspace, found: Mapping[str, Row], note: Note, online: bool
+) -> dict[str, Row]:
+    """Return the facts of the releases that are newer than the tables."""
     asked = {version for axes in matrix.entries for version in axes.values.get("tensorflow", ())}
     newer = asked - TABLES.tensorflows.keys()
     if not newer:
@@ -70,25 +102,12 @@ def _newer_releases(matrix: Matrix, workspace: Workspace, note: Note, online: bo
     from tfmatrix._lock.new_releases import read_new_releases
 
     releases = read_lock(workspace.lock_file).releases
-    if online and (unread := sorted(newer - releases.keys())):
+    unread = sorted(newer - releases.keys() - found.keys())
+    if online and unread:
         releases |= read_new_releases(unread, read_host_settings(), note)
         with workspace.exclusive(note):
             write_lock(workspace, workspace.lock_file, replace(read_lock(workspace.lock_file), releases=releases))
-    return {version: release_from(version, facts, "newer") for version, facts in releases.items()}
-
-
-def _kept_stacks(matrix: Matrix, workspace: Workspace, upgraded: frozenset[str]) -> dict[str, Stack | None]:
-    """Return the stacks that the lock file already has.
-
-    A damaged lock is reported by the command that needs its pins.
-    """
-    if matrix.gpus or not (workspace.committed_lock_file.exists() or workspace.is_read_only or workspace.apart):
-        return {}
-    from tfmatrix._lock.lock_file import read_lock
-
-    with suppress(InputError):
-        return {tf: stack for tf, stack in read_lock(workspace.lock_file).kept_stacks.items() if tf not in upgraded}
-    return {}
+    return {**releases, **found}
 
 
 def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
@@ -97,10 +116,18 @@ def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
     return read_own_wheel(source, workspace, note)
 
 
-def open_project(selection: Selection, note: Note, *, online: bool = False, only_to_read: bool = False) -> Project:
+def open_project(
+    selection: Selection,
+    note: Note,
+    *,
+    online: bool = False,
+    only_to_read: bool = False,
+    found: Mapping[str, Row] = MappingProxyType({}),
+) -> Project:
     """Read the matrix file and plan its cells.
 
-    With `online`, the wheels of releases that are newer than the tables are read from the package index.
+    With `online`, the wheels of releases that are newer than the tables are read from the package index. `found` has
+    the facts of new releases that an upgrade is to follow.
 
     What the project takes from outside itself needs the user's consent, unless the command will only read the plan.
     """
@@ -118,25 +145,18 @@ def open_project(selection: Selection, note: Note, *, online: bool = False, only
         matrix = replace(matrix, repository=repository_name(selection.repository))
     elif matrix.repository == DEFAULT_REPOSITORY:
         matrix = replace(matrix, repository=workspace.own_repository)
-    matrix = replace(matrix, kept_stacks=_kept_stacks(matrix, workspace, selection.upgraded))
-    newer = _newer_releases(matrix, workspace, note, online)
+    lock = _stored_lock(matrix, workspace)
+    if lock:
+        kept_stacks = {tf: stack for tf, stack in lock.kept_stacks.items() if tf not in selection.upgraded}
+        matrix = replace(following(matrix, lock.followed), kept_stacks=kept_stacks)
+    matrix = following(matrix, found)
+    facts = _newer_releases(matrix, workspace, found, note, online)
+    newer = {version: release_from(version, row, "newer") for version, row in facts.items()}
     wheels = {axes.wheel: _own_wheel(axes.wheel, workspace, note) for axes in matrix.entries if axes.wheel}
     whole = make_plan(matrix, wheels, newer)
     for text in (*matrix.notes, *(f"warning: {warning}" for warning in whole.warnings)):
         note(text)
     chosen = select(whole, selection.globs)
-    return Project(workspace, matrix, whole, shard(chosen, *selection.shard) if selection.shard else chosen, as_read)
-
-
-def open_to_upgrade(selection: Selection, note: Note) -> Project:
-    """Return the project as `auto` would plan it with no lock, as far as the chosen cells go. Their ids may change."""
-    before = open_project(selection, note, online=True)
-    others = {cell.tensorflow for cell in before.whole.cells if cell not in before.chosen.cells}
-    upgraded = frozenset(cell.tensorflow for cell in before.chosen.cells if cell.tensorflow not in others)
-    after = open_project(replace(selection, globs=(), shard=None, upgraded=upgraded), silent, online=True)
-    chosen = {cell.id for cell in before.chosen.cells}
-    cells = tuple(cell for cell in after.whole.cells if cell.id in chosen or cell.tensorflow in upgraded)
-    for cell in cells:
-        if cell.id not in chosen:
-            note(f"TensorFlow {cell.tensorflow} moves to a stack that covers more GPUs: {cell.id}.")
-    return replace(after, chosen=replace(after.whole, cells=cells))
+    if selection.shard:
+        chosen = shard(chosen, *selection.shard)
+    return Project(workspace, matrix, whole, chosen, as_read, found)

@@ -1,14 +1,15 @@
 """NVIDIA's driver versions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tfmatrix._compat.gpu_code import code_for
+from tfmatrix._compat.gpu_code import Code, code_for
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.cells import TensorFlow
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Machine
+from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._core.versions import Version, numbers
 
 
@@ -40,6 +41,23 @@ def ptx_driver(tf: TensorFlow, capability: Version) -> int:
     if not ptx:
         return 0
     return TABLES.driver_for_ptx(ptx).major
+
+
+def judge_driver_for_gpus(tf: TensorFlow, machine: Machine) -> Iterator[Reason]:
+    driver = machine.driver
+    if not driver:
+        return
+    for gpu in machine.gpus:
+        if driver.major < (branch := TABLES.first_cuda(gpu.capability).jit_driver.major):
+            yield Reason(Verdict.FAILS, "driver-too-old", f"{gpu} needs driver {branch} or later, not {driver}.")
+        elif driver.major < (branch := ptx_driver(tf, gpu.capability)):
+            code = code_for(tf.kernels, gpu.capability)
+            needs = f"PTX {code.ptx} for {gpu}, which takes driver {branch} or later, not {driver}."
+            if code.kind is Code.PTX:
+                yield Reason(Verdict.FAILS, "driver-too-old", f"The driver must compile the wheel's {needs}", "wheel")
+            else:
+                message = f"Its element-wise kernels are {needs} They should fail to load, though no report shows it."
+                yield Reason(Verdict.UNKNOWN, "driver-too-old", message, "wheel")
 
 
 def at_least(driver: str, floor: str) -> bool:

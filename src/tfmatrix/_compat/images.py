@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
-from tfmatrix._compat.drivers import DriverFloor, ptx_driver
+from tfmatrix._compat.drivers import DriverFloor, at_least, judge_driver_for_gpus, ptx_driver
 from tfmatrix._compat.machine_rules import judge_processor
 from tfmatrix._compat.rules import Stack, judge, judge_python
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._core.cells import Cell, TensorFlow
-from tfmatrix._core.machines import Gpu
+from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
 
@@ -88,6 +88,15 @@ def driver_floor(cell: Cell) -> DriverFloor:
     needs = {c: max(ptx_driver(tf, c), TABLES.first_cuda(c).jit_driver.major) for c in TABLES.architectures}
     higher = {capability: Version(branch) for capability, branch in needs.items() if branch > cuda.driver.major}
     return DriverFloor(cuda.driver, cuda.windows_driver, higher)
+
+
+def judge_image_on_driver(cell: Cell, machine: Machine) -> Iterator[Reason]:
+    """Yield what the machine's driver adds to the cell's reasons."""
+    floor = TABLES.cudas[driver_cuda(cell)].driver
+    if machine.driver and not at_least(machine.driver, floor):
+        yield Reason(Verdict.FAILS, "driver-too-old", f"The image needs driver {floor} or later, not {machine.driver}.")
+    else:
+        yield from judge_driver_for_gpus(release_of(cell), machine)
 
 
 def slow_starting(cell: Cell) -> list[Version]:

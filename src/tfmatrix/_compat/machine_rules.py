@@ -27,9 +27,8 @@ def judge_machine(machine: Machine) -> Iterator[Reason]:
         if machine.os == "wsl2" and gpu.capability < _WSL2_FIRST_CAPABILITY:
             message = f"WSL2 starts at compute capability {_WSL2_FIRST_CAPABILITY}, above {gpu}."
             yield Reason(Verdict.FAILS, "gpu-too-old", message)
-        if (
-            gpu.capability < "5" and machine.driver and machine.driver.major > _LAST_DRIVER_FOR_KEPLER + 9
-        ):  # Windows: 475
+        # Kepler's last branch goes up to 475 on Windows.
+        if gpu.capability < "5" and machine.driver and machine.driver.major > _LAST_DRIVER_FOR_KEPLER + 9:
             message = f"{_LAST_DRIVER_FOR_KEPLER} is the last driver for {gpu}, not {machine.driver}."
             yield Reason(Verdict.FAILS, "gpu-too-old", message)
 

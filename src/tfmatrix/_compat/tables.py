@@ -112,7 +112,13 @@ def release_from(version: str, facts: Row, source: Source) -> TensorFlow:
     choice = next(iter(rows_for("tensorflow-choices.tsv", version) if source != "custom" else ()), {})
     usual = {"cuda_min": facts["cuda"], "best_cuda": facts["cuda"], "best_cudnn": facts["cudnn"]}
     chosen = {name: choice.get(name) or value for name, value in usual.items()}
-    return from_row(TensorFlow, {**facts, **chosen, "version": version}, source=source, retargeted=False)
+    release = from_row(TensorFlow, {**facts, **chosen, "version": version}, source=source, retargeted=False)
+    if source == "newer":
+        # A new patch that was built exactly like the last one needs the same stack, and has the same verdicts.
+        last = TABLES.last_patch(release.version)
+        if last and replace(release, version=last.version, pythons=last.pythons, source=last.source) == last:
+            return replace(release, source="tables")
+    return release
 
 
 @dataclass(frozen=True)
@@ -129,10 +135,17 @@ class Tables:
     def tensorflow(self, version: str) -> TensorFlow:
         """Return the record of a release.
 
-        A release that is newer than the tables is assumed to be like the newest in them.
+        A release that is newer than the tables is assumed to be like its last patch in them, or else like their newest.
         """
-        newest = self.tensorflows[self.known["tensorflow"][-1]]
-        return self.tensorflows.get(version) or replace(newest, version=Version(version), source="assumed")
+        if version in self.tensorflows:
+            return self.tensorflows[version]
+        like = self.last_patch(Version(version)) or self.tensorflows[self.known["tensorflow"][-1]]
+        return replace(like, version=Version(version), source="assumed")
+
+    def last_patch(self, version: Version) -> TensorFlow | None:
+        """Return the newest release in the tables that has the same minor version."""
+        patches = (tf for tf in reversed([*self.tensorflows.values()]) if tf.version.major_minor == version.major_minor)
+        return next(patches, None)
 
     @cached_property
     def cudas(self) -> Mapping[str, Cuda]:

@@ -76,8 +76,10 @@ class Customisation:
     files: tuple[tuple[str, Path], ...] = ()
     """The files, each with its path from the matrix file's folder."""
     template: Path | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
     user: str = ""
-    """Whom the image runs as: a name, or a number with or without a group's."""
+    """The user that the image runs as: a name, or a number with or without a group's."""
     as_of: str = ""
     """The day, as 2021-11-01, at which unpinned packages are resolved."""
     best_effort: bool | None = None
@@ -110,6 +112,8 @@ class Customisation:
             theirs = getattr(later, name)
             if name == "tests":
                 merged[name] = tuple(dict.fromkeys(ours + theirs))
+            elif name in ("env", "labels"):
+                merged[name] = tuple(sorted(dict(ours + theirs).items()))
             elif name == "origins":
                 merged[name] = ours + theirs
             elif isinstance(ours, tuple):
@@ -185,6 +189,11 @@ class Cell:
     @property
     def verdict(self) -> Verdict:
         return worst(self.reasons)
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        """Return the plan's reasons as they follow the cell's image to the report and to the catalog."""
+        return [{"code": reason.code, "message": reason.message} for reason in self.reasons]
 
     @property
     def cpu_only(self) -> Reason | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
+DEBIAN_NAME = r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]"
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.!+:~-]*")
 
 

@@ -43,9 +43,14 @@ def parse(kind: str, content: bytes) -> dict[str, Any]:
     return data
 
 
+@cache
+def _field_names(record: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(record))
+
+
 def known_fields(record: Any, data: dict[str, Any]) -> dict[str, Any]:
     """Keep the keys that are fields of the dataclass. A later release may have added others."""
-    return {field.name: data[field.name] for field in fields(record) if field.name in data}
+    return {name: data[name] for name in _field_names(record) if name in data}
 
 
 def sha256_of(file: Path) -> str:

@@ -16,14 +16,14 @@ from tfmatrix._core.workspace import Workspace
 from tfmatrix._engine.classic import BuildSettings, build_image, log_for_errors
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine
 from tfmatrix._engine.forwarder import guarded, run_and_commit
-from tfmatrix._engine.gather import can_install_here, gather_here, gather_in_container
+from tfmatrix._engine.gather import can_install_here, gather_here, gather_in_container, install_debs
 from tfmatrix._engine.image_store import ImageStore, stage_tag, stage_tags
 from tfmatrix._engine.ledger import Ledger
 from tfmatrix._install.recipe import key_of
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._render.context import tar_of
-from tfmatrix._render.graph import FilesStage, LayerStage, SettingsStage, Stage, ToolsStage
+from tfmatrix._render.graph import DebsStage, FilesStage, LayerStage, SettingsStage, Stage, ToolsStage
 from tfmatrix._render.tasks import Task
 
 
@@ -75,6 +75,7 @@ class Builder:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         self._to_close.close()
+        self.cache.drop_scratch()
         with suppress(*ENGINE_ERRORS):
             if self._made and not self.engine.cancelled.is_set():
                 for tag in stage_tags(self.engine):
@@ -173,7 +174,7 @@ class Builder:
 
     def _install(self, task: Task, meter: Meter, log: Log) -> str | None:
         store = self.store(task, meter)
-        diff_id = gather_here(self.engine, task, store.cache, self.settings, log, store.meter)
+        diff_id = gather_here(store, task, self.settings, log)
         if diff_id:
             store.cache.note("stages", task.key, "layer", diff_id)
         return diff_id
@@ -225,8 +226,12 @@ class Builder:
             diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log)
             store.cache.note("stages", _key_in_container(task), "layer", diff_id)
             return diff_id
+        config = None
+        if isinstance(stage, DebsStage) and not store.must_save_to_add_to(parent):
+            diff_id = install_debs(self.engine, task, parent, store.cache, settings, log)
+            config = store.describe(parent).with_layer(diff_id, stage.steps[0].text)
         with log_for_errors(self.settings, log):
-            config = self._on_top(task, parent, inputs.values(), store)
+            config = config or self._on_top(task, parent, inputs.values(), store)
             if config:
                 return self._record(task, store.load(config, tag, stage.name, parent))
         self.engine.tag(image_id := self._run_steps(task, inputs, settings, log), tag)

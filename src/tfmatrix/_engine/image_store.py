@@ -23,6 +23,7 @@ from tfmatrix._oci.archives import docker_archive, oci_archive
 from tfmatrix._oci.blobs import Blob, StoredLayer, read_layer, write_layer
 from tfmatrix._oci.image_config import ImageConfig
 from tfmatrix._oci.layer_cache import LayerCache
+from tfmatrix._render.graph import LAYER_TIME
 
 STAGE_REPOSITORY = "tfmatrix-stage"
 
@@ -113,6 +114,11 @@ class ImageStore:
         """
         return self.engine.is_local and not self.engine.containerd_store
 
+    def _as_sent(self, layer: StoredLayer) -> Blob:
+        if not self.sends_tars:
+            return layer.gzip
+        return Blob("", layer.diff_id, layer.tar_size, partial(self.cache.first_tar, layer, LAYER_TIME))
+
     def must_save_to_add_to(self, image_id: str) -> bool:
         """Return whether adding a layer to this image needs a `docker save`.
 
@@ -132,7 +138,7 @@ class ImageStore:
         elif parent and not engine.containerd_store:
             held = max(held, len(self.describe(parent).diff_ids))
         layers = self._cached(config.diff_ids[held:])
-        sent = [Blob("", one.diff_id, one.tar_size, one.tar) if self.sends_tars else one.gzip for one in layers]
+        sent = [self._as_sent(layer) for layer in layers]
         if engine.containerd_store:
             chunks = oci_archive(config, tag, [layer.gzip for layer in self._cached(config.diff_ids)], sent)
         else:

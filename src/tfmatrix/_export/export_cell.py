@@ -80,7 +80,7 @@ def _runnable_image(project: Project, cell: Cell) -> Runnable:
     if paths and root != here:
         raise InputError(f"The file must mount the project's code, so export it in {root}.")
 
-    saved = with_saved(Invocation(project.workspace), project.matrix.run, allowed=False)
+    saved = with_saved(Invocation(project.workspace), project.matrix.run_options(cell), allowed=False)
     variables: dict[str, str | None] = {}
     for text in saved.variables:
         name, has_value, value = text.partition("=")

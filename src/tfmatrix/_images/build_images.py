@@ -168,7 +168,7 @@ def build_images(project: Project, running: RunOptions, options: BuildOptions, p
             _check_disk(engine, debian, missing, running.jobs, options.remove)
 
         # Build and validate the cells, several at a time.
-        context = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"]}
+        context = {"base": base.to_json(), "skipped": project.chosen.to_json()["skipped"], **project.report_context}
         empty = Report((), tuple(cell.id for cell in project.chosen.cells), context)
         keep = partial(keep_results, workspace.report_file, planned=[cell.id for cell in project.whole.cells])
         at_once = cells_at_once(running.jobs, options.remove or options.buildx)

@@ -1,6 +1,7 @@
 """`tfmatrix report`: merge reports and, where there is a matrix file, mark the results that no longer hold."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfmatrix._common.open_project import open_project
@@ -18,4 +19,6 @@ def merge_reports(paths: Sequence[Path], workspace: Workspace) -> Report:
     if not workspace.matrix_text_file.exists():
         return merged
     project = open_project(Selection(workspace.matrix_file), silent, only_to_read=True)
+    if not paths:
+        merged = replace(merged, context={**merged.context, **project.report_context})
     return with_stale_results_marked(merged, project.whole.cells, project_lock(project), own=not paths)

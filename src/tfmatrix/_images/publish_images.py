@@ -10,7 +10,7 @@ from pathlib import Path
 from tfmatrix._common.open_project import Project
 from tfmatrix._common.project_lock import project_lock
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.errors import HostError, InputError, StepError
+from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result
 from tfmatrix._core.stored import write_whole
@@ -20,11 +20,12 @@ from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.manifests import Manifest
 from tfmatrix._oci.referrers import attach
-from tfmatrix._oci.registry import RefusedError, Registry, StatusError
+from tfmatrix._oci.registry import REQUESTS_AT_ONCE, RefusedError, Registry, StatusError
 from tfmatrix._oci.uploads import Uploader
-from tfmatrix._publish.catalog import Catalog, add_to_catalog, read_catalog
+from tfmatrix._publish.catalog import Catalog, add_to_catalog, catalog_to_change, read_catalog
 from tfmatrix._publish.entries import Entry, make_entry
 from tfmatrix._publish.failures import with_new_failures
+from tfmatrix._publish.retirements import read_retirements
 from tfmatrix._publish.sbom import SBOM_TYPE, sbom_of
 from tfmatrix._publish.signatures import require_cosign, sign
 from tfmatrix._publish.tags import move_tags
@@ -51,8 +52,8 @@ class Outcome:
     published: list[Entry]
     withheld: dict[str, str]
     """Why, by cell."""
-    tags: dict[str, str]
-    """The digest that each tag names."""
+    tags: dict[str, Entry]
+    """The image that each tag names."""
 
 
 def _save(project: Project, report: Report, published: Sequence[Entry]) -> None:
@@ -76,16 +77,21 @@ def _save(project: Project, report: Report, published: Sequence[Entry]) -> None:
         write_whole(subjects, "".join(f"{digest[7:]}  {repository}\n" for digest in digests.values()).encode())
 
 
-def _intact_catalog(registry: Registry, repair: bool, note: Note) -> Catalog:
-    catalog = read_catalog(registry)
-    for tag, fault in catalog.unreadable.items():
-        if not repair:
-            raise HostError(
-                f"The catalog's version {tag} is damaged: {fault}. Nothing was changed. --repair goes on from"
-                " the intact versions; images that only the damaged one listed must then be published again."
-            )
-        note(f"Going on without the catalog's version {tag}: {fault}.")
-    return catalog
+def _why_retired(registry: Registry, catalog: Catalog, *digests: str | None) -> str | None:
+    tag = catalog.retirement_of(*digests)
+    if not tag:
+        return None
+    how = next((one.in_words for one in read_retirements(registry, [tag])), "retired")
+    return f"this very image was {how}"
+
+
+def _gone_from_registry(registry: Registry, catalog: Catalog, note: Note) -> list[Entry]:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        images = pool.map(registry.whole_image, [entry.digest for entry in catalog.entries])
+        gone = [entry for entry, image in zip(catalog.entries, images, strict=True) if not image]
+    for entry in gone:
+        note(f"{entry.id}, {entry.digest[:19]}, is gone from the registry, so it is taken out of the catalog.")
+    return gone
 
 
 def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> list[str]:
@@ -114,9 +120,9 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
         registry = open_registry(project.matrix.repository)
         registry.start_upload()  # a wrong password is reported before anything is pushed
         uploader = Uploader(registry, options.zstd, options.uploads)
-        known = tuple[Entry, ...]()
+        before = Catalog()
         with suppress(RefusedError):
-            known = _intact_catalog(registry, options.repair, note).entries
+            before = catalog_to_change(registry, note, repair=options.repair)
 
         def connect() -> ImageStore:
             engine = Engine(workspace.id, stopped)
@@ -133,10 +139,11 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
             record = found[cell_id]
             cell = cells[cell_id]
             reason = reason_to_withhold(record, cell, lock, options.allow_preflight)
+            reason = reason or _why_retired(registry, before, record.digest, *(one.image_id for one in record.results))
             if reason:
                 return reason
             try:
-                manifest, size = upload(record, uploader, known, connect, note)
+                manifest, size = upload(record, uploader, before.entries, connect, note)
                 found_in_it = next((result.packages for result in record.results if result.packages), ())
                 sboms = []
                 if options.sbom:
@@ -156,22 +163,29 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
             finally:
                 stopped.set()
         published = [entry for entry in outcomes.values() if isinstance(entry, Entry)]
-        catalog = _intact_catalog(registry, options.repair, note)
+        catalog = catalog_to_change(registry, note, repair=options.repair)
         results = [r for r in every_result(reports or [workspace.report_file]) if r.id in cells or not options.named]
         failed = with_new_failures(catalog.entries, results)
-        add_to_catalog(registry, catalog, [*published, *failed])
+        gone = []
+        if options.repair:
+            gone = _gone_from_registry(registry, catalog, note)
+        add_to_catalog(registry, catalog, [*published, *failed], without=gone)
         for entry in failed:
             gpus = " and ".join(dict.fromkeys(failure.device_name for failure in entry.failures))
             note(f"The catalog now says that {entry.id} failed on {gpus}.")
-        tags = move_tags(registry, [*published, *failed], note)
+        tags, catalog = move_tags(registry, [*published, *failed, *gone], note, published)
+
+        # An image may have been retired meanwhile, and the catalog may know of more validations than the reports do.
+        for entry in published:
+            outcomes[entry.id] = _why_retired(registry, catalog, entry.digest, entry.image_id) or entry
+        listed = {entry.digest: entry for entry in catalog.entries}
+        published = [listed.get(one.digest, one) for one in outcomes.values() if isinstance(one, Entry)]
         _save(project, report, published)
     return Outcome(published, {cell_id: why for cell_id, why in outcomes.items() if isinstance(why, str)}, tags)
 
 
 def already_published(project: Project, note: Note, *, allow_preflight: bool) -> set[str]:
-    """Return the cells that are in the catalog and the registry, built from the present inputs and with the present
-    tests.
-    """
+    """Return the cells that are in the catalog and the registry, with the present inputs and the present tests."""
     registry = open_registry(project.matrix.repository)
     lock = project_lock(project)
     cells = {cell.id: cell for cell in project.chosen.cells}

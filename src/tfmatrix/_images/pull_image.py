@@ -1,6 +1,6 @@
 """`tfmatrix pull`: choose an image from a repository's catalog, and fetch it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from packaging.specifiers import InvalidSpecifier
 
@@ -12,23 +12,16 @@ from tfmatrix._engine import transfer
 from tfmatrix._engine.client import Engine, engine_errors, label
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._plan.axes import covers
-from tfmatrix._publish.catalog import read_catalog
+from tfmatrix._publish.catalog import catalog_to_read
 from tfmatrix._publish.entries import Entry
 from tfmatrix._publish.pick import Choice, pick
 from tfmatrix._render.stages import CELL_LABEL
 
 
-def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, note: Note) -> list[Entry]:
-    """Return the catalog's images of a flavour, and of the versions that `wanted` gives for some axes."""
-    catalog = read_catalog(open_registry(repository))
-    for tag, fault in catalog.unreadable.items():
-        if not catalog.entries:
-            raise HostError(f"The catalog of {repository} is damaged: {fault}.")
-        note(f"warning: the catalog's version {tag} is damaged ({fault}), so newer images and failures may be missing.")
-    entries = list(catalog.entries)
-    if not entries:
-        raise InputError(f"{repository} has no catalog: nothing was published there with `tfmatrix publish`.")
-    if flavour not in (there := sorted({entry.cell.flavour for entry in entries})):
+def _wanted_entries(entries: Sequence[Entry], wanted: Mapping[str, str], flavour: str) -> list[Entry]:
+    """Return the images of a flavour, and of the versions that `wanted` gives for some axes."""
+    there = sorted({entry.cell.flavour for entry in entries})
+    if flavour not in there:
         raise StepError(f"No image is of the flavour {flavour}; --flavour can take {' or '.join(there)}.")
     entries = [entry for entry in entries if entry.cell.flavour == flavour]
     entries = [entry for entry in entries if "tensorflow" in wanted or not entry.cell.bridge]
@@ -50,7 +43,16 @@ def _wanted_entries(repository: str, wanted: Mapping[str, str], flavour: str, no
 
 
 def choose_image(repository: str, machine: Machine, wanted: Mapping[str, str], flavour: str, note: Note) -> Choice:
-    return pick(_wanted_entries(repository, wanted, flavour, note), machine)
+    """Choose the best image that the registry still has."""
+    registry = open_registry(repository)
+    entries = list(catalog_to_read(registry, note).entries)
+    while entries:
+        choice = pick(_wanted_entries(entries, wanted, flavour), machine)
+        if registry.whole_image(choice.entry.digest):
+            return choice
+        note(f"warning: {choice.entry.id}, {choice.entry.digest[:19]}, is gone from the registry, and is passed over.")
+        entries.remove(choice.entry)
+    raise StepError(f"Every image of {repository} is retired or gone. `tfmatrix list --retired` gives the reasons.")
 
 
 def pull_image(reference: str, entry: Entry, timeout: float) -> None:

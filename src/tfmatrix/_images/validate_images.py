@@ -1,7 +1,7 @@
 """`tfmatrix validate`: run the probe in images or an environment that exist, whatever was measured in them before."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -82,10 +82,8 @@ def _validate_one(
             return validator.validate_foreign(image, image_id, target.python, log)
         result = validator.validate(cell, image, image_id, expectation(cell, target.gpus), log)
     earlier = load_result(workspace.result_file(cell.id))
-    if Status.FAILED in (
-        result.status,
-        earlier and earlier.status,
-    ):  # `build` and `run` must not go by the earlier result
+    if Status.FAILED in (result.status, earlier and earlier.status):
+        # `build` and `run` must not go by the earlier result.
         workspace.result_file(cell.id).unlink(missing_ok=True)
     if target.maybe_derived:
         result = replace(result, inputs=None)
@@ -114,15 +112,16 @@ def _validate(
     workspace: Workspace,
     running: RunOptions,
     progress: Progress,
+    context: Mapping[str, object] | None = None,
 ) -> Report:
     engine = builder.engine
-    (name, _, digest) = debian_reference.partition("@")
+    name, _, digest = debian_reference.partition("@")
     debian = installers_base(builder, name, digest, workspace, progress.note)
     gpus = gpus_to_use(engine, debian.image_id, running, progress.note)
     validator = Validator(engine, debian, gpus, running.jobs, running.timeout)
     work = {one.name: partial(_validate_one, one, builder, validator, workspace, progress) for one in targets}
     keep = partial(keep_results if all(one.of_matrix for one in targets) else _keep_apart, workspace.report_file)
-    return run_cells(work, Report((), tuple(work), {}), keep, engine, running.jobs, progress)
+    return run_cells(work, Report((), tuple(work), dict(context or {})), keep, engine, running.jobs, progress)
 
 
 def validate_cells(
@@ -150,7 +149,7 @@ def validate_cells(
             )
     with open_builder(project.workspace, running, progress.note) as builder:
         debian = installer_base(project_lock(project).base_reference)
-        return _validate(targets, debian, builder, project.workspace, running, progress)
+        return _validate(targets, debian, builder, project.workspace, running, progress, project.report_context)
 
 
 def validate_image(

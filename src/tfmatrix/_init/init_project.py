@@ -18,7 +18,7 @@ from tfmatrix._init.start_project import start_project
 from tfmatrix._plan.matrix import read_matrix
 from tfmatrix._plan.matrix_schema import editor_schema
 from tfmatrix._plan.starter import SCHEMA_FILE, starter_matrix
-from tfmatrix._plan.workflow import PLACEHOLDER, WORKFLOW_FILE, workflow_file
+from tfmatrix._plan.workflow import PLACEHOLDER, workflow_files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +78,7 @@ def init_project(options: InitOptions, machine: Callable[[], Machine], note: Not
     workspace = Workspace(file)
     workflow = {}
     if options.workflow is not None:
-        workflow[file.parent / WORKFLOW_FILE] = workflow_file(options.workflow, file, tests=bool(options.repository))
+        workflow = workflow_files(options.workflow, file, tests=bool(options.repository))
     keeps_matrix = bool(workflow) and os.path.lexists(file)
 
     if keeps_matrix:
@@ -102,5 +102,5 @@ def init_project(options: InitOptions, machine: Callable[[], Machine], note: Not
         runners = ""
         if not options.repository:
             runners = ", and your GPU runners"
-        note(f"In the workflow, fill in OWNER and COMMIT{runners}.")
+        note(f"In each workflow, fill in OWNER and COMMIT{runners}.")
     return written

@@ -99,6 +99,14 @@ def _names_a_wheel_file(path: str) -> bool:
     return path.endswith(".dist-info/direct_url.json") and b'.whl"' in Path(path).read_bytes()
 
 
+def _lacks_tensorboard(prefix: Path) -> bool:
+    """Return whether TensorFlow's wheel has brought the command `tensorboard`, but not the package that it starts."""
+    site = "lib*/*/site-packages"
+    requirements = "".join(file.read_text("utf-8") for file in prefix.glob(f"{site}/tensorflow*.dist-info/METADATA"))
+    is_required = re.search(r"(?m)^Requires-Dist: (tensorboard|tb-nightly)\b(?!.*extra)", requirements)
+    return not is_required and not any(prefix.glob(f"{site}/tensorboard"))
+
+
 def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: str = "") -> None:
     """Move wheels from `prefix`, where another Python installed them, into `folder`.
 
@@ -107,12 +115,15 @@ def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: 
     start = f"#!/bin/sh\n'''exec' {shlex.quote(str(folder / 'bin/python'))} \"$0\" \"$@\"\n' '''\n"
     start = f"#!{home}/bin/python\n" if home else start
     stays_inside = cache(lambda parent: Path(parent).resolve().is_relative_to(folder.resolve()))
+    lacks_tensorboard = _lacks_tensorboard(prefix)
     for name, path in sorted(files_in(prefix)):  # so RECORD is read before direct_url.json is moved
         if _LEFT_OUT.search(name) or os.path.islink(path) or _names_a_wheel_file(path):
             continue
         target = f"{folder}/{_for_python(name, python)}"
         if not stays_inside(os.path.dirname(target)):
             raise StepError(f"{name} would be written outside the folder, by way of a link in a conda package")
+        if name == "bin/tensorboard" and lacks_tensorboard:
+            continue
         if name.startswith("bin/") and (shebang := _SHEBANG.match(script := Path(path).read_bytes())):
             write_whole(Path(target), os.fsencode(start) + script[shebang.end() :])
         elif re.fullmatch(rf"{SITE_PACKAGES}[^/]+\.dist-info/RECORD", name):

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.stored import file_mode
 
-NUMBER = 2
+NUMBER = 3
 """Raise it when the same pins would give other files, by a change here or in dockerfiles/base/."""
 
 NEEDS_A_CONTAINER = 4

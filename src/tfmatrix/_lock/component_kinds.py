@@ -19,6 +19,8 @@ class Kind(Enum):
     PIP = "pip"
     SOURCES = "sources"
     """Python packages that are built from git or from folders."""
+    PATCHES = "patches"
+    """Newer versions of the base's own packages. They come last, so that no large layer has to be unpacked again."""
 
     @property
     def is_below_python(self) -> bool:
@@ -28,7 +30,7 @@ class Kind(Enum):
     @property
     def needs_bytecode(self) -> bool:
         """Return whether the image's Python compiles its modules after this layer."""
-        return self in (Kind.DEPENDENCIES, Kind.PIP, Kind.SOURCES)
+        return self in (Kind.TENSORFLOW, Kind.DEPENDENCIES, Kind.PIP, Kind.SOURCES)
 
     @property
     def unpacked_ratio(self) -> float:

@@ -278,8 +278,10 @@ def _above_tensorflow(cell: Cell, lock: Lock, tensorflow: Request) -> Iterator[C
     pytorch = pytorch_specs(team, team_pins)
     if nvcc:
         yield _nvcc(cell, nvcc)
+    apt = None
     if debs:
-        yield Component(Kind.APT, "More of the base's own packages", debs=Request("debs", debs))
+        apt = Request("debs", debs)
+        yield Component(Kind.APT, "More of the base's own packages", debs=apt)
     if pytorch:
         conda = Request("conda", pytorch, team.owner, is_pytorch=True)
         yield Component(Kind.PYTORCH, "PyTorch, for the CPU", conda=conda)
@@ -287,6 +289,8 @@ def _above_tensorflow(cell: Cell, lock: Lock, tensorflow: Request) -> Iterator[C
         yield Component(Kind.PIP, "More Python packages", wheels=team)
     if team.git or cell.customisation.folders:
         yield Component(Kind.SOURCES, "Python packages that are built from git or from folders", git=team.git)
+    if lock.patches:
+        yield Component(Kind.PATCHES, "Patches of the base's packages", debs=Request("debs", lock.patches, over=apt))
 
 
 def adds_system_packages(cell: Cell, lock: Lock) -> bool:

@@ -89,7 +89,8 @@ def connect(host: HostSettings) -> Iterator[requests.Session]:
                     session.mount(f"https://{parts.netloc}/", _Unchecked(max_retries=_RETRY))
             yield session
     except (requests.RequestException, urllib3.exceptions.HTTPError, RemoteZipError, BadZipFile) as error:
-        raise HostError(f"The package index cannot be used: {host.redact(str(error))}") from None
+        advice = "check PIP_INDEX_URL, https_proxy and SSL_CERT_FILE"
+        raise HostError(f"The package index cannot be used; {advice}. {host.redact(str(error))}") from None
 
 
 def fetch(session: requests.Session, url: str, sha256: str, file: Path) -> None:

@@ -38,6 +38,8 @@ class LockKey:
     constraints: str = ""
     """A hash, as there can be hundreds."""
     without: tuple[str, ...] = ()
+    over: tuple[str, ...] = ()
+    """For patches of the base: the Debian packages that the cell installs before them."""
 
     def __str__(self) -> str:
         return f"{self.source}{f' for {self.owner}' if self.owner else ''}: {'; '.join(self.specs)}"
@@ -105,6 +107,8 @@ class Request:
 
     @property
     def key(self) -> LockKey:
+        if self.source == "debs" and self.over:
+            return LockKey(self.source, None, self.specs, over=self.over.specs)
         specs = self.specs
         if self.git:
             specs += self.git.specs

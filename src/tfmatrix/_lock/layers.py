@@ -121,7 +121,9 @@ def installed_pins(cell: Cell, lock: Lock) -> set[tuple[str, Pin]]:
     """Return every pin of the cell, each with its source."""
     parts = list(layers(cell, lock))
     pins = {(source, pin) for layer in parts for source, some in layer.pins.items() for pin in some}
-    return pins - {("wheels", pin) for layer in parts for pin in layer.replaces}
+    pins -= {("wheels", pin) for layer in parts for pin in layer.replaces}
+    newest_debs = {pin.name: pin for layer in parts for pin in layer.pins.get("debs", ())}
+    return {(source, pin) for source, pin in pins if source != "debs" or pin == newest_debs[pin.name]}
 
 
 def python_packages(cell: Cell, lock: Lock) -> dict[str, str]:

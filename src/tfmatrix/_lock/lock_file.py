@@ -12,7 +12,7 @@ from typing import Any, get_args
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.bases import by_digest
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.pins import SHA256, Pin
+from tfmatrix._core.pins import DEBIAN_NAME, SHA256, Pin
 from tfmatrix._core.user_files import save_user_files
 from tfmatrix._core.versions import DEBIAN_GLIBC, Version
 from tfmatrix._core.workspace import Workspace
@@ -54,6 +54,10 @@ class Lock:
     """The format of the file that the lock was read from."""
     widened: dict[str, tuple[Version, Version]] = field(default_factory=dict)
     """By TensorFlow, the CUDA and cuDNN that `auto` chose to cover more GPUs. They stay until an upgrade."""
+    patches: tuple[str, ...] = ()
+    """The base's own packages that every image upgrades, in a layer near its top."""
+    followed: tuple[str, ...] = ()
+    """The `releases` that an upgrade found on the index. Values such as 2.22 and `latest` reach them."""
 
     @property
     def kept_stacks(self) -> dict[str, tuple[Version, Version] | None]:
@@ -82,10 +86,11 @@ def _key_of(listed: dict[str, Any]) -> LockKey:
         owner = Owner(Version(listed["tensorflow"]), Version(listed["python"]), listed["part"], words[2])
     specs = tuple(listed["asked"])
     without = tuple(listed.get("without", ()))
+    over = tuple(listed.get("over", ()))
     known = listed["source"] in get_args(PackageSource) and (not owner or owner.part in get_args(Part))
-    if not (known and all(isinstance(word, str) for word in (*words, *specs, *without))):
+    if not (known and all(isinstance(word, str) for word in (*words, *specs, *without, *over))):
         raise ValueError("a list of packages does not say what it is for")
-    return LockKey(listed["source"], owner, specs, words[0], words[1], without)
+    return LockKey(listed["source"], owner, specs, words[0], words[1], without, over)
 
 
 def read_lock(path: Path) -> Lock:
@@ -122,7 +127,14 @@ def read_lock(path: Path) -> Lock:
         widened = {name: (Version(one["cuda"]), Version(one["cudnn"])) for name, one in data.get("auto", {}).items()}
         if not all(cuda in TABLES.cudas and cudnn in TABLES.known["cudnn"] for cuda, cudnn in widened.values()):
             raise ValueError("[auto] has a CUDA or a cuDNN that this tfmatrix does not know")
-        return Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"], widened)
+        patches = tuple(data["base"].get("patches", ()))
+        if not all(re.fullmatch(DEBIAN_NAME, name) for name in patches):
+            raise ValueError("the base's patches are not names of packages")
+        followed = tuple(data.get("followed", ()))
+        if not all(version in releases and re.fullmatch(r"\d+\.\d+\.\d+", version) for version in followed):
+            raise ValueError("`followed` has a release that is not under [releases]")
+        name = data["base"]["name"]
+        return Lock(name, digest, packages, releases, survey, checksums, data["schema"], widened, patches, followed)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         if isinstance(error, KeyError):
             cause = f"{error} is missing"
@@ -139,6 +151,7 @@ def _lines(fields: dict[str, Any]) -> list[str]:
 def _list_lines(lock: Lock, key: LockKey) -> list[str]:
     """Format a list with one pin to a line, which makes a lock's diff readable."""
     asked = {"asked": key.specs, "as-of": key.as_of, "constraints": key.constraints, "without": key.without or ""}
+    asked["over"] = key.over or ""
     fields = {"source": key.source, **(asdict(key.owner) if key.owner else {}), **asked}
     columns = ("name", "version", "build", "file", "size", "sha256")
     pins = (", ".join(_lines({name: getattr(pin, name) for name in columns})) for pin in lock.packages[key])
@@ -147,8 +160,10 @@ def _list_lines(lock: Lock, key: LockKey) -> list[str]:
 
 
 def format_lock(lock: Lock) -> str:
-    lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}", "", "[base]", f"name = {json.dumps(lock.base)}"]
-    lines += _lines({"digest": lock.base_digest})
+    lines = ["# Written by `tfmatrix lock`.", f"schema = {SCHEMA}"]
+    lines += _lines({"followed": lock.followed or ""})
+    lines += ["", "[base]", f"name = {json.dumps(lock.base)}"]
+    lines += _lines({"digest": lock.base_digest, "patches": lock.patches or ""})
     if lock.survey:
         lines += ["", "[base.survey]", *_lines(asdict(lock.survey))]
     if lock.widened:

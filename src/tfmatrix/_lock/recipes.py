@@ -123,7 +123,7 @@ class _Recipes:
             case Kind.NVCC:
                 assert part.wheels
                 return self._nvcc(part.wheels, conda, wheels)
-            case Kind.APT:  # the base's own apt installs these
+            case Kind.APT | Kind.PATCHES:  # the base's own apt installs these
                 return None
 
 

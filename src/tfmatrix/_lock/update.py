@@ -17,7 +17,7 @@ from tfmatrix._core.progress import Note, silent
 from tfmatrix._core.versions import OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._lock.changes import Upgrade, differences, pins_to_keep, predecessor, same_role
 from tfmatrix._lock.components import adds_system_packages, requests_of
-from tfmatrix._lock.debs import InBase, resolve_debs
+from tfmatrix._lock.debs import InBase, resolve_debs, resolve_patches
 from tfmatrix._lock.git_packages import resolve_git
 from tfmatrix._lock.keys import LockKey, Request
 from tfmatrix._lock.lock_file import Lock, checksum_of, read_lock
@@ -26,6 +26,7 @@ from tfmatrix._lock.pytorch import resolve_pytorch
 from tfmatrix._lock.survey import Survey
 
 _RESOLVERS = 4
+_ROUNDS = 5
 _SECONDS_OF_SILENCE = 30
 
 _Outcome = tuple[Pin, ...] | StepError
@@ -80,7 +81,9 @@ def with_base(lock: Lock, name: str, survey: Survey | None) -> Lock:
     """Set the lock's base, and drop the pins that were chosen for another base and may not suit this one."""
     if (name, survey) == (lock.base, lock.survey):
         return lock
-    moved = replace(lock, base=name, base_digest=lock.base_digest if name == lock.base else "", survey=survey)
+    moved = replace(lock, base=name, survey=survey)
+    if name != lock.base:
+        moved = replace(moved, base_digest="", patches=())
     kept = {key: pins for key, pins in lock.packages.items() if key.source != "debs"}
     return replace(moved, packages=kept if _glibc_to_lock_for(moved) >= _glibc_to_lock_for(lock) else {})
 
@@ -112,7 +115,9 @@ def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: S
     resolver = Resolver(sources.host, _python_of(request, lock), glibc)
     try:
         if request.source == "debs" and sources.in_base:
-            return resolve_debs(request, sources.in_base)
+            if request.over:
+                return resolve_patches(request, sources.in_base, kept, lock.packages[request.over.key])
+            return resolve_debs(request, sources.in_base, kept)
         if request.source == "git":
             return resolve_git(request, kept)
         if request.is_pytorch:
@@ -132,6 +137,8 @@ def _resolve(lock: Lock, sources: Sources, note: Note, request: Request, kept: S
 
 def _round_of(request: Request) -> int:
     """Return the round in which a request is resolved. Each round needs the pins of the rounds before it."""
+    if request.source == "debs" and request.over:
+        return 4
     if request.source == "debs" or request.is_pytorch:
         return 3
     if request.over:
@@ -149,7 +156,7 @@ def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], n
 
 def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade, host: HostSettings) -> bool:
     key = request.key
-    if upgrade.everything or key in upgrade.lists or key not in before.packages or before.was_edited(key):
+    if upgrade.frees_all_of(request) or key in upgrade.lists or key not in before.packages or before.was_edited(key):
         return True
     moved = any(
         lock.packages.get(one.key) != before.packages.get(one.key) for one in (request.over, request.git) if one
@@ -163,8 +170,10 @@ def _say_changes(request: Request, before: Lock, pins: Sequence[Pin], note: Note
         old = before.packages[key]
     else:
         old = ()
-    old = old or (before.packages.get(request.over.key, ()) if request.over else ())
-    if old and (changes := list(differences(old, pins))):
+    if request.over and request.source == "wheels" and not old:
+        old = before.packages.get(request.over.key, ())
+    changes = list(differences(old, pins))
+    if old and changes:
         note("\n  ".join([f"Changed, in the {request.source} for {request.owner or 'all cells'}:", *changes]))
 
 
@@ -225,7 +234,7 @@ def update_lock(
     pool = ThreadPoolExecutor(_RESOLVERS)
     resolved = list[Request]()
     try:
-        for number in range(4):
+        for number in range(_ROUNDS):
             wanted = (request for request in requests_of(chosen, lock).values() if _round_of(request) == number)
             wanted = (request for request in wanted if sources.in_base or request.source != "debs")
             missing = (request for request in wanted if _must_resolve(request, before, lock, upgrade, sources.host))
@@ -238,7 +247,7 @@ def update_lock(
                 work = [pool.submit(_resolve, lock, sources, note, *pair) for pair in zip(ready, kept, strict=True)]
                 outcomes = _patiently(work, note)
             except NoEngineError as error:
-                if any(cell.customisation.apt or cell.flavour != "runtime" for cell in chosen):
+                if lock.patches or any(cell.customisation.apt or cell.flavour != "runtime" for cell in chosen):
                     raise
                 note(f"The system libraries that these packages need will be pinned by the first build. {error}")
                 break

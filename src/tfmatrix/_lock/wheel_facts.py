@@ -18,6 +18,9 @@ from tfmatrix._lock.index import IndexFile, remote_wheel
 from tfmatrix.probe._fatbins import TENSORFLOW_LIBRARIES, Targets, count_fatbins, tensorflow_kernels
 from tfmatrix.probe._headers import macros_in, sonames_in
 
+FIRST_READABLE = "2.16"
+"""The wheels of earlier releases do not say which cuDNN they were built with."""
+
 
 def _collectives(metadata: bytes) -> str:
     """Return the oldest NCCL and NVSHMEM that the and-cuda extra allows."""

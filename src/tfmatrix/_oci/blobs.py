@@ -87,7 +87,13 @@ def write_layer(tar: Iterable[bytes], file: Path) -> StoredLayer:
     isal's level 2 comes within a few percent of the wheels' own size, at several times zlib's speed.
     """
     packer = isal_zlib.compressobj(2, wbits=31)
+    digest = hashlib.sha256()
     with file.open("wb") as output:
-        facts = _measured(tar, lambda chunk: output.write(packer.compress(chunk)))
-        output.write(packer.flush())
-    return StoredLayer(*facts, f"sha256:{sha256_of(file)}", file)
+
+        def write(compressed: bytes) -> None:
+            digest.update(compressed)
+            output.write(compressed)
+
+        facts = _measured(tar, lambda chunk: write(packer.compress(chunk)))
+        write(packer.flush())
+    return StoredLayer(*facts, f"sha256:{digest.hexdigest()}", file)

@@ -1,6 +1,6 @@
-"""The layers and image configurations that all of a user's folders share.
+"""The layers and image configurations that all of a user's projects share.
 
-Each folder notes the entries that it uses, under the stage that uses them. An entry is deleted when no folder does.
+Each project notes the entries that it uses, under the stage that uses them. An entry is deleted when no project does.
 """
 
 import os
@@ -20,6 +20,7 @@ from tfmatrix._core.streams import file_chunks
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._oci.blobs import LAYER_TYPE, Blob, StoredLayer, write_layer
 from tfmatrix._oci.image_config import ImageConfig
+from tfmatrix._oci.layer_tars import tar_of_folder
 
 _LAYER_FILE = "layer.tar.gz"
 
@@ -67,7 +68,7 @@ class LayerCache:
             yield Path(folder)
 
     def drop_scratch(self) -> None:
-        """Remove the temporary directories that a killed run left."""
+        """Remove the temporary directories, such as those that a killed run left."""
         shutil.rmtree(self._notes / "scratch", ignore_errors=True)
 
     def add_layer(self, layer: StoredLayer) -> StoredLayer:
@@ -83,6 +84,24 @@ class LayerCache:
     def add_tar(self, tar: Iterable[bytes]) -> StoredLayer:
         with self.scratch() as scratch:
             return self.add_layer(write_layer(tar, scratch / _LAYER_FILE))
+
+    def _loose_files(self, diff_id: str) -> Path:
+        return self._notes / "scratch" / diff_id.removeprefix("sha256:")
+
+    def keep_files(self, diff_id: str, folder: Path) -> None:
+        """Keep a new layer's files until its first load. Reading them is quicker than inflating the layer again."""
+        with suppress(OSError):  # Another stage may have made the same layer.
+            folder.rename(self._loose_files(diff_id))
+
+    def first_tar(self, layer: StoredLayer, time: int) -> Iterator[bytes]:
+        """Yield the layer's tar: from its files if they were kept, which are then deleted, or else from the cache."""
+        with self.scratch() as scratch:
+            try:
+                files = self._loose_files(layer.diff_id).rename(scratch / "files")
+            except FileNotFoundError:
+                yield from layer.tar()
+            else:
+                yield from tar_of_folder(files, time)
 
     def layer(self, diff_id: str) -> StoredLayer | None:
         folder = self.entry("layers", diff_id)
@@ -120,7 +139,7 @@ class LayerCache:
         return ImageConfig(content.encode())
 
     def release(self, stage_keys: Iterable[str] | None = None) -> None:
-        """Stop using what these stages used, or all that this folder did. Then delete what no folder uses."""
+        """Stop using what these stages used, or all that this project did. Then delete what no project uses."""
         with self._locked():
             if stage_keys is None:
                 shutil.rmtree(self._notes, ignore_errors=True)

@@ -3,7 +3,7 @@
 import json
 
 from tfmatrix._oci.image_config import blob_of
-from tfmatrix._oci.manifests import OCI_INDEX, OCI_MANIFEST, Manifest
+from tfmatrix._oci.manifests import DIGEST, OCI_INDEX, OCI_MANIFEST, DamagedError, Manifest
 from tfmatrix._oci.registry import Registry
 
 
@@ -33,3 +33,18 @@ def attach(registry: Registry, image: Manifest, media_type: str, content: bytes)
             tag, json.dumps({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests}).encode()
         )
     return str(entry["digest"])
+
+
+def referrers(registry: Registry, digest: str) -> dict[str, str]:
+    """Return the media type of each file that is attached to an image, by the digest of the file's manifest."""
+    content = registry.referrers_index(digest)
+    if content is None:
+        index = registry.manifest(digest.replace(":", "-"))
+        if not index:
+            return {}
+        content = index.content
+    try:
+        listed = json.loads(content)["manifests"] or ()
+        return {one["digest"]: str(one.get("artifactType")) for one in listed if DIGEST.fullmatch(one["digest"])}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise DamagedError("its list of attached files cannot be read") from None

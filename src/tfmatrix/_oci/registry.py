@@ -24,6 +24,8 @@ from tfmatrix._core.progress import Advance
 from tfmatrix._oci.blobs import Blob
 from tfmatrix._oci.manifests import MANIFEST_TYPES, DamagedError, Manifest, digest_of_bytes
 
+REQUESTS_AT_ONCE = 16
+
 _TIMEOUT = 60
 _CLOSING_TIMEOUT = 600
 """A registry may hash and copy a whole layer before it answers the request that ends an upload."""
@@ -179,7 +181,9 @@ class Registry:
         scopes = (asked.get("scope") or "").split()
         if self._writes:  # one token serves every request, so a HEAD must not renew it for pulling alone
             own = f"repository:{self.name}:"
-            scopes = [f"{own}pull,push", *(scope for scope in scopes if not scope.startswith(own))]
+            actions = {word for scope in scopes if scope.startswith(own) for word in scope[len(own) :].split(",")}
+            others = [scope for scope in scopes if not scope.startswith(own)]
+            scopes = [own + ",".join(sorted({"pull", "push", *actions})), *others]
         query = {"service": asked.get("service"), "scope": scopes}
         answer = _patiently(lambda: self._send("GET", realm, params=query, headers={"Authorization": password or None}))
         if answer.status_code in _BUSY:
@@ -260,6 +264,20 @@ class Registry:
         if content is None:
             return None
         return Manifest.parse(content)
+
+    def referrers_index(self, digest: str) -> bytes | None:
+        """Return the list of the files that are attached to an image, or None if the registry has no such API."""
+        with suppress(StatusError):
+            return self._read(f"referrers/{digest}", _MAX_MANIFEST, None)
+        return None
+
+    def delete_manifest(self, digest: str) -> None:
+        """Delete a manifest and its tags. One that is gone already is no error."""
+        try:
+            self._request("DELETE", f"manifests/{digest}")
+        except StatusError as error:
+            if error.status != 404:
+                raise
 
     def digest_of(self, tag: str) -> str | None:
         """Ask for a tag's digest. This uses HEAD, which Docker Hub does not count as a pull."""

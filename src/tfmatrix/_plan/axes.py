@@ -47,7 +47,12 @@ def _is_upcoming_release(text: str) -> bool:
     asked = numbers(text)
     (major, newest_minor, *_) = (newest := numbers(TABLES.known["tensorflow"][-1]))
     soon = asked < (major, newest_minor + _MINORS_AHEAD + 1) or (major + 1,) < asked < (major + 1, _MINORS_AHEAD)
-    return len(asked) in (2, 3) and "post" not in text and asked > newest and soon
+    if "post" in text or len(asked) not in (2, 3):
+        return False
+    patches = [numbers(known) for known in TABLES.known["tensorflow"] if numbers(known)[:2] == asked[:2]]
+    if patches and asked >= (2, 16):  # the wheel of a new patch can be read from this release on
+        return max(patches) < asked < (*asked[:2], max(patches)[2] + _MINORS_AHEAD)
+    return asked > newest and soon
 
 
 def covers(text: str, version: Version) -> bool:

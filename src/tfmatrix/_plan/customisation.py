@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.cells import Customisation, UserTest
+from tfmatrix._core.pins import DEBIAN_NAME
 from tfmatrix._plan.document import Document, Location, entries, texts
+from tfmatrix._plan.image_settings import read_labels, read_variables
 from tfmatrix._project.dependency_files import is_package, read_requirements
 from tfmatrix._project.requirements import Mention, ProjectRequirements, git_line, parse_requirement
 
@@ -23,7 +25,7 @@ _T = TypeVar("_T")
 
 
 def _deb(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9][A-Za-z0-9.+:~-]*)?", text):
+    if not re.fullmatch(rf"{DEBIAN_NAME}(=[0-9][A-Za-z0-9.+:~-]*)?", text):
         hint = ""
         if re.search("[, ]", text):
             hint = " Put several in brackets: [a, b]."
@@ -146,6 +148,8 @@ def read_customisation(
         tests=tuple(_tests(document, mapping.get("tests"), (*location, "tests"))),
         files=tuple(file for files in each("files", lambda text: _files(folder, text)) for file in files),
         template=next(each("template", lambda text: _existing(folder, text)), None),
+        env=read_variables(document, mapping.get("env"), (*location, "env")),
+        labels=read_labels(document, mapping.get("labels"), (*location, "labels")),
         user=str(mapping.get("user", "")),
         as_of=next(each("as-of", _day), ""),
         best_effort=mapping.get("best-effort"),

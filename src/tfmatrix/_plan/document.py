@@ -46,6 +46,12 @@ def texts(value: Any, location: Location) -> list[tuple[str, Location]]:
     return [(item, where) for item, where in entries(value, location) if isinstance(item, str)]
 
 
+def _has_users_keys(location: Location) -> bool:
+    """Return whether this is `env` or `labels`, whose names and values are kept exactly as they are written."""
+    keys = [step for step in location if isinstance(step, str) and step not in ("<<", "rules")]
+    return keys in (["env"], ["labels"])
+
+
 @dataclass
 class Document:
     """A file's data, and the problems found in it so far, so that all are told at once."""
@@ -87,6 +93,8 @@ class Document:
             return [self.convert(item, (*location, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, location)
+        if _has_users_keys(location[:-1]):
+            return self._text(node)
         if location[-1:] in _SWITCHES:
             return yaml.SafeLoader.bool_values.get(node.value.lower(), node.value or None)
         if node.tag == _NULL:
@@ -132,7 +140,9 @@ class Document:
             elif not isinstance(key_node, yaml.ScalarNode):
                 self._problems.append((line, "a key must be a plain word."))
             else:
-                key = _KEY_ALIASES.get(written := self._text(key_node).lower(), written)
+                key = self._text(key_node)
+                if not _has_users_keys(location):
+                    key = _KEY_ALIASES.get(key.lower(), key.lower())
                 if key in own:
                     self._problems.append((line, f"{key!r} is already set on line {self.line((*location, key))}."))
                     continue

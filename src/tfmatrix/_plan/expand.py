@@ -10,7 +10,7 @@ from types import MappingProxyType
 from tfmatrix._compat.bridged_cells import bridged, far_end, in_place_of_a_bridge
 from tfmatrix._compat.choose import AUTO, choose, neighbours
 from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
-from tfmatrix._compat.images import supported_capabilities
+from tfmatrix._compat.images import judge_image_on_driver, supported_capabilities
 from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
@@ -61,7 +61,8 @@ def _as_devel(cell: Cell, gpus: tuple[Gpu, ...]) -> Cell:
 
 
 def _with_own_wheel(cell: Cell, wheel: Wheel, name: str) -> Cell:
-    cell, supported = replace(cell, wheel=wheel, wheel_name=name), supported_capabilities(cell)
+    supported = supported_capabilities(cell)
+    cell = replace(cell, wheel=wheel, wheel_name=name)
     if not supported:
         return replace(cell, reasons=(*cell.reasons, _NO_GPU))
     if supported[0] < "3.5":
@@ -153,7 +154,9 @@ def _without_skipped(customisation: Customisation) -> Customisation:
 def _with_customisation(cell: Cell, matrix: Matrix) -> Cell:
     if cell.flavour == "builder":  # the packages and tests are for TensorFlow, which it does not have
         matched = [
-            Customisation(apt=one.apt, user=one.user) for axes, one in matrix.rules if _matches(cell, axes, matrix)
+            Customisation(apt=one.apt, user=one.user, env=one.env, labels=one.labels)
+            for axes, one in matrix.rules
+            if _matches(cell, axes, matrix)
         ]
         return replace(cell, customisation=sum(matched, Customisation()))
     if not matrix.ptxas and cell.ptxas:
@@ -175,6 +178,13 @@ def _with_bridge(cell: Cell, matrix: Matrix) -> Cell:
     return other
 
 
+def _on_the_driver(cell: Cell, matrix: Matrix) -> Cell:
+    if not matrix.driver or cell.verdict is Verdict.FAILS or cell.cpu_only:
+        return cell
+    reasons = judge_image_on_driver(cell, Machine(matrix.gpus, matrix.driver, "linux"))
+    return replace(cell, reasons=(*cell.reasons, *reasons))
+
+
 def _bridge_warnings(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[str]:
     if not matrix.bridge:
         return
@@ -183,20 +193,19 @@ def _bridge_warnings(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[str]:
     if names_a_stack and any(cell.bridge for cell in cells):
         yield "The bridge chooses CUDA and cuDNN itself."
     for cell in (cell for cell in cells if not cell.bridge):
-        own = cell.wheel or cell.flavour == "builder"
-        if own:
+        if cell.wheel or cell.flavour == "builder":
             why = "it is for official wheels"
+        elif cell.cpu_only:
+            why = "no release suits it"
         else:
-            if cell.cpu_only:
-                why = "no release suits it"
-            else:
-                why = "it needs none"
+            why = "it needs none"
         yield f"{cell.id} gets no bridge, as {why}."
 
 
 def _why_it_fails(cell: Cell, gpus: tuple[Gpu, ...]) -> str:
     reasons = "".join(f"\n  {r.message} [{r.code}]" for r in cell.reasons if r.verdict is Verdict.FAILS)
-    if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons:
+    is_the_driver = any(reason.code == "driver-too-old" for reason in cell.reasons)
+    if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons or is_the_driver:
         return f"{cell.id} cannot work:{reasons}"
     other = next(neighbours(cell.versions, gpus), None)
     if other:
@@ -256,6 +265,7 @@ def make_plan(
     own = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
     if matrix.bridge:
         cells = list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())
+    cells = [_on_the_driver(cell, matrix) for cell in cells]
     built = tuple(cell for cell in cells if cell.verdict is not Verdict.FAILS)
     skipped = tuple(cell for cell in cells if cell.verdict is Verdict.FAILS)
     if skipped and not built:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfmatrix._compat.drivers import driver_version
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._core.bases import DEFAULT_BASE
-from tfmatrix._core.cells import AXES, Customisation
+from tfmatrix._core.cells import AXES, Cell, Customisation
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.versions import Version
@@ -66,6 +67,15 @@ class Matrix:
     """The `volumes`, `ports` and `env` that `tfmatrix run` is to use."""
     kept_stacks: Mapping[str, tuple[Version, Version] | None] = field(default_factory=dict)
     """The stacks that the lock has, as `with_no_gpu_named` takes them."""
+    followed: frozenset[str] = frozenset()
+    """The releases that are newer than the tables, and that values such as `latest` reach."""
+    driver: Version | None = None
+    """The oldest driver of the machines that the images are for."""
+
+    def run_options(self, cell: Cell) -> dict[str, list[str]]:
+        """Return what is under `run`, with the cell's `env`. An environment that is no image gets that only so."""
+        variables = [f"{name}={value}" for name, value in cell.customisation.env]
+        return {**self.run, "env": [*variables, *self.run.get("env", ())]}
 
     @property
     def entries(self) -> tuple[Axes, ...]:
@@ -81,6 +91,15 @@ def _gpus(document: Document, value: Any, location: Location) -> tuple[Gpu, ...]
         except InputError as error:
             document.complain(where, str(error))
     return tuple(dict.fromkeys(gpus))
+
+
+def _driver(document: Document, value: Any) -> Version | None:
+    if isinstance(value, str):
+        try:
+            return driver_version(value)
+        except InputError as error:
+            document.complain(("driver",), str(error))
+    return None
 
 
 def _wheel(document: Document, value: Any, location: Location) -> WheelSource | None:
@@ -155,6 +174,7 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
         include=tuple(_axes(document, entry, where, axis_values) for entry, where in listed("include")),
         exclude=tuple(_axes(document, entry, where, axis_patterns) for entry, where in listed("exclude")),
         gpus=_gpus(document, data.get("gpus"), ("gpus",)),
+        driver=_driver(document, data.get("driver")),
         ptxas=data.get("ptxas") is not False,
         least_disk=data.get("least-disk") is True,
         allow_cpu=data.get("allow-cpu") is True,

@@ -1,4 +1,4 @@
-"""The GitHub workflow that `init --workflow` writes. It keeps the settings of the workflow that it replaces."""
+"""The GitHub workflows that `init --workflow` writes. They keep the settings of the workflow that they replace."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from tfmatrix._core.streams import start_of
 from tfmatrix._plan.starter import TEMPLATES
 
 WORKFLOW_FILE = ".github/workflows/tfmatrix.yml"
+PATCHES_FILE = ".github/workflows/tfmatrix-patches.yml"
 PLACEHOLDER = "OWNER/tfmatrix@COMMIT"
 
 _ORIGINS_HEAD = ".git/refs/remotes/origin/HEAD"
@@ -40,8 +41,8 @@ def _users_settings(earlier: str) -> dict[str, Any]:
     return {"inputs": {}, "secrets": None}
 
 
-def workflow_file(source: str, matrix: Path, *, tests: bool) -> str:
-    """Write a workflow that runs a project's tests in each cell, or one that publishes images.
+def workflow_files(source: str, matrix: Path, *, tests: bool) -> dict[Path, str]:
+    """Write a workflow that runs a project's tests in each cell, or those that publish images and patch them.
 
     `source` is as PLACEHOLDER.
     """
@@ -54,6 +55,14 @@ def workflow_file(source: str, matrix: Path, *, tests: bool) -> str:
     if source == PLACEHOLDER:
         given = re.search(rf"(?i)tfmatrix: git\+https://github\.com/{_SOURCE}", earlier, re.ASCII) or given
     runs_tests = tests or "tfmatrix run " in earlier
-    template = TEMPLATES.get_template("tests-workflow.yml.j2" if runs_tests else "workflow.yml.j2")
-    texts = {"matrix": json.dumps(matrix.name), "branches": json.dumps(_default_branches(matrix.parent))}
-    return template.render(texts | _users_settings(earlier), repository=given[1], reference=given[2])
+    templates = {WORKFLOW_FILE: "workflow.yml.j2", PATCHES_FILE: "patches-workflow.yml.j2"}
+    if runs_tests:
+        templates = {WORKFLOW_FILE: "tests-workflow.yml.j2"}
+    values = {
+        "matrix": json.dumps(matrix.name),
+        "branches": json.dumps(_default_branches(matrix.parent)),
+        "repository": given[1],
+        "reference": given[2],
+        **_users_settings(earlier),
+    }
+    return {matrix.parent / file: TEMPLATES.get_template(name).render(values) for file, name in templates.items()}

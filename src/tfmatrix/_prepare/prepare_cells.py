@@ -77,4 +77,5 @@ def prepare_cells(project: Project, options: PrepareOptions, progress: Progress)
             cells.append(_with_bridge_notes(_with_gpu_note(prepared, assignment), assignment, project))
 
     missing_tools = lacking(project, all_tool_packages())
-    return [replace(cell, missing_tools=missing_tools, saved_options=project.matrix.run) for cell in cells]
+    options_of = {cell.id: project.matrix.run_options(cell) for cell in project.chosen.cells}
+    return [replace(cell, missing_tools=missing_tools, saved_options=options_of[cell.result.id]) for cell in cells]

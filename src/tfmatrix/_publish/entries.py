@@ -1,7 +1,10 @@
 """What the catalog says of an image, and which image each tag should name. Pure."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any
 
 from tfmatrix._compat.drivers import DriverFloor
@@ -9,11 +12,16 @@ from tfmatrix._compat.images import driver_floor, slow_starting, supported_capab
 from tfmatrix._compat.retargeting import retargeted
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.results import Result, Status
+from tfmatrix._core.results import Result, Status, now
 from tfmatrix._core.stored import known_fields
-from tfmatrix._core.versions import Version
+from tfmatrix._core.versions import Version, numbers
 from tfmatrix._lock.layers import installed_pins
 from tfmatrix._lock.lock_file import Lock
+from tfmatrix._publish.inventory import inventory_lines
+
+_WRITTEN_IF_SET = ("drivers", "failures", "retargeted", "published", "warnings", "inventory")
+
+_cell_of = cache(Cell.from_id)
 
 
 @dataclass(frozen=True)
@@ -58,12 +66,20 @@ class Entry:
     failures: tuple[Failure, ...] = ()
     retargeted: bool = False
     """True if tfmatrix has changed its TensorFlow's kernels."""
+    published: str = ""
+    """The time of its first publication. Earlier releases did not record that."""
+    warnings: tuple[dict[str, str], ...] = ()
+    """The `code` and the `message` of each warning that the plan gave."""
+    inventory: str = ""
+    """The key of `found` in the catalog's `inventories`."""
+    found: tuple[str, ...] = ()
+    """The packages that validation found and that `packages` lacks. This is empty if they are not known."""
     later: dict[str, Any] = field(default_factory=dict, compare=False)
     """The entry as it was read, so that keys which a later release added are written back."""
 
     @property
     def cell(self) -> Cell:
-        cell = Cell.from_id(self.id)
+        cell = _cell_of(self.id)
         assert cell, "the schema checks the id"
         if self.retargeted:
             return replace(cell, release=retargeted(release_of(cell)))
@@ -97,36 +113,62 @@ class Entry:
         return Status.PREFLIGHT_PASSED
 
     @property
+    def has_passed_on_a_gpu(self) -> bool:
+        return any(one.status == Status.GPU_VALIDATED for one in self.validations)
+
+    @property
+    def passed_on(self) -> list[str]:
+        return sorted({str(one.device_name) for one in self.on_gpus})
+
+    @property
+    def failed_on(self) -> list[str]:
+        return sorted({one.device_name for one in self.open_failures})
+
+    @cached_property
+    def age_order(self) -> tuple[str, str, str]:
+        """Return a sort key for the builds of one cell: when each was first validated, and then when published."""
+        return min(validation.date for validation in self.validations), self.published, self.digest
+
+    @property
+    def date(self) -> str:
+        return self.published or self.age_order[0]
+
+    @property
     def newness(self) -> tuple[object, ...]:
-        """Return a sort key: the versions and, among builds of one cell, when each was first validated."""
-        return *self.cell.versions.values(), min(validation.date for validation in self.validations), self.digest
+        """Return a sort key: the versions, and then the age."""
+        return _version_numbers(self.id), self.age_order
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Entry":
-        known = {name: tuple(v) if isinstance(v, list) else v for name, v in known_fields(cls, data).items()}
-        validations = tuple(Validation(**known_fields(Validation, item)) for item in data["validations"])
-        failures = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
-        given: dict[str, Any] = {**known, "validations": validations, "failures": failures, "later": data}
+    def from_json(cls, data: dict[str, Any], inventories: Mapping[str, tuple[str, ...]] | None = None) -> "Entry":
+        given = known_fields(cls, data)
+        for name, value in given.items():
+            if isinstance(value, list):
+                given[name] = tuple(value)
+        given["validations"] = tuple(Validation(**known_fields(Validation, item)) for item in data["validations"])
+        given["failures"] = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
+        given["found"] = (inventories or {}).get(data.get("inventory", ""), ())
+        given["later"] = data
         entry = cls(**given)
         if "drivers" in data:
             return entry
         return replace(entry, drivers=_drivers_from_tables(entry))
 
     def to_json(self) -> dict[str, Any]:
-        own = {
-            name: value
-            for name, value in asdict(self).items()
-            if value or name not in ("drivers", "failures", "retargeted")
-        }
+        own = known_fields(Entry, vars(self))
+        own["validations"] = [dict(vars(one)) for one in self.validations]
+        own["failures"] = [dict(vars(one)) for one in self.failures]
+        del own["later"], own["found"]
         if self.later and "drivers" not in self.later:  # a guess from our tables is not written for others
-            own.pop("drivers", None)
-        return {
-            **own.pop("later"),
-            **own,
-            **self.cell.versions,
-            "flavour": self.cell.flavour,
-            "status": self.status.value,
-        }
+            own["drivers"] = {}
+        own = {name: value for name, value in own.items() if value or name not in _WRITTEN_IF_SET}
+        return {**self.later, **own, **self.cell.versions, "flavour": self.cell.flavour, "status": self.status.value}
+
+
+@cache
+def _version_numbers(cell_id: str) -> tuple[tuple[int, ...], ...]:
+    cell = _cell_of(cell_id)
+    assert cell, "the schema checks the id"
+    return tuple(map(numbers, cell.versions.values()))
 
 
 def _drivers_from_tables(entry: Entry) -> dict[str, str]:
@@ -150,6 +192,10 @@ def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
     return [capability for capability in supported if capability in shown]
 
 
+def _in_order(validations: Iterable[Validation]) -> tuple[Validation, ...]:
+    return tuple(sorted(set(validations), key=lambda one: (one.date, repr(one))))
+
+
 def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
     """Return the entry of the image that passed in these results."""
     floor = driver_floor(cell)
@@ -169,6 +215,13 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         for result in results
         for gpu in result.gpus or (None,)
     )
+    packages = tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)}))
+    urls = next((result.packages for result in results if result.packages), ())
+    found = inventory_lines((url for url, _ in urls), packages)
+    inventory = ""
+    if found:
+        inventory = hashlib.sha256("\n".join(found).encode()).hexdigest()[:20]
+    warnings = ({"code": one["code"], "message": re.sub("[^ -~]", "?", one["message"])[:1000]} for one in cell.warnings)
     return Entry(
         digest=digest,
         id=cell.id,
@@ -181,10 +234,14 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         minimum_driver_wsl2=floor.windows,
         jit_driver=max((drivers[capability] for capability in slow if capability in drivers), default=floor.linux),
         drivers=dict(drivers.items()),
-        packages=tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)})),
+        packages=packages,
         ptxas=cell.ptxas,
         retargeted=cell.is_retargeted,
-        validations=tuple(dict.fromkeys(validations)),
+        validations=_in_order(validations),
+        published=now(),
+        warnings=tuple(warnings),
+        inventory=inventory,
+        found=found,
     )
 
 
@@ -193,7 +250,13 @@ def merge_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     by_digest: dict[str, Entry] = {}
     for entry in entries:
         first = by_digest.setdefault(entry.digest, entry)
-        validations = sorted({*first.validations, *entry.validations}, key=lambda one: (one.date, repr(one)))
-        failures = tuple(sorted({*first.failures, *entry.failures}, key=repr))
-        by_digest[entry.digest] = replace(first, validations=tuple(validations), failures=failures)
+        if first is entry:
+            continue
+        if entry.found and not first.found:
+            first = replace(first, inventory=entry.inventory, found=entry.found)
+        by_digest[entry.digest] = replace(
+            first,
+            validations=_in_order([*first.validations, *entry.validations]),
+            failures=tuple(sorted({*first.failures, *entry.failures}, key=repr)),
+        )
     return tuple(by_digest[digest] for digest in sorted(by_digest))

@@ -1,30 +1,16 @@
 """Failures on a GPU that were found after an image was published. Pure."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tfmatrix._core.results import Result, Status
 from tfmatrix._publish.entries import Entry, Failure
+from tfmatrix._reports.gpu_view import failures_by_gpu
 
 
 def _failures_in(result: Result) -> Iterator[Failure]:
-    """Yield the failures that count against the image.
-
-    A check that is named for one GPU counts for it alone. A team's test ran on them all. NCCL tests the machine.
-    """
-    failed = [one for one in result.failed_checks if not one.is_machines_fault]
-    first = {"device_name": result.device_name, "compute_capability": result.compute_capability}
-    for position, gpu in enumerate(result.measured.get("gpus") or ([first] if result.device_name else [])):
-        pattern = rf"gpu{gpu.get('index', position)}-(.+)|(?!gpu\d|nccl$)(.+)"
-        names = ("".join(filter(None, found.groups())) for one in failed if (found := re.fullmatch(pattern, one.name)))
-        checks = ", ".join(
-            dict.fromkeys(
-                "tests" if name.startswith("test: ") else name for name in names if not name.startswith("run")
-            )
-        )
-        if checks:
-            yield Failure(result.date, gpu["device_name"], gpu["compute_capability"], result.driver, checks[:200])
+    for gpu, checks in failures_by_gpu(result):
+        yield Failure(result.date, gpu.name, gpu.capability, result.driver, ", ".join(checks)[:200])
 
 
 def _is_of(entry: Entry, result: Result) -> bool:

@@ -16,6 +16,7 @@ from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._core.versions import Version
 from tfmatrix._publish.entries import Entry
+from tfmatrix._publish.succession import Succession
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _obstacles(entry: Entry, machine: Machine) -> list[str]:
 
 def _refusal(entries: Sequence[Entry], machine: Machine) -> str:
     """Say why no image fits, and name the smallest change that would help."""
-    gpus = " and ".join(map(str, machine.gpus))
+    gpus = " and ".join(map(str, machine.gpus)) or "this machine"
     usable = [entry for entry in entries if not any(_gpu_obstacles(entry, machine))]
     if usable:
         nearest = min(usable, key=lambda entry: entry.driver_floor.on(machine))
@@ -92,6 +93,8 @@ def _evidence(entry: Entry, machine: Machine) -> Iterator[str]:
     if not entry.on_gpus:
         yield "It passed the preflight only: it has not been validated on any GPU."
         return
+    if not machine.gpus:
+        yield f"It was validated on {', '.join(entry.passed_on)}."
     for gpu in machine.gpus:
         last = ([one for one in entry.on_gpus if one.compute_capability == gpu.capability] or entry.on_gpus)[-1]
         where = f"{last.device_name} ({last.compute_capability}), driver {last.driver or 'unknown'}, {last.date[:10]}"
@@ -101,15 +104,45 @@ def _evidence(entry: Entry, machine: Machine) -> Iterator[str]:
             yield f"It was not validated on the architecture of {gpu.name}, but on {where}."
 
 
+def _has_failed_here(entry: Entry, machine: Machine) -> bool:
+    failed = {failure.compute_capability for failure in entry.open_failures}
+    return any(gpu.capability in failed for gpu in machine.gpus)
+
+
+def _name(entry: Entry, beside: Entry) -> str:
+    """Name an image so that it can be told from another image of the same cell."""
+    if entry.id == beside.id:
+        return f"image of this cell, {entry.digest[:19]},"
+    return entry.id
+
+
+def _warnings(best: Entry, machine: Machine) -> Iterator[str]:
+    untried = [gpu for gpu in machine.gpus if not _measured_on(best, gpu)]
+    reported = [one.message for gpu in untried for one in _todays_reasons(best, gpu) if one.basis == "field"]
+    yield from dict.fromkeys([*(warning["message"] for warning in best.warnings), *reported])
+
+    # The entries of earlier releases have no warnings.
+    codes = {warning["code"] for warning in best.warnings}
+    if best.retargeted and "retargeted" not in codes:
+        yield f"{WHAT_WAS_CHANGED}."
+    if best.cell.bridge and "bridge" not in codes:
+        yield f"It is bridged between TensorFlow {best.cell.tensorflow.major_minor} and {best.cell.bridge}."
+    if not best.ptxas:
+        yield "It has no ptxas, so XLA was not validated; mount one at /usr/local/cuda/bin/ptxas to use it."
+
+
 def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
     """Choose among the images that run.
 
     The order of preference is: validated on this architecture, has machine code for it, validated on any GPU, newest.
 
-    An official release counts as newer than any custom wheel or bridged image.
+    An official release counts as newer than any custom wheel or bridged image. A superseded image is taken only if
+    each of its successors has failed on one of the machine's GPUs.
     """
     for reason in judge_machine_for_images(machine):
         raise StepError(f"No image runs on {' and '.join(map(str, machine.gpus))}. {reason.message} [{reason.code}]")
+    succession = Succession(entries)
+    entries = [one for one in entries if all(_has_failed_here(newer, machine) for newer in succession.successors(one))]
     entries = sorted(
         entries, key=lambda entry: (not (entry.cell.wheel_name or entry.cell.bridge), entry.newness), reverse=True
     )
@@ -125,24 +158,23 @@ def pick(entries: Sequence[Entry], machine: Machine) -> Choice:
         here = f"this is {machine.driver}"
     else:
         here = "none was given"
-    reasons = [
-        f"It supports {' and '.join(map(str, machine.gpus))}.",
-        f"It needs driver {best.driver_floor.on(machine)} or later; {here}.",
-        *_evidence(best, machine),
-        *(f"The driver must compile its kernels for {gpu.name}, so it starts slowly." for gpu in _jit(best, machine)),
+    reasons = []
+    if machine.gpus:
+        reasons.append(f"It supports {' and '.join(map(str, machine.gpus))}.")
+    reasons.append(f"It needs driver {best.driver_floor.on(machine)} or later; {here}.")
+    reasons += _evidence(best, machine)
+    reasons += [
+        f"The driver must compile its kernels for {gpu.name}, so it starts slowly." for gpu in _jit(best, machine)
     ]
-    for gpu in (gpu for gpu in machine.gpus if not _measured_on(best, gpu)):
-        reasons += [reason.message for reason in _todays_reasons(best, gpu) if reason.basis == "field"]
-    if best.retargeted:
-        reasons.append(f"{WHAT_WAS_CHANGED}.")
-    if best.cell.bridge:
-        reasons.append(f"It is bridged between TensorFlow {best.cell.tensorflow.major_minor} and {best.cell.bridge}.")
-    if not best.ptxas:
-        reasons.append("It has no ptxas, so XLA was not validated; mount one at /usr/local/cuda/bin/ptxas to use it.")
-    if entries[0] is not fitting[0]:
-        reasons.append(f"The newer {entries[0].id} does not fit: {'; '.join(_obstacles(entries[0], machine))}.")
+    reasons += _warnings(best, machine)
+    successor = succession.newest_successor(best)
+    newest = successor or entries[0]
+    if successor:
+        reasons.append("It is superseded, so it may lack a patch. It is taken only because its successor has failed.")
+    if newest not in fitting:
+        reasons.append(f"The newer {_name(newest, best)} does not fit: {'; '.join(_obstacles(newest, machine))}.")
     if fitting[0] is not best:
         lacks = ("a validation on this architecture", "machine code for it", "a validation on a GPU")
         lack = next(text for text, a, b in zip(lacks, merits(fitting[0]), merits(best), strict=True) if a != b)
-        reasons.append(f"The newer {fitting[0].id} should run too, but lacks {lack}.")
+        reasons.append(f"The newer {_name(fitting[0], best)} should run too, but lacks {lack}.")
     return Choice(best, tuple(reasons))

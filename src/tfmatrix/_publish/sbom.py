@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from tfmatrix import __version__
 from tfmatrix._compat.retargeting import WHAT_WAS_CHANGED
@@ -11,6 +11,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.pins import Pin
 from tfmatrix._lock.layers import installed_pins
 from tfmatrix._lock.lock_file import Lock
+from tfmatrix._publish.inventory import Package
 
 SBOM_TYPE = "application/vnd.cyclonedx+json"
 
@@ -23,9 +24,8 @@ def _locked(cell: Cell, lock: Lock) -> Iterator[tuple[str, Pin]]:
 
 
 def _identity(url: str) -> tuple[str, str, str]:
-    """Read the kind, the name and the version from a package URL."""
-    path, _, version = url.partition("?")[0].removeprefix("pkg:").rpartition("@")
-    return path.partition("/")[0], unquote(path.rpartition("/")[2]), unquote(version)
+    package = Package.from_url(url)
+    return package.kind, package.name, package.version
 
 
 def _component(url: str, licence: str, pin: Pin | None) -> dict[str, Any]:

@@ -85,6 +85,12 @@ class LayerStage(Stage):
     """A stage that adds what a GatherStage gathered, as one layer that has the same digest on every parent."""
 
 
+class DebsStage(Stage):
+    """A stage whose one step installs Debian packages. Our builder can take its layer straight from a container."""
+
+    command = "/var/cache/tfmatrix/install-debs"
+
+
 class FilesStage(Stage):
     """A stage whose one step copies a directory of the context over its parent's root, as one layer."""
 

@@ -140,6 +140,14 @@ def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
     return {}
 
 
+def start_hook() -> Context:
+    """Return the files for site-packages that run whenever an image's Python starts."""
+    return {
+        "tfmatrix_image.py": (PACKAGE / "_install/tfmatrix_image.py").read_bytes(),
+        "tfmatrix-image.pth": b"import tfmatrix_image; tfmatrix_image.start()\n",
+    }
+
+
 def installed_probe(cell: Cell, lock: Lock) -> Context:
     expected = claims(cell) | package_claims(cell, lock)
     programs = ["tfmatrix-validate"]
@@ -152,7 +160,7 @@ def installed_probe(cell: Cell, lock: Lock) -> Context:
     launchers = {f"probe/usr/local/bin/{name}": (DOCKERFILES / name).read_bytes() for name in programs}
     alias = {"probe/usr/local/nvidia/lib64/libcuda.so": driver_alias()}
     site = site_packages(Path("probe/opt/python"), cell.python)
-    hook = {f"{site}/{path}": content for path, content in hook_files(cell).items()}
+    hook = {f"{site}/{path}": content for path, content in (start_hook() | hook_files(cell)).items()}
     return {**_probe("probe/opt/tfmatrix", expected), **launchers, **alias, **hook}
 
 

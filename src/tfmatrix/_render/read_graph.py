@@ -11,12 +11,23 @@ from dataclasses import dataclass, field, replace
 
 from tfmatrix._render.blocks import Section
 from tfmatrix._render.context import Context
-from tfmatrix._render.graph import FilesStage, GatherStage, Graph, LayerStage, SettingsStage, Stage, Step, ToolsStage
+from tfmatrix._render.graph import (
+    DebsStage,
+    FilesStage,
+    GatherStage,
+    Graph,
+    LayerStage,
+    SettingsStage,
+    Stage,
+    Step,
+    ToolsStage,
+)
 from tfmatrix._render.layer_inputs import LayerInputs
 
 _INSTRUCTION = re.compile(r"(?m)^([A-Z]+) ((?:.*\\\n)*.*)")
-_LAYER_COPY = re.compile(r"COPY --from=(\S+) /out/ /")
-_STAGE_NAME = re.compile(r"(?m)(^FROM | AS |^COPY --from=)([a-z][\w-]*)(?= |$)")
+_LAYER_COPY = re.compile(r"(?m)^COPY --from=(\S+) /out/ /")
+_LINE_WITH_STAGES = re.compile(r"(?m)^(FROM|COPY) .*")
+_STAGE_NAME = re.compile(r"(^FROM | AS |^COPY --from=)([a-z][\w-]*)(?= |$)")
 _STAGE_OF_BLOCK = {"stack": "stack", "image": "extended", "start": "started"}
 
 
@@ -138,6 +149,9 @@ class _Reader:
             elif instruction.text == "COPY probe/ /":
                 name = self.unique("with-probe")
                 top = self._add(FilesStage(name, top, (instruction.step,), identity=self._probe_key))
+            elif instruction.text == f"RUN {DebsStage.command}" and not waiting:
+                step = Step(instruction.text, paths=("base/changes-of",))
+                top = self._add(DebsStage(self.unique(f"debs-in-{stage.name}"), top, (step,)))
             elif instruction.keyword == "RUN":
                 steps = tuple(one.step for one in (*waiting, instruction))
                 top = self._add(Stage(self.unique(f"run-in-{stage.name}"), top, steps))
@@ -191,7 +205,11 @@ def read_graph(
     `outline` is what our template rendered. `blocks` has the sections of each of `block_texts`.
     """
     reader = _Reader(layers, blocks, probe_key)
-    outline = _STAGE_NAME.sub(lambda found: found[1] + reader.unique(found[2]), outline)
+
+    def with_unique_names(line: re.Match[str]) -> str:
+        return _STAGE_NAME.sub(lambda found: found[1] + reader.unique(found[2]), line[0])
+
+    outline = _LINE_WITH_STAGES.sub(with_unique_names, outline)
     reader.read(outline)
 
     def block_text(marker: re.Match[str]) -> str:

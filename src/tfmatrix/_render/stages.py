@@ -18,7 +18,7 @@ from tfmatrix._render.context import Context
 from tfmatrix._render.files import named_files, scripts
 from tfmatrix._render.graph import Graph, SettingsStage, Stage
 from tfmatrix._render.layer_inputs import LayerInputs, layer_inputs
-from tfmatrix._render.probe_files import CLAIMS_FILE, checks_key, installed_probe
+from tfmatrix._render.probe_files import CLAIMS_FILE, checks_key, installed_probe, start_hook
 from tfmatrix._render.read_graph import read_graph
 from tfmatrix._render.tasks import last_task
 from tfmatrix._render.template_values import template_values
@@ -63,7 +63,7 @@ def _refuse_mistakes(template: Path, before_stages: Section, image: Stage) -> No
 def _graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], source: str, inputs_label: str) -> Graph:
     inputs = _layer_inputs(cell, lock)
     files = _build_context(cell, lock, inputs)
-    probe_key = key_of(checks_key(), files[CLAIMS_FILE])
+    probe_key = key_of(checks_key(), files[CLAIMS_FILE], start_hook())
     values = template_values(cell, lock.survey, [layer.values for layer in inputs], repository, bases)
     values = replace(values, source=source, inputs=inputs_label)
 
@@ -87,11 +87,12 @@ def default_bases(lock: Lock) -> dict[str, str]:
 
 
 def inputs_key(cell: Cell, lock: Lock) -> str:
-    """Return the key of all that goes into the cell's image, except its labels. It is the same on every machine."""
+    """Return the key of all that goes into the cell's image, except our own labels. It is the same on every machine."""
     bases = default_bases(lock)
     image = last_task(_graph(cell, lock, "", bases, source="", inputs_label=""), bases)
     assert isinstance(image.stage, SettingsStage)
-    return key_of(cell.id, image.stage.variables, [beneath.key for beneath in image.needs.values()])
+    beneath = [task.key for task in image.needs.values()]
+    return key_of(cell.id, image.stage.variables, beneath, *cell.customisation.labels)
 
 
 def cell_graph(cell: Cell, lock: Lock, repository: str, bases: Mapping[str, str], source: str = "") -> Graph:

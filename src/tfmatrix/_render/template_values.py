@@ -67,6 +67,8 @@ class TemplateValues:
     """The oldest CUDA that the host's driver must support."""
     cuda_build_settings: Mapping[str, str]
     description: str
+    variables: Mapping[str, str]
+    labels: Mapping[str, str]
     source: str = ""
     """The address of the project. GHCR gives that project's workflows access to an image that names it."""
     inputs: str = ""
@@ -145,4 +147,6 @@ def template_values(
         driver_cuda=driver_cuda(cell),
         cuda_build_settings=_cuda_build_settings(cell),
         description=_description(cell),
+        variables=dict(cell.customisation.env),
+        labels=dict(cell.customisation.labels),
     )

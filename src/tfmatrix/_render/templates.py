@@ -67,7 +67,7 @@ def _environment(*more_folders: Path) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"quoted": json.dumps, "shell_words": shlex.join}
+    environment.filters |= {"quoted": json.dumps, "shell_words": shlex.join, "literal": shlex.quote}
     return environment
 
 

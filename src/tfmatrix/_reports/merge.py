@@ -90,7 +90,10 @@ def read_reports(paths: Sequence[Path]) -> Report:
         key: reports[0][key] for key in ("engine", "base", "planned") if key in reports[0] and len(reports) == 1
     }
     results = tuple(result for record in merged for result in record.results)
-    return Report(results, tuple(sorted(unfinished)), {**shared, "skipped": list(skipped.values())})
+    gpus = {gpu["name"]: gpu for report in reports for gpu in report.get("gpus", ())}
+    warnings = {cell_id: some for report in reports for cell_id, some in report.get("warnings", {}).items()}
+    context = {**shared, "skipped": list(skipped.values()), "gpus": list(gpus.values()), "warnings": warnings}
+    return Report(results, tuple(sorted(unfinished)), context)
 
 
 def _still_holds(old: Result, new: Sequence[Result]) -> bool:

@@ -12,6 +12,7 @@ from tfmatrix._core.cells import AXES, NAMES, Cell
 from tfmatrix._core.results import Report
 from tfmatrix._core.verdicts import MANY_SKIPPED, skipped_by_reason
 from tfmatrix._core.versions import Version, numbers
+from tfmatrix._reports.gpu_view import LEGEND, cells_by_warning, gpu_view
 from tfmatrix._reports.merge import Record, records
 
 _UNPRINTABLE = re.compile("\x1b\\[[0-9;]*m|[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -25,6 +26,13 @@ _MARKS = {
     "stale": "… Stale",
     "skipped": "- Skipped",
 }
+_GPU_MARKS = {
+    "passed": ("✔ Passed", "gpu-validated"),
+    "failed": ("✖ Failed", "failed"),
+    "not yet tried": ("○ Not yet tried", "preflight-passed"),
+    "cannot run": ("- Cannot run", "skipped"),
+}
+"""The words of each outcome on a GPU, and the status whose style it has."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,10 @@ def _view(report: Report) -> dict[str, Any]:
         "many_skipped": many,
         "grid": grid,
         "marks": _MARKS,
+        "gpu_view": gpu_view(report),
+        "gpu_marks": _GPU_MARKS,
+        "gpu_legend": LEGEND,
+        "warnings": cells_by_warning(report),
         "counts": {status: count for status in _MARKS if (count := sum(item.status == status for item in items))},
         "names": NAMES,
         "versions": {axis: sorted({item.versions[axis] for item in items}) for axis in AXES},

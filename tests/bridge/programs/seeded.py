@@ -7,6 +7,7 @@ by name.
 
 import importlib
 import json
+import os
 import random
 import sys
 import tempfile
@@ -15,6 +16,9 @@ from functools import partial
 
 import numpy as np
 import tensorflow as tf
+
+# With more threads, an RNN's steps draw their random numbers in any order, so even the original varies by 1%.
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 
 CHANCE = "steady" not in sys.argv
 keras = importlib.import_module("keras") if "standalone" in sys.argv else tf.keras
