@@ -13,7 +13,8 @@ from tfmatrix._core.selection import Selection
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._publish.catalog import Catalog, add_to_catalog
-from tfmatrix._publish.entries import Entry, make_entry
+from tfmatrix._publish.entries import Entry
+from tfmatrix._publish.make_entry import make_entry
 
 IMAGES = 10_000
 

@@ -15,7 +15,7 @@ from tfmatrix._core.errors import StepError
 from tfmatrix._core.results import Check, Result, Status
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.lock_file import Lock
-from tfmatrix._publish.entries import make_entry
+from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.pick import pick
 from tfmatrix._validate.validator import expectation
 

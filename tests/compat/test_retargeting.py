@@ -13,7 +13,8 @@ from tfmatrix._compat.images import supported_capabilities
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.results import Result, Status
 from tfmatrix._lock.lock_file import Lock, read_lock
-from tfmatrix._publish.entries import Entry, make_entry
+from tfmatrix._publish.entries import Entry
+from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.pick import pick
 from tfmatrix._publish.sbom import sbom_of
 

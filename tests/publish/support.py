@@ -11,7 +11,7 @@ from tfmatrix._lock.lock_file import Lock
 from tfmatrix._oci.manifests import digest_of_bytes
 from tfmatrix._publish.catalog import add_to_catalog, read_catalog
 from tfmatrix._publish.documents import document_manifest, put_document
-from tfmatrix._publish.entries import make_entry
+from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.tags import move_tags
 
 _CONTENTS = {}

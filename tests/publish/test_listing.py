@@ -10,9 +10,9 @@ import pytest
 from tests.publish.support import entry, publish
 from tfmatrix._core.debian_versions import compare_versions
 from tfmatrix._lock.lock_file import Lock
-from tfmatrix._oci.referrers import attach
+from tfmatrix._oci.referrers import SBOM_TYPE, attach
 from tfmatrix._publish.inventory import Package, PackageQuery
-from tfmatrix._publish.sbom import SBOM_TYPE, sbom_of
+from tfmatrix._publish.sbom import sbom_of
 
 OLD_LZMA = "pkg:deb/debian/liblzma5@5.4.1-0.2?arch=amd64&distro=debian-12&upstream=xz-utils"
 NEW_LZMA = OLD_LZMA.replace("5.4.1-0.2", "5.4.1-1")

@@ -9,10 +9,9 @@ import pytest
 from tests.publish.support import entry, publish, push
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._images.retire_images import retire_images
-from tfmatrix._oci.referrers import attach
+from tfmatrix._oci.referrers import SBOM_TYPE, attach
 from tfmatrix._publish.catalog import add_to_catalog, format_entries, read_catalog
 from tfmatrix._publish.documents import put_document
-from tfmatrix._publish.sbom import SBOM_TYPE
 from tfmatrix._publish.tags import move_tags
 
 FLAWED = entry("2.19.1", "H100", "2026-01-01T00:00:00Z", build=1)

@@ -1,5 +1,6 @@
 """`tfmatrix list`"""
 
+import gc
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -75,7 +76,11 @@ def list_(repository: str | None, file: Path, package: str | None, retired: bool
     if package is not None:
         query = PackageQuery.parse(package)
     repository = find_repository(repository, file)
-    listing = list_images(repository, query, retired, note)
+    gc.disable()  # A large catalog is a million objects with no cycle, and the collector would go over them many times.
+    try:
+        listing = list_images(repository, query, retired, note)
+    finally:
+        gc.enable()
 
     if as_json:
         images = [image.to_json(repository) for image in listing.images]

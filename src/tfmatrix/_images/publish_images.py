@@ -19,14 +19,15 @@ from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.image_store import ImageStore
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.manifests import Manifest
-from tfmatrix._oci.referrers import attach
+from tfmatrix._oci.referrers import SBOM_TYPE, attach
 from tfmatrix._oci.registry import REQUESTS_AT_ONCE, RefusedError, Registry, StatusError
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._publish.catalog import Catalog, add_to_catalog, catalog_to_change, read_catalog
-from tfmatrix._publish.entries import Entry, make_entry
+from tfmatrix._publish.entries import Entry
 from tfmatrix._publish.failures import with_new_failures
+from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.retirements import read_retirements
-from tfmatrix._publish.sbom import SBOM_TYPE, sbom_of
+from tfmatrix._publish.sbom import sbom_of
 from tfmatrix._publish.signatures import require_cosign, sign
 from tfmatrix._publish.tags import move_tags
 from tfmatrix._publish.upload import reason_to_withhold, upload

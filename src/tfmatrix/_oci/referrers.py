@@ -6,6 +6,8 @@ from tfmatrix._oci.image_config import blob_of
 from tfmatrix._oci.manifests import DIGEST, OCI_INDEX, OCI_MANIFEST, DamagedError, Manifest
 from tfmatrix._oci.registry import Registry
 
+SBOM_TYPE = "application/vnd.cyclonedx+json"
+
 
 def attach(registry: Registry, image: Manifest, media_type: str, content: bytes) -> str:
     """Attach a file to an image, and return its manifest's digest.

@@ -1,23 +1,18 @@
-"""What the catalog says of an image, and which image each tag should name. Pure."""
+"""What the catalog says of an image. Pure."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
 from tfmatrix._compat.drivers import DriverFloor
-from tfmatrix._compat.images import driver_floor, slow_starting, supported_capabilities
+from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.retargeting import retargeted
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell
-from tfmatrix._core.results import Result, Status, now
+from tfmatrix._core.results import Status
 from tfmatrix._core.stored import known_fields
 from tfmatrix._core.versions import Version, numbers
-from tfmatrix._lock.layers import installed_pins
-from tfmatrix._lock.lock_file import Lock
-from tfmatrix._publish.inventory import inventory_lines
 
 _WRITTEN_IF_SET = ("drivers", "failures", "retargeted", "published", "warnings", "inventory")
 
@@ -85,19 +80,22 @@ class Entry:
             return replace(cell, release=retargeted(release_of(cell)))
         return cell
 
-    @property
+    @cached_property
     def driver_floor(self) -> DriverFloor:
-        by_capability = {Version(capability): Version(driver) for capability, driver in self.drivers.items()}
+        drivers = self.drivers
+        if self.later and "drivers" not in self.later:
+            drivers = _drivers_from_tables(self)
+        by_capability = {Version(capability): Version(driver) for capability, driver in drivers.items()}
         return DriverFloor(Version(self.minimum_driver), Version(self.minimum_driver_wsl2), by_capability)
 
-    @property
+    @cached_property
     def on_gpus(self) -> list[Validation]:
         """Return the image's passes on GPUs, except on an architecture where it has failed since."""
         failed = {failure.compute_capability for failure in self.open_failures}
         passes = (one for one in self.validations if one.status == Status.GPU_VALIDATED)
         return [one for one in passes if one.compute_capability not in failed]
 
-    @property
+    @cached_property
     def open_failures(self) -> list[Failure]:
         """Return the failures that still stand. A failure stands until the image passes on that model of GPU again."""
         return [
@@ -148,18 +146,13 @@ class Entry:
         given["failures"] = tuple(Failure(**known_fields(Failure, item)) for item in data.get("failures", ()))
         given["found"] = (inventories or {}).get(data.get("inventory", ""), ())
         given["later"] = data
-        entry = cls(**given)
-        if "drivers" in data:
-            return entry
-        return replace(entry, drivers=_drivers_from_tables(entry))
+        return cls(**given)
 
     def to_json(self) -> dict[str, Any]:
         own = known_fields(Entry, vars(self))
         own["validations"] = [dict(vars(one)) for one in self.validations]
         own["failures"] = [dict(vars(one)) for one in self.failures]
         del own["later"], own["found"]
-        if self.later and "drivers" not in self.later:  # a guess from our tables is not written for others
-            own["drivers"] = {}
         own = {name: value for name, value in own.items() if value or name not in _WRITTEN_IF_SET}
         return {**self.later, **own, **self.cell.versions, "flavour": self.cell.flavour, "status": self.status.value}
 
@@ -179,70 +172,8 @@ def _drivers_from_tables(entry: Entry) -> dict[str, str]:
     return from_tables | dict.fromkeys(entry.jit_capabilities, entry.jit_driver)
 
 
-def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
-    """Return the compute capabilities that the rules allow and that the image has compiled for or has run on.
-
-    An image with no ptxas or no TensorFlow compiles nothing. It uses only code that is in its binaries already.
-    """
-    supported = supported_capabilities(cell)
-    if not (cell.ptxas and any(check.name == "gpu-compile" for result in results for check in result.checks)):
-        return supported
-    shown = {capability for result in results for capability in result.measured.get("compiled_for", ())}
-    shown |= {gpu.capability for result in results for gpu in result.gpus}
-    return [capability for capability in supported if capability in shown]
-
-
-def _in_order(validations: Iterable[Validation]) -> tuple[Validation, ...]:
+def in_order(validations: Iterable[Validation]) -> tuple[Validation, ...]:
     return tuple(sorted(set(validations), key=lambda one: (one.date, repr(one))))
-
-
-def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
-    """Return the entry of the image that passed in these results."""
-    floor = driver_floor(cell)
-    supported = _claimed_capabilities(cell, results)
-    slow = [capability for capability in slow_starting(cell) if capability in supported]
-    drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
-    validations = (
-        Validation(
-            result.status.value,
-            result.date,
-            gpu.name if gpu else None,
-            gpu.capability if gpu else None,
-            result.driver,
-            result.cudnn_loaded,
-            result.tests,
-        )
-        for result in results
-        for gpu in result.gpus or (None,)
-    )
-    packages = tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)}))
-    urls = next((result.packages for result in results if result.packages), ())
-    found = inventory_lines((url for url, _ in urls), packages)
-    inventory = ""
-    if found:
-        inventory = hashlib.sha256("\n".join(found).encode()).hexdigest()[:20]
-    warnings = ({"code": one["code"], "message": re.sub("[^ -~]", "?", one["message"])[:1000]} for one in cell.warnings)
-    return Entry(
-        digest=digest,
-        id=cell.id,
-        image_id=results[0].image_id or "",
-        inputs=results[0].inputs or "",
-        size=size,
-        capabilities=tuple(supported),
-        jit_capabilities=tuple(slow),
-        minimum_driver=floor.linux,
-        minimum_driver_wsl2=floor.windows,
-        jit_driver=max((drivers[capability] for capability in slow if capability in drivers), default=floor.linux),
-        drivers=dict(drivers.items()),
-        packages=packages,
-        ptxas=cell.ptxas,
-        retargeted=cell.is_retargeted,
-        validations=_in_order(validations),
-        published=now(),
-        warnings=tuple(warnings),
-        inventory=inventory,
-        found=found,
-    )
 
 
 def merge_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
@@ -256,7 +187,7 @@ def merge_entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
             first = replace(first, inventory=entry.inventory, found=entry.found)
         by_digest[entry.digest] = replace(
             first,
-            validations=_in_order([*first.validations, *entry.validations]),
+            validations=in_order([*first.validations, *entry.validations]),
             failures=tuple(sorted({*first.failures, *entry.failures}, key=repr)),
         )
     return tuple(by_digest[digest] for digest in sorted(by_digest))

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from urllib.parse import parse_qs, unquote
@@ -121,11 +121,14 @@ class PackageQuery:
     def named_among(self, packages: Iterable[Package]) -> list[Package]:
         return [one for one in packages if self.name in (_plain_name(one.name), _plain_name(one.source))]
 
-    def named_among_locked(self, pins: Iterable[str]) -> Iterator[Package]:
+    def named_among_locked(self, pins: Iterable[str]) -> dict[str, Package]:
+        """Return those of the pins, written as name==version, that have the name."""
+        named = {}
         for pin in pins:
             name, _, version = pin.partition("==")
             if _plain_name(name) == self.name:
-                yield Package("", name, version)
+                named[pin] = Package("", name, version)
+        return named
 
     def allows(self, package: Package) -> bool:
         return all(_holds(package.kind, package.version, *bound) for bound in self.bounds)

@@ -13,8 +13,6 @@ from tfmatrix._lock.layers import installed_pins
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._publish.inventory import Package
 
-SBOM_TYPE = "application/vnd.cyclonedx+json"
-
 _URL_STARTS = {"wheels": "pkg:pypi", "git": "pkg:pypi", "conda": "pkg:conda", "debs": "pkg:deb/debian"}
 
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from tfmatrix._oci.manifests import DamagedError
-from tfmatrix._oci.referrers import referrers
+from tfmatrix._oci.referrers import SBOM_TYPE, referrers
 from tfmatrix._oci.registry import REQUESTS_AT_ONCE, Registry
 from tfmatrix._publish.documents import get_document
 from tfmatrix._publish.entries import Entry
 from tfmatrix._publish.inventory import Package, PackageQuery, inventory_lines
-from tfmatrix._publish.sbom import SBOM_TYPE
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,12 @@ def search(registry: Registry, entries: Sequence[Entry], query: PackageQuery) ->
         # The probe lists only dpkg's packages. In a base that has none, the system's packages are not known.
         return query.named_among(packages), any(package.kind == "deb" for package in packages)
 
+    pins = query.named_among_locked(set[str]().union(*(entry.packages for entry in entries)))
     answers = {}
     for entry in entries:
         found, is_complete = look_in(entry.found or from_sboms[entry.digest])
         seen = {(package.name, package.version) for package in found}
-        locked = [one for one in query.named_among_locked(entry.packages) if (one.name, one.version) not in seen]
+        locked = [one for pin, one in pins.items() if pin in entry.packages and (one.name, one.version) not in seen]
         named = [*locked, *found]
         matches = [package for package in named if query.allows(package)]
         answers[entry.digest] = Answer(matches, [one for one in named if one not in matches], is_complete)
