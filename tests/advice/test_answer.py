@@ -190,3 +190,9 @@ def test_versions_as_they_appear_in_the_wild(axis, spellings, version):
 @pytest.mark.parametrize("text", ["soon", "1..2", "9" * 5000, " "], ids=range(4))
 def test_nonsense_is_bad_input(cli, option, text):
     assert cli("check", f"--{option}", text).exit_code == 2
+
+
+def test_a_patch_that_is_newer_than_the_tables_is_answered_under_its_own_name(cli):
+    answer = json.loads(cli("check", "--tensorflow", "2.19.7", "--gpu", "T4", "--json").stdout)
+    assert answer["judged"]["tensorflow"] == "2.19.7"
+    assert answer["verdict"] == "unknown"

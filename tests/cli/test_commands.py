@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tfmatrix._common.open_project import open_project
+from tfmatrix._core.results import Report, Result, Status
+from tfmatrix._core.selection import Selection
 from tfmatrix._core.workspace import Workspace
+from tfmatrix._reports.merge import keep_results
 
 MATRIX = "matrix: {tensorflow: [2.15, 2.19], python: 3.12}"
 CELL = "tf2.19.1-py3.12-cuda12.5-cudnn9.3"
@@ -85,3 +89,14 @@ def test_plan_loads_nothing_that_it_does_not_need(matrix_file):
     loaded = {line.split()[-1] for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()}
     assert "yaml" in loaded
     assert not loaded & {"docker", "rattler", "rich", "jinja2"}
+
+
+def test_a_warning_is_given_once_for_all_its_cells_and_not_again_at_the_next_build(cli, matrix_file, tmp_path):
+    matrix_file("matrix: {tensorflow: 2.21, python: [3.11, 3.12]}\ngpus: [RTX 5090]")
+    assert cli("build").stderr.count("has no machine code for") == 1
+
+    cells = json.loads(cli("plan", "--json").stdout)["cells"]
+    results = [Result(cell["id"], "image", "sha256:1", Status.PREFLIGHT_PASSED, ()) for cell in cells]
+    context = open_project(Selection(tmp_path / "matrix.yaml"), print).report_context
+    keep_results(Workspace(tmp_path / "matrix.yaml").report_file, Report(tuple(results), (), context))
+    assert "has no machine code for" not in cli("build").stderr

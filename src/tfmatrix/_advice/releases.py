@@ -89,4 +89,7 @@ def releases_meant(version: PackageVersion | None) -> Meaning:
         return Meaning((TABLES.tensorflows[exact],))
     if version.is_prerelease:
         return Meaning((release,))
+    if Version(exact) > release.version:  # It may have come out after this tfmatrix.
+        doubt = f"TensorFlow {exact} is newer than tfmatrix's tables. It is assumed to be built like {release.version}."
+        return Meaning((replace(release, version=Version(exact)),), _doubt(doubt))
     return Meaning((release,), _doubt(f"tfmatrix knows no TensorFlow {exact}; it is judged as {name}."))

@@ -97,22 +97,27 @@ def _gpu(result: Result) -> str:
     return f"{result.device_name} ({result.compute_capability})"
 
 
+def _id_with_warnings(result: Result, report: Report) -> Text:
+    """Put each warning's code under the id. A column for them would be too narrow."""
+    text = Text(result.id)
+    warnings = report.context.get("warnings", {}).get(result.id, ())
+    for code in dict.fromkeys(warning["code"] for warning in warnings):
+        text.append(f"\n  warning: {code}", "yellow")
+    return text
+
+
 def _results_table(report: Report) -> Table:
-    headings = ["Cell", "Status", "cuDNN loaded", "GPU", "Size", "Warnings"]
-    warnings = report.context.get("warnings", {})
-    if not any(result.id in warnings for result in report.cells):
-        headings.remove("Warnings")
+    headings = ["Cell", "Status", "cuDNN loaded", "GPU", "Size"]
     if not any(result.device_name for result in report.cells):
         headings.remove("GPU")
     table = _table(*headings)
     for result in report.cells:
         row: dict[str, str | Text] = {
-            "Cell": result.id,
+            "Cell": _id_with_warnings(result, report),
             "Status": styled(result.status),
             "cuDNN loaded": result.cudnn_loaded or "-",
             "GPU": _gpu(result),
             "Size": _size(result),
-            "Warnings": ", ".join(dict.fromkeys(warning["code"] for warning in warnings.get(result.id, ()))),
         }
         table.add_row(*(row[heading] for heading in headings))
     return table

@@ -116,7 +116,8 @@ def _with_patches(project: Project, lock: Lock, upgrade: Upgrade, in_base: InBas
     of_python = {canonicalize_name(pin.name) for key, pin in pins if key.source in ("wheels", "git")}
     unknown = upgrade.packages - {canonicalize_name(pin.name) for _, pin in pins} - {BASE}
     names = sorted(upgrade.packages - of_python - {BASE})
-    reviews_patches = bool(lock.patches) and (upgrade.everything or upgrade.new_base)
+    is_whole = project.chosen == project.whole
+    reviews_patches = bool(lock.patches) and is_whole and (upgrade.everything or upgrade.new_base)
     if not (names or reviews_patches or upgrade.patch_base):
         return lock, upgrade
 
@@ -170,8 +171,8 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
         has_moved = before.base_digest not in ("", lock.base_digest) or before.survey != lock.survey
         upgrade = replace(upgrade, new_base=has_moved)
         lock, upgrade = _with_patches(project, lock, upgrade, partial(run_script, lock), note)
-        is_for_every_cell = upgrade.new_base or lock.patches != before.patches
-        if is_for_every_cell and project.chosen != project.whole and not upgrade.everything:
+        is_for_every_cell = BASE in upgrade.packages or lock.patches != before.patches
+        if is_for_every_cell and project.chosen != project.whole:
             raise InputError("All cells share the base and its patches. Run the command again with no cell named.")
         upgrade = replace(upgrade, lists=_unsound_lists(project, lock, host))
 

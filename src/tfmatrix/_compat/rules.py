@@ -45,8 +45,10 @@ _RULES = Rules[Callable[[Stack], Iterable[Reason]]]()
 
 
 def _fails(code: str, message: str, tf: TensorFlow | None = None) -> Reason:
-    """Give the release if the reason rests on what is known of it."""
-    return Reason(Verdict.FAILS, code, message, "rule" if not tf else "tested" if tf.source == "official" else "wheel")
+    """Make a failing reason. `tf` is given if the reason rests on what is known of that release."""
+    if not tf:
+        return Reason(Verdict.FAILS, code, message, "rule")
+    return Reason(Verdict.FAILS, code, message, "tested" if tf.source == "official" else "wheel")
 
 
 @_RULES.add

@@ -80,7 +80,10 @@ class Workspace:
         own = self.committed_lock_file
         if not (self.is_read_only or self.apart):
             return own
-        copy = self.state / f"{_short_hash(own.is_file() and own.stat().st_ctime_ns)}{'-apart' * self.apart}.lock"
+        name = _short_hash(own.is_file() and own.stat().st_ctime_ns)
+        if self.apart:
+            name += "-apart"
+        copy = self.state / f"{name}.lock"
         if own.is_file() and not copy.exists():
             write_whole(copy, own.read_bytes())
         return copy

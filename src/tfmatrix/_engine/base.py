@@ -99,15 +99,19 @@ def _bootstrap(engine: Engine, host: HostSettings, log: Path) -> None:
             if done.returncode:
                 raise StepError(f"{Path(command[command[0] == 'perl']).name} failed; see {log}")
 
-        mirror = host.build_args.get("DEBIAN_MIRROR")
+        mirrors = []
+        tidy = f'cd "$1" && {_TIDY}'
+        if host.build_args.get("DEBIAN_MIRROR"):
+            mirrors.append(host.build_args["DEBIAN_MIRROR"])
+            tidy += f" && {_FORGET_MIRROR}"
         run(
             *_mmdebstrap(folder, run),
             "--variant=minbase",
             "--architectures=amd64",
-            f'--customize-hook=cd "$1" && {_TIDY}' + (f" && {_FORGET_MIRROR}" if mirror else ""),
+            f"--customize-hook={tidy}",
             "bookworm",
             "base.tar",
-            *([mirror] if mirror else []),
+            *mirrors,
         )
         repository, _, tag = BOOTSTRAPPED.partition(":")
         with (folder / "base.tar").open("rb") as archive:

@@ -153,8 +153,9 @@ class Builder:
         if task.key not in self._made:
             self._made.setdefault(task.key, self._from_earlier_run(task))
         if not (self._made[task.key] or task.key in found):
-            for need in () if task.recipe else task.needs.values():
-                self._missing(need, found)
+            if not task.recipe:
+                for need in task.needs.values():
+                    self._missing(need, found)
             found[task.key] = task
         return found
 

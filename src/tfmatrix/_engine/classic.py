@@ -122,9 +122,13 @@ def build_image(
         for raw in whole:  # whole lines only, so that no secret is cut in two
             line = re.sub(r"\x1b\[[0-9;]*m", "", raw).rstrip()
             match = re.fullmatch(r" ?--?-> (Running in )?([0-9a-f]{12})|(Successfully built) \w+", line)
-            if match:
-                seen["done" if match[3] else "container" if match[1] else "step"] = match[2] or ""
-                if match[2] and not match[1] and not after_from:  # that is the base, which is not ours
+            if match and match[3]:
+                seen["done"] = ""
+            elif match and match[1]:
+                seen["container"] = match[2]
+            elif match:
+                seen["step"] = match[2]
+                if not after_from:  # the image after a FROM is the base, which is not ours
                     made(match[2])
             elif line and not line.startswith(("Step ", "Removing intermediate", " ---> ")):
                 lines.append(line)

@@ -41,5 +41,7 @@ def push(store: ImageStore, uploader: Uploader, image_id: str, cell_id: str) -> 
     It goes under a tag that no other image can have, which also keeps it from being collected.
     """
     config, layers = store.parts(image_id)
-    tag = f"candidate-{cell_id}-{image_id[7:19]}{'-zstd' * uploader.zstd}"
+    tag = f"candidate-{cell_id}-{image_id[7:19]}"
+    if uploader.zstd:
+        tag += "-zstd"
     return uploader.push(config, layers, tag, store.cache, store.meter), config.blob.digest

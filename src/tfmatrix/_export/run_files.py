@@ -17,6 +17,7 @@ from tfmatrix._core.errors import InputError
 from tfmatrix._engine.foreground import MOUNTED, SHARED_MEMORY, calling_user, python_path
 from tfmatrix._environment.dev_tools import jupyter_command
 
+_ONE_GPU = "#SBATCH --gres=gpu:1\n"
 _SBATCH = """\
 #!/bin/sh
 #SBATCH --job-name={id}
@@ -127,8 +128,7 @@ def compose_file(what: Runnable, gpus: bool) -> str:
     """
     cell = what.cell
     variables = {name: value and value.replace("$", "$$") for name, value in what.variables.items()}
-    ports = [*what.saved_ports, *(["127.0.0.1:8888:8888"] if cell.flavour == "jupyter" else [])]
-    on_cpu = {
+    on_cpu: dict[str, object] = {
         "image": what.image,
         "user": f"${{TFMATRIX_USER:-{calling_user(rootless=False)}}}",
         "environment": variables | {"NVIDIA_VISIBLE_DEVICES": "void"},
@@ -136,12 +136,18 @@ def compose_file(what: Runnable, gpus: bool) -> str:
             f".:{MOUNTED}",
             *(_compose_mount(*mount) for mount in what.all_mounts),
         ],
-        **({"command": jupyter_command(in_container=True)} if cell.flavour == "jupyter" and what.mounts else {}),
         "working_dir": MOUNTED,
         "shm_size": f"{SHARED_MEMORY}b",
-        **({"ports": list(dict.fromkeys(ports))} if ports else {}),
-        **({} if cell.flavour == "jupyter" else {"stdin_open": True, "tty": True}),
     }
+    ports = list(what.saved_ports)
+    if cell.flavour == "jupyter":
+        ports.append("127.0.0.1:8888:8888")
+        if what.mounts:
+            on_cpu["command"] = jupyter_command(in_container=True)
+    else:
+        on_cpu |= {"stdin_open": True, "tty": True}
+    if ports:
+        on_cpu["ports"] = list(dict.fromkeys(ports))
     devices = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
     on_gpus = {**on_cpu, "environment": variables, "deploy": {"resources": {"reservations": {"devices": devices}}}}
     if gpus:
@@ -211,17 +217,20 @@ def host_job(cell: Cell, matrix_file: Path, lock_file: Path, gpus: bool) -> str:
     """
     settings = (name for name in ("TFMATRIX_FOLDERS", "XDG_CACHE_HOME") if name in os.environ)
     tfmatrix = [sys.executable, "-P", "-m", "tfmatrix"]
-    is_locked = lock_file.is_file()
     options = ["-f", str(matrix_file), "--cell", cell.id, "--gpu", "require" if gpus else "off"]
+    check_lock = ""
+    if lock_file.is_file():
+        options.append("--locked")
+        check_lock = _check_lock(lock_file, "Run tfmatrix env, and export it again.")
     return (_SBATCH + _ON_THE_HOST).format(
         id=cell.id,
-        gpus="#SBATCH --gres=gpu:1\n" * gpus,
-        for_gpu=" --gpu NAME" * gpus,
+        gpus=_ONE_GPU if gpus else "",
+        for_gpu=" --gpu NAME" if gpus else "",
         settings="".join(f"export {name}={shlex.quote(str(Path(os.environ[name]).resolve()))}\n" for name in settings),
-        check_lock=_check_lock(lock_file, "Run tfmatrix env, and export it again.") if is_locked else "",
+        check_lock=check_lock,
         tfmatrix=shlex.join(tfmatrix),
         matrix=shlex.quote(str(matrix_file)),
-        run=shlex.join([*tfmatrix, "run", "--no-docker", *options, *(["--locked"] if is_locked else []), "--"]),
+        run=shlex.join([*tfmatrix, "run", "--no-docker", *options, "--"]),
     )
 
 
@@ -251,7 +260,7 @@ def apptainer_job(what: Runnable, inputs: str, lock_file: Path, gpus: bool) -> s
         inputs=inputs,
         check_lock=_check_lock(lock_file, "Build the image, and run tfmatrix export again."),
         variables="".join(_apptainer_variable(name, value) for name, value in variables.items()),
-        gpus="#SBATCH --gres=gpu:1\n" * gpus,
+        gpus=_ONE_GPU if gpus else "",
         apptainer=apptainer,
         require=" --gpu require" if gpus else "",
         check_gpu=_CHECK_GPU.format(apptainer=apptainer) if gpus else "",

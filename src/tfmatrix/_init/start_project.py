@@ -30,6 +30,7 @@ from tfmatrix._init.run_setup import add_computed
 from tfmatrix._plan.starter import project_matrix
 from tfmatrix._project.additions import Additions, additions, programs, suiting
 from tfmatrix._project.decide import (
+    GpuSupport,
     asked_of_tensorflow,
     choose_python,
     choose_tensorflow,
@@ -44,10 +45,10 @@ WRITTEN_MATRIX = "written.json"
 """What was written for the project, and what its files asked for then."""
 
 
-def _gpus_served(tensorflow: Version, machine: Machine) -> float:
+def _gpus_served(tensorflow: Version, machine: Machine) -> GpuSupport:
     """Rank a release by the GPUs that it serves. An official wheel ranks above one with changed kernels."""
     usable = _usable(tensorflow, machine)
-    return len(usable) - 0.5 * release_for(TABLES.tensorflows[tensorflow], usable).retargeted
+    return GpuSupport(len(usable), is_official=not release_for(TABLES.tensorflows[tensorflow], usable).retargeted)
 
 
 def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
@@ -84,16 +85,12 @@ def _compilers(compiled: set[str], cell: Cell, note: Note) -> tuple[bool, list[s
     """Return whether the project needs the devel flavour and, if not, which Debian packages it needs to compile."""
     if "cuda" in compiled:
         what = "CUDA kernels"
+    elif "ops" in compiled:
+        what = "TensorFlow ops"
     else:
-        if "ops" in compiled:
-            what = "TensorFlow ops"
-        else:
-            what = "C or C++ code"
-    if (
-        compiled - {"c"}
-        and cell.tensorflow >= FIRST_DEVEL
-        and (nvcc_for(replace(cell, flavour="devel")) or "cuda" not in compiled)
-    ):
+        what = "C or C++ code"
+    has_compilers = "cuda" not in compiled or nvcc_for(replace(cell, flavour="devel"))
+    if compiled - {"c"} and cell.tensorflow >= FIRST_DEVEL and has_compilers:
         note(f"It has {what} of its own, so it gets the devel flavour, with the compilers and TensorFlow's headers.")
         return True, []
     if compiled:

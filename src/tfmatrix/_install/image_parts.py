@@ -142,7 +142,8 @@ class ImageInstaller:
         api = "-l:libtensorflow_cc.so.2"
         if not any(prefix.rglob(api[3:])):  # before 2.12, the C API is in Python's extension module
             api = "-L${libdir}/python -l:_pywrap_tensorflow_internal.so -Wl,-rpath,${libdir}/python -Wl,--no-as-needed"
-            api += f" {PYTHON}/lib/libpython{recipe.version}{'m' * (recipe.version in ('3.6', '3.7'))}.so"
+            abi_flag = "m" if recipe.version in ("3.6", "3.7") else ""
+            api += f" {PYTHON}/lib/libpython{recipe.version}{abi_flag}.so"
             api += f" -Wl,-rpath,{PYTHON}/lib"
         version = next(prefix.glob("lib*/*/*/*.dist-info")).stem.partition("-")[2]
         text = _PKG_CONFIG.format(libdir=site / "tensorflow", version=version, api=api)

@@ -124,8 +124,9 @@ def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: 
             raise StepError(f"{name} would be written outside the folder, by way of a link in a conda package")
         if name == "bin/tensorboard" and lacks_tensorboard:
             continue
-        if name.startswith("bin/") and (shebang := _SHEBANG.match(script := Path(path).read_bytes())):
-            write_whole(Path(target), os.fsencode(start) + script[shebang.end() :])
+        shebang = name.startswith("bin/") and _SHEBANG.match(Path(path).read_bytes())
+        if shebang:
+            write_whole(Path(target), os.fsencode(start) + shebang.string[shebang.end() :])
         elif re.fullmatch(rf"{SITE_PACKAGES}[^/]+\.dist-info/RECORD", name):
             write_whole(Path(target), _record(path, python))
         else:

@@ -77,7 +77,9 @@ def _build_as_pip_did(recipe: Wheels, uv: Uv, python: Path, prefix: Path, at_han
         variables |= {"PIP_CERT": variables["SSL_CERT_FILE"]}
     (at_hand / "wanted.txt").write_text("\n".join(requirement_lines(recipe)), encoding="utf-8")
     options = ["--quiet", "--no-build-isolation", "--ignore-installed", "--no-compile", "--no-cache-dir", "--no-user"]
-    options += ["--no-warn-script-location", "--disable-pip-version-check", *["--no-deps"] * (not recipe.wheels.specs)]
+    options += ["--no-warn-script-location", "--disable-pip-version-check"]
+    if not recipe.wheels.specs:
+        options.append("--no-deps")
     command = [
         str(python),
         "-m",

@@ -184,7 +184,9 @@ def tensorflow_wheels(session: requests.Session, host: HostSettings) -> dict[Ver
     """Return the Linux wheel for each Python, by final release; both oldest first."""
     found: dict[Version, dict[Version, IndexFile]] = {}
     for file in package_files(session, host, "tensorflow"):
-        for tag in () if file.yanked or file.version.is_prerelease else file.linux_tags:
+        if file.yanked or file.version.is_prerelease:
+            continue
+        for tag in file.linux_tags:
             if tag.interpreter.startswith("cp") and not tag.abi.endswith("t"):
                 python = Version(f"{tag.interpreter[2]}.{tag.interpreter[3:]}")
                 found.setdefault(Version(file.version), {})[python] = file

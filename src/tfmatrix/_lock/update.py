@@ -62,13 +62,17 @@ def _edited(request: Request, lock: Lock) -> bool:
 def _differences(lock: Lock, base: str, cells: Sequence[Cell]) -> list[str]:
     """Return how the lock differs from what the whole matrix needs."""
     wanted = requests_of(cells, lock)
-    return [
-        *([f"its base is {lock.base}, not {base}"] if lock.base and lock.base != base else []),
-        *([] if lock.survey or is_plain_debian(base) else [f"it does not record what {base} holds"]),
-        *(f"it lacks {key}" for key in wanted if key not in lock.packages),
-        *(f"the pins of {key} were edited" for key in wanted if key in lock.packages and _edited(wanted[key], lock)),
-        *(f"no cell needs {key}" for key in lock.packages if key not in wanted),
+    faults = []
+    if lock.base and lock.base != base:
+        faults.append(f"its base is {lock.base}, not {base}")
+    if not lock.survey and not is_plain_debian(base):
+        faults.append(f"it does not record what {base} holds")
+    faults += [f"it lacks {key}" for key in wanted if key not in lock.packages]
+    faults += [
+        f"the pins of {key} were edited" for key in wanted if key in lock.packages and _edited(wanted[key], lock)
     ]
+    faults += [f"no cell needs {key}" for key in lock.packages if key not in wanted]
+    return faults
 
 
 def _glibc_to_lock_for(lock: Lock) -> Version:
@@ -147,8 +151,10 @@ def _round_of(request: Request) -> int:
 
 
 def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], note: Note) -> None:
+    if adds_system_packages(cell, lock):
+        return
     names = (pin.name for request in requests if request.over for pin in lock.packages.get(request.key, ()))
-    for name, debs in () if adds_system_packages(cell, lock) else system_packages(names).items():
+    for name, debs in system_packages(names).items():
         missing = [deb for deb in debs if deb not in cell.customisation.apt]
         if missing:
             note(f"warning: {name} needs system libraries. If it does not import, add `apt: [{', '.join(missing)}]`.")

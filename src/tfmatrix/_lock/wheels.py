@@ -105,8 +105,9 @@ class Resolver:
         said = " ".join(said.split()).removeprefix("error: ")
         if done.returncode and uv_messages.NO_SOLUTION.search(done.stderr):
             raise StepError(said)
-        extras = (urlsplit(url) for url in self.host.extra_indexes)
-        if done.returncode and (dead := [at for url in extras if (at := url.netloc.rpartition("@")[2]) in done.stderr]):
+        extra_hosts = (urlsplit(url).netloc.rpartition("@")[2] for url in self.host.extra_indexes)
+        dead = [name for name in extra_hosts if name in done.stderr]
+        if done.returncode and dead:
             raise HostError(
                 f"The extra index at {dead[0]} cannot be used. Repair it, or take it out of PIP_EXTRA_INDEX_URL or"
                 f" pip.conf. It is not passed over, as its packages would then come from another index. {said}"

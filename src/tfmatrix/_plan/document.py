@@ -132,7 +132,9 @@ class Document:
             line = key_node.start_mark.line + 1
             if key_node.tag == _MERGE:
                 sources = self.convert(value_node, (*location, "<<"))
-                for source in sources if isinstance(sources, list) else [sources]:
+                if not isinstance(sources, list):
+                    sources = [sources]
+                for source in sources:
                     if isinstance(source, dict):
                         merged = source | merged
                     else:

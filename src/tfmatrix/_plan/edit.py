@@ -70,9 +70,8 @@ def _with_one(text: str, requirement: str) -> str:
         kept = []
         if not value.tag.endswith(":null"):
             kept = [_quoted(value.value.strip())]
-        return put(
-            value.start_mark.index, value.end_mark.index, " " * (not value.value) + f"[{', '.join([*kept, word])}]"
-        )
+        space = "" if value.value else " "
+        return put(value.start_mark.index, value.end_mark.index, f"{space}[{', '.join([*kept, word])}]")
     if value.flow_style:
         if items:
             at = items[-1].end_mark.index

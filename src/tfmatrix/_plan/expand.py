@@ -1,7 +1,7 @@
 """Expand a matrix into judged cells."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -81,6 +81,8 @@ def _patch_asked_for(cell: Cell, axes: Axes, matrix: Matrix) -> TensorFlow | Non
     if not lines or cell.wheel or cell.tensorflow in axes.written:
         return None
     asked = asked_of_tensorflow(lines, cell.python)
+    if cell.tensorflow in asked:
+        return None
     patches = [
         tf
         for tf in TABLES.tensorflows.values()
@@ -118,10 +120,16 @@ def _combinations(
     free = matrix.least_disk and cudas == cudnns == (AUTO,)
     alone = {tf.version: _judged(tf, matrix, AUTO, AUTO, AUTO) for tf in named if free}
     shared = shared_stacks(list(alone.values()), matrix.gpus)
-    for tf in [wheels[axes.wheel].release] if axes.wheel else named:
+    releases = named
+    if axes.wheel:
+        releases = [wheels[axes.wheel].release]
+    for tf in releases:
         every = [python for python in tf.pythons if python >= OLDEST_PYTHON]
         asked = [python for value in pythons for python in (every if value == ALL else [value])]
-        for python, stack in product(asked, [shared[tf.version]] if tf.version in shared else product(cudas, cudnns)):
+        stacks: Iterable[tuple[str, str]] = product(cudas, cudnns)
+        if tf.version in shared:
+            stacks = [shared[tf.version]]
+        for python, stack in product(asked, stacks):
             cell = _judged(tf, matrix, python, *stack)
             patch = _patch_asked_for(cell, axes, matrix)
             if patch:

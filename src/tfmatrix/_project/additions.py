@@ -72,25 +72,23 @@ def additions(repository: Repository) -> Additions:
         names |= {name for name in named if name.startswith("pytest-")}
     heavy = sorted((names - declared) & {*package_facts()["slow_to_build"]})
     left_out["they take long to build, and are often optional"] = heavy
-    (found := ProjectRequirements()).add_each(
-        (named.get(name, name) for name in sorted(names - declared - {*heavy})), Path()
-    )
+    found = ProjectRequirements()
+    found.add_each((named.get(name, name) for name in sorted(names - declared - {*heavy})), Path())
     pip = {name_of(text): text for text in found.requirements}
 
     pinned = {name_of(text) for text in (*needs.requirements, *needs.constraints, *pip.values()) if "==" in text}
-    for text in (
-        text for name, entry in sign_table().items() if code.signs.holds(name) for text in entry.get("pip", ())
-    ):
+    signs = [entry for name, entry in sign_table().items() if code.signs.holds(name)]
+    for text in (text for entry in signs for text in entry.get("pip", ())):
         name = name_of(text)
-        bound = Requirement(text).specifier
-        is_there = name in declared or name in pip or name == "numpy"
-        if (
-            (is_there and name not in pinned)
-            if bound
-            else is_there
-            if Requirement(text).extras
-            else name not in declared
-        ):
+        requirement = Requirement(text)
+        is_installed = name in declared or name in pip or name == "numpy"
+        if requirement.specifier:  # A bound is for a package that is there, and never overrules a pin.
+            applies = is_installed and name not in pinned
+        elif requirement.extras:
+            applies = is_installed
+        else:
+            applies = name not in declared
+        if applies:
             pip[name] = _together(pip.get(name, name), text)
     return Additions(pip, {why: some for why, some in left_out.items() if some})
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cache, partial
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -107,16 +108,26 @@ def _nearest(line: str) -> Version:
     return (same_minor or [version for version in known if version.major == max(asked.major, 1)] or known)[-1]
 
 
+class GpuSupport(NamedTuple):
+    """How well a release serves a machine. More GPUs rank higher, and then an official wheel does."""
+
+    usable_gpus: int
+    is_official: bool
+    """False if its kernels must be retargeted for those GPUs."""
+
+
 def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool], what: str) -> Iterator[_Clue]:
     """Yield clues from hints, of which any will do.
 
     A lower bound or a whole major release counts after an exact version.
     """
     exact = {text: file for text, file in specifiers.items() if re.match(r"==\d+\.\d|<2$", text)}
-    majors = {text[2:3] for text in specifiers if re.match(r"[=>]=2", text)} | {
-        "1" for text in exact if text[:3] in ("<2", "==1")
-    }
-    for some in filter(None, [specifiers, exact if len(majors) < 2 else None]):
+    says_version_1 = any(text[:3] in ("<2", "==1") for text in exact)
+    says_version_2 = any(re.match(r"[=>]=2", text) for text in specifiers)
+    groups = [specifiers]
+    if not (says_version_1 and says_version_2):
+        groups.append(exact)
+    for some in filter(None, groups):
         files = " and ".join(list(dict.fromkeys(some.values()))[:2])
         said = " or ".join(list(some)[:3])
         yield _Clue(
@@ -172,7 +183,7 @@ def _clues_for_tensorflow(
 
 
 def _for_the_gpu(
-    own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], float]
+    own: Decision, allowed: list[Version], declared: bool, code: Code, gpus: Callable[[Version], GpuSupport]
 ) -> Decision:
     """Return the nearest of the allowed releases that can use the most GPUs, and runs the code as the project's own
     would.
@@ -188,9 +199,10 @@ def _for_the_gpu(
         and not (code.uses_old_optimizers and own.version < _NEW_OPTIMIZERS <= version)
         and (declared or not crosses(version, KERAS_3))
     ]
-    if gpus(own.version) % 1:  # retargeting is better than another Keras
+    if not gpus(own.version).is_official:  # retargeting is better than another Keras
         alike = [version for version in alike if not crosses(version, KERAS_3)]
-    if gpus(own.version) == (most := max(map(gpus, alike))):
+    most = max(map(gpus, alike))
+    if gpus(own.version) == most:
         return own
     position = numbers(own.version)[1]
     nearest = min(
@@ -204,11 +216,11 @@ def choose_tensorflow(
     repository: Repository,
     libraries: Callable[[], Mapping[str, Sequence[str]]],
     day: date | None,
-    gpus: Callable[[Version], float],
+    gpus: Callable[[Version], GpuSupport],
 ) -> Decision:
     """Choose the project's TensorFlow. `libraries` gives what each pinned package requires.
 
-    `gpus` counts the machine's GPUs that a release can use, less a half if its kernels must be retargeted for that.
+    `gpus` says how well a release serves the machine's GPUs.
     """
     every_line = repository.declared.tensorflow
     known = TABLES.known["tensorflow"]
@@ -229,7 +241,8 @@ def choose_tensorflow(
     newest = max((one for one in known if not day or released[one] <= day), default=known[0])
     clues = [importable, *_clues_for_tensorflow(repository, libraries(), newest)]
     left, reasons = _weigh(allowed, clues)
-    reasons = [f"the project's {asked} allows"] * bool(lines) + reasons
+    if lines:
+        reasons.insert(0, f"the project's {asked} allows")
     out = [version for version in left if not day or released[version] <= day]
     if out:
         if day and (out != left or not reasons[1:]):

@@ -48,7 +48,8 @@ def _add_other_line(declared: ProjectRequirements, line: str) -> None:
         if option:
             raise ValueError(f"put {option.partition('=')[0][:30]} on a line of its own, and each package on another.")
         for word in (word for word in words if not word.startswith("-")):
-            declared.add(f"{found[1]} @ {word}" if (found := re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)) else word)
+            egg = re.fullmatch(r"git\+.*#egg=([\w.-]+)", word)
+            declared.add(f"{egg[1]} @ {word}" if egg else word)
         return None
     return declared.add(line)
 

@@ -108,15 +108,13 @@ def _sort_out(code: Code, optional: dict[str, bool], own: set[str]) -> None:
         if is_own and not is_well_known(name):
             continue
         if is_own:
-            why = "something in the repository has that name"
+            code.doubts.setdefault("something in the repository has that name", []).append(name)
+        elif not is_well_known(name):
+            code.doubts.setdefault(UNKNOWN, []).append(top)
+        elif tops[top] and name != "tensorflow":
+            code.doubts.setdefault("the code imports them only in a `try`", []).append(name)
         else:
-            if not is_well_known(name):
-                why = UNKNOWN
-            else:
-                why = ""
-                if tops[top] and name != "tensorflow":
-                    why = "the code imports them only in a `try`"
-        (code.doubts.setdefault(why, []) if why else code.packages).append(name if is_well_known(name) else top)
+            code.packages.append(name)
 
 
 def read_code(folder: Path, hints: Hints) -> Code:

@@ -226,11 +226,10 @@ def read_setup_call(source: str) -> tuple[dict[Any, Any], list[str]]:
                 found = reader.value(keyword.value)
                 if keyword.arg:
                     given |= {keyword.arg: found}
+                elif isinstance(found, dict):
+                    given |= found
                 else:
-                    if isinstance(found, dict):
-                        given |= found
-                    else:
-                        given |= {None: None}
+                    given |= {None: None}
     except _TooLargeError:
         return {None: None}, texts
     return given, texts

@@ -51,8 +51,13 @@ def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, boo
     from poetry.core.constraints.version import Version, VersionUnion, parse_constraint  # slow to import
 
     constraint = parse_constraint(without_old_spellings(text.strip()) or "*")
-    if "||" not in (written := str(constraint)) or not isinstance(constraint, VersionUnion):
-        return "" if written == "*" else written if written[0] in "<>=!~" else f"=={written}", True
+    written = str(constraint)
+    if written == "*":
+        return "", True
+    if "||" not in written or not isinstance(constraint, VersionUnion):
+        if written[0] not in "<>=!~":
+            written = f"=={written}"
+        return written, True
     first = constraint.ranges[0]
     last = constraint.ranges[-1]
     gaps = [_gap(*pair) for pair in pairwise(constraint.ranges)]
@@ -67,10 +72,10 @@ def poetry_specifiers(text: str, releases: Iterable[str] = ()) -> tuple[str, boo
         gaps = [[f"!={one}" for one in inside if not constraint.allows(one)]]
     low = []
     if first.min:
-        low = [f">{'=' * first.include_min}{first.min}"]
+        low = [f">={first.min}" if first.include_min else f">{first.min}"]
     high = []
     if last.max:
-        high = [f"<{'=' * last.include_max}{last.max}"]
+        high = [f"<={last.max}" if last.include_max else f"<{last.max}"]
     return ",".join([*low, *high, *(one for gap in gaps for one in gap or ())]), True
 
 
@@ -103,10 +108,10 @@ def _add_table(
 ) -> Iterator[Mention]:
     """Add packages as Poetry and Pipenv write them: a version, or a table with a version, a git address or a path."""
     for name, value in table.items():
-        for entry in (
-            one if isinstance(one, dict) else {"version": one}
-            for one in (value if isinstance(value, list) else [value])
-        ):
+        alternatives = value if isinstance(value, list) else [value]
+        for entry in alternatives:
+            if not isinstance(entry, dict):
+                entry = {"version": entry}
             extras = entry.get("extras", ())
             markers = [
                 entry.get("markers", ""),

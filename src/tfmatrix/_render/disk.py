@@ -22,20 +22,21 @@ def peak_disk_use(missing: Mapping[Task, Sequence[Task]], *, jobs: int, remove: 
 
     `missing` has each image's unbuilt tasks, in the order of building.
     """
-    sizes: dict[str, int] = {}
+    sizes: dict[str, float] = {}
     spans: dict[str, range] = {}
     for position, tasks in enumerate(missing.values()):
         for task in tasks:
-            stays = (task.makes_layer or task.in_image) and not remove
             sizes[task.key] = task.stage.size
+            if containerd and not task.makes_layer:
+                sizes[task.key] *= _CONTAINERD
+            first = position
             if task.key in spans:
                 first = spans[task.key].start
-            else:
-                first = position
+            stays = (task.makes_layer or task.in_image) and not remove
             spans[task.key] = range(first, len(missing) if stays else position + jobs)
     if not sizes:
         return 0
     peak = max(sum(size for key, size in sizes.items() if at in spans[key]) for at in range(len(missing)))
-    loads = min(cells_at_once(jobs, remove), len(missing))
-    in_flight = sum(sorted(sizes.values())[-loads:])  # a layer is a folder first, and a tar while the engine unpacks it
-    return int((peak + in_flight + _TOOLS) * (_CONTAINERD if containerd else 1))
+    # A layer is a folder first, and a tar while the engine unpacks it.
+    in_flight = sum(sorted(sizes.values())[-min(jobs, len(missing)) :])
+    return int(peak + in_flight + _TOOLS)

@@ -104,7 +104,7 @@ def claims(cell: Cell) -> dict[str, Any]:
     """Return what the probe checks an image of this cell against."""
     supported = supported_capabilities(cell)
     hooks = [_code_of(text) if path.endswith(".py") else text for path, text in hook_files(cell).items()]
-    return {
+    claimed: dict[str, Any] = {
         **cell.versions,
         "flavour": cell.flavour,
         "own_wheel": bool(cell.wheel_name),
@@ -114,9 +114,12 @@ def claims(cell: Cell) -> dict[str, Any]:
         "ptx_versions": {capability: code_for(release_of(cell).kernels, capability).ptx for capability in supported},
         "ptxas": cell.ptxas,
         "libraries": _libraries_opened_later(cell),
-        **({"hooks": key_of(hooks)} if hooks else {}),  # so that a change to them is built and measured
-        **({"bridge": _bridge_claims(cell)} if cell.bridge else {}),
     }
+    if hooks:
+        claimed["hooks"] = key_of(hooks)  # so that a change to them is built and measured
+    if cell.bridge:
+        claimed["bridge"] = _bridge_claims(cell)
+    return claimed
 
 
 def _probe(folder: str, expected: Mapping[str, Any]) -> Context:

@@ -39,7 +39,10 @@ def free_ports() -> List[int]:
 def _pass_proxies_by() -> None:
     """Keep gRPC from sending the calls between the two processes to the user's proxy."""
     if any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):
-        for name in ["no_proxy"] + ["no_grpc_proxy"] * ("no_grpc_proxy" in os.environ):
+        names = ["no_proxy"]
+        if "no_grpc_proxy" in os.environ:
+            names.append("no_grpc_proxy")
+        for name in names:
             others = os.environ.get(name, os.environ.get(name.upper()))
             os.environ[name] = ",".join(filter(None, [others, "127.0.0.1"]))
 

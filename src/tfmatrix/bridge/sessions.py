@@ -102,7 +102,11 @@ class _Bridge:
         else:
             visible = config.gpu_options.visible_device_list
         chosen = [every[int(index)] for index in visible.split(",") if index and int(index) < len(every)]
-        return (chosen if visible else every)[: config.device_count.get("GPU") if config else None]
+        if not visible:
+            chosen = every
+        if not config:
+            return chosen
+        return chosen[: config.device_count.get("GPU")]
 
     def target(self, config: Any) -> str:
         with self._turn:

@@ -59,7 +59,9 @@ def _windows_program(file: Path) -> Package:
 
 def _others() -> Iterator[Package]:
     for top in set(Path("/").iterdir()) - {Path("/proc"), Path("/sys"), Path("/dev"), Path("/tmp")}:
-        for folder, _, names in () if top.is_symlink() else os.walk(top):
+        if top.is_symlink():
+            continue
+        for folder, _, names in os.walk(top):
             described = folder.endswith((".dist-info", ".egg-info", "EGG-INFO")) or folder.startswith("/usr/share/doc/")
             for name in names:
                 if (described and name in ("METADATA", "PKG-INFO")) or name.endswith(".egg-info"):

@@ -84,12 +84,10 @@ def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, 
 
     if any(check["outcome"] == "failed" for check in checks):
         status = "failed"
+    elif facts["gpus"]:
+        status = "gpu-validated"
+    elif expected.get("no_cuda"):
+        status = "cpu-passed"
     else:
-        if facts["gpus"]:
-            status = "gpu-validated"
-        else:
-            if expected.get("no_cuda"):
-                status = "cpu-passed"
-            else:
-                status = "preflight-passed"
+        status = "preflight-passed"
     return {"schema": 1, "status": status, **facts, "seconds": round(time.monotonic() - started, 1), "checks": checks}
