@@ -132,4 +132,4 @@ LABEL org.opencontainers.image.title="TensorFlow 2.19.1 for NVIDIA GPUs" \
       org.opencontainers.image.version="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
       org.opencontainers.image.base.name="debian:12-slim" \
       io.tfmatrix.cell="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
-      io.tfmatrix.inputs="f2c9b7f31f2d486d7cdb"
+      io.tfmatrix.inputs="9b94c36c2637520382ee"

@@ -103,7 +103,7 @@ def test_a_field_report_gets_its_outcome(check, field_report):
         ("1.15.2 --package h5py==3.1", "degraded", "no attribute 'decode'"),
         ("2.40", "unknown", "not 2.40"),
         ("1.2", "unknown", "not 1.2"),
-        ("2.19.7", "unknown", "judged as 2.19"),
+        ("2.19.7", "unknown", "built like 2.19.1"),
         ("2.18.0.dev20240801 --cuda 12.5", "unknown", "A nightly"),
         ("2.19 --cuda 12.7", "unknown", "no CUDA 12.7"),
         ("2.19 --cuda 15", "unknown", "no CUDA 15"),

@@ -6,19 +6,18 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cache, partial
 
-from packaging.utils import canonicalize_name
-
 from tfmatrix._common.choose_bases import in_base
 from tfmatrix._common.open_project import Project
 from tfmatrix._common.project_lock import project_lock, relock
-from tfmatrix._core.bases import DEFAULT_BASE, is_plain_debian
-from tfmatrix._core.errors import HostError, InputError, NoEngineError, StepError
+from tfmatrix._common.upgrade_base import with_base_digest, with_patches
+from tfmatrix._core.bases import is_plain_debian
+from tfmatrix._core.errors import HostError, InputError, StepError
 from tfmatrix._core.host_settings import HostSettings
 from tfmatrix._core.progress import Note
 from tfmatrix._core.stored import read_cache, write_json
 from tfmatrix._core.versions import OLDEST_GLIBC, USUAL_GLIBC, Version
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._engine.base import Base, get_base, registry_digest
+from tfmatrix._engine.base import Base, get_base
 from tfmatrix._engine.builder import Builder
 from tfmatrix._engine.classic import build_settings
 from tfmatrix._engine.client import Engine, engine_errors
@@ -26,11 +25,10 @@ from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.conda_search import with_files
 from tfmatrix._lock.changes import BASE, Upgrade
 from tfmatrix._lock.components import requests_of
-from tfmatrix._lock.debs import InBase, base_packages
+from tfmatrix._lock.debs import InBase
 from tfmatrix._lock.keys import LockKey
 from tfmatrix._lock.lock_file import SCHEMA, Lock, read_lock, write_lock
 from tfmatrix._lock.origin_checks import keeps_to_origins
-from tfmatrix._lock.patches import named_packages, new_patches
 from tfmatrix._lock.survey import Survey, files_to_survey, read_survey
 from tfmatrix._lock.update import Refusal, Sources, unsound_lists, with_base
 from tfmatrix._render.files import base_scripts
@@ -87,62 +85,6 @@ def check_lock(project: Project) -> None:
         raise InputError(f"{file} is stale: the project names other files. Run `tfmatrix lock`.")
 
 
-def _with_base_digest(project: Project, lock: Lock, upgrade: Upgrade, note: Note) -> Lock:
-    """Pin the base if it has no digest yet, or move it. All cells share it, so --upgrade moves it only for all."""
-    is_named = BASE in upgrade.packages
-    if lock.base_digest and not is_named and not (upgrade.everything and project.chosen == project.whole):
-        return lock
-    try:
-        return replace(lock, base_digest=registry_digest(Engine(project.workspace.id), lock.base))
-    except HostError as error:
-        if is_named and lock.base_digest:
-            raise HostError(f"The base cannot be moved. {error}") from None
-        if lock.base_digest:
-            note(f"The base image keeps its pinned digest. {error}")
-        else:
-            note(f"The base image will be pinned when a build first pulls it. {error}")
-        if is_named and lock.base == DEFAULT_BASE:
-            note("If tfmatrix built the base from Debian's packages, `tfmatrix clean --base` makes it build a new one.")
-        return lock
-
-
-def _with_patches(project: Project, lock: Lock, upgrade: Upgrade, in_base: InBase, note: Note) -> tuple[Lock, Upgrade]:
-    """Patch the base's packages that the user names, and drop the patches that the base no longer needs."""
-    keys = list(requests_of(project.chosen.cells, lock))
-    if project.found:  # The new releases have no pins yet, and take over those of the releases before them.
-        keys = list(lock.packages)
-    pins = [(key, pin) for key in keys for pin in lock.packages.get(key, ())]
-    # A name such as openssl is both conda's and Debian's. A name of a Python package is taken to be no more than that.
-    of_python = {canonicalize_name(pin.name) for key, pin in pins if key.source in ("wheels", "git")}
-    unknown = upgrade.packages - {canonicalize_name(pin.name) for _, pin in pins} - {BASE}
-    names = sorted(upgrade.packages - of_python - {BASE})
-    is_whole = project.chosen == project.whole
-    reviews_patches = bool(lock.patches) and is_whole and (upgrade.everything or upgrade.new_base)
-    if not (names or reviews_patches or upgrade.patch_base):
-        return lock, upgrade
-
-    try:
-        packages = base_packages(in_base)
-    except (NoEngineError, StepError) as error:
-        if reviews_patches or upgrade.patch_base:
-            raise
-        if unknown:
-            not_locked = f"{min(unknown)} is not locked for these cells, so it cannot be upgraded."
-            raise InputError(f"{not_locked} The base's own packages could not be asked. {error}") from None
-        note(f"warning: the base may have a package of the same name, and could not be asked. {error}")
-        return lock, upgrade
-
-    asked = [package for package in packages if upgrade.patch_base and package.newest != package.version]
-    for name in names:
-        found = named_packages(packages, name)
-        if not found and name in unknown:
-            raise InputError(f"{name} is not locked for these cells, and the base has no such package.")
-        asked += found
-    freed = upgrade.packages | {canonicalize_name(package.name) for package in asked}
-    patches = new_patches(lock.patches, list(dict.fromkeys(asked)), packages, note)
-    return replace(lock, patches=patches), replace(upgrade, packages=freed)
-
-
 def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: str | None) -> dict[str, Refusal]:
     """Lock the chosen cells, and return by id those that cannot be locked."""
     workspace = project.workspace
@@ -164,13 +106,13 @@ def lock_packages(project: Project, note: Note, *, upgrade: Upgrade, network: st
 
     with workspace.exclusive(note), engine_errors(), ExitStack() as stack:
         before = project_lock(project)
-        lock = _with_base_digest(project, before, upgrade, note)
+        lock = with_base_digest(project, before, upgrade, note)
         if not is_plain_debian(lock.base):
             lock = with_survey(lock, open_base(lock.base, lock.base_digest)[1], partial(run_script, lock), workspace)
         sources = Sources(host, partial(run_script, lock))
         has_moved = before.base_digest not in ("", lock.base_digest) or before.survey != lock.survey
         upgrade = replace(upgrade, new_base=has_moved)
-        lock, upgrade = _with_patches(project, lock, upgrade, partial(run_script, lock), note)
+        lock, upgrade = with_patches(project, lock, upgrade, partial(run_script, lock), note)
         is_for_every_cell = BASE in upgrade.packages or lock.patches != before.patches
         if is_for_every_cell and project.chosen != project.whole:
             raise InputError("All cells share the base and its patches. Run the command again with no cell named.")
