@@ -188,6 +188,7 @@ def test_it_is_offered_only_where_it_helps(matrix_file, gpu, answer, answers):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_a_moved_cell_keeps_the_packages_of_its_day_or_takes_the_first_with_a_wheel(cli, matrix_file):
     file = matrix_file(matrix("2.1", "RTX 5090", 'bridge: true\nas-of: "2020-02-14"\npip: [gym, pandas]'))
     assert cli("lock").exit_code == 0

@@ -55,7 +55,7 @@ COPIED = {
     "protobuf-too-new": Wheels(Packages((PROTOBUF,)), "3.10", "2.28", Python("3.10", Packages())),
 }
 
-QUICK = ("cudnn-removed", "libdevice-missing", "ptxas-too-old")
+QUICK = ("cudnn-removed", "libdevice-missing")
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,8 @@ def test_an_unchanged_cell_is_left_alone_by_an_installation_from_git_too(real, f
 
 
 def test_tensorflow_is_in_a_layer_beneath_its_dependencies_and_not_in_both(real, engine):
-    *_, lower, upper, _, _ = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
+    layers = engine.api.inspect_image(real.cell["image_id"])["RootFS"]["Layers"]
+    *_, lower, _bytecode, upper, _more_bytecode, _probe = layers
 
     def names(diff_id):
         return {entry.name.rpartition("/")[2] for entry, _ in read_tar(LayerCache(real.workspace).layer(diff_id).tar())}

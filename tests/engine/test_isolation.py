@@ -46,6 +46,7 @@ def test_a_build_step_gets_the_mirror_on_loopback_and_no_other_port_and_no_proxy
     assert "planted-51c2" not in loot
 
 
+@pytest.mark.slow
 def test_after_a_build_run_still_has_git_and_the_certificates(real):
     done = real.run("run", "--gpu=off", "sh", "-c", 'git --version && curl --version && test -s "$SSL_CERT_FILE"')
     assert done.returncode == 0

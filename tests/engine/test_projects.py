@@ -145,6 +145,7 @@ def test_no_gpu_is_not_remembered_on_a_host_that_has_a_driver(real, cli, monkeyp
     assert len(asked) == 2
 
 
+@pytest.mark.slow
 def test_a_folder_is_mounted_read_only_on_the_plain_base_and_exported_files_use_it(real, sibling, engine, docker_run):
     folder = sibling(REAL_MATRIX)
     script = (

@@ -29,6 +29,7 @@ def test_a_file_that_a_program_keeps_in_the_folder_is_no_damage(user, warm):
     assert (folder / SITE / "toolz/downloaded.bin").exists()
 
 
+@pytest.mark.slow
 def test_a_deleted_file_comes_back_though_every_cache_was_purged_too(user, warm):
     project, folder = warm
     store = folder.parents[1] / ".store"

@@ -61,6 +61,7 @@ def cluster(user, first, no_exec):
     return project, node
 
 
+@pytest.mark.slow
 def test_a_job_is_validated_on_its_own_gpu_and_keeps_the_schedulers_numbers(user, cluster):
     project, node = cluster
     job = ("sh", "-c", user.run(project, "tfmatrix", "export", "slurm").stdout, "job")
@@ -98,6 +99,7 @@ def test_a_job_that_finds_no_gpu_fails(user, first, variables):
     assert done.stdout == ""
 
 
+@pytest.mark.slow
 def test_a_job_does_not_go_on_with_fewer_gpus_than_it_named(user, cluster):
     project, node = cluster
     variables = node | {"GPUS": "rl", "SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0,1"}

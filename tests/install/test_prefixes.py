@@ -48,6 +48,7 @@ def test_a_command_runs_with_no_network_and_gets_no_library_of_pythons(user, fir
     assert "No such file" in user.run(project, "tfmatrix", "run", "--no-docker", "absent", status=127).stderr
 
 
+@pytest.mark.slow
 def test_a_second_project_checks_only_its_own_packages(user, first):
     project = user.project("second", "apt: [graphviz]\n", like=first[0])
     missing = user.run(project, "tfmatrix", "run", "--no-docker", "python", "-c", "import yaml", status=1).stderr

@@ -60,6 +60,7 @@ def test_a_changed_axis_leaves_the_other_pins_alone(cli, lock_file):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_upgrade_refreshes_only_the_chosen_cells(cli, lock_file):
     assert cli("lock", "--upgrade", "tf2.13*").exit_code == 0
     sixes = {

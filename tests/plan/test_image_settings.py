@@ -22,7 +22,7 @@ def test_names_and_values_are_kept_as_written_and_a_rule_wins(plan_of):
 
 def test_any_value_reaches_the_image_as_text(plan_of):
     chance = random.Random(2)
-    parts = [*"'\"\\$ #=ü`", "${HOME}", "{{ 1 }}", "COPY --from=stack /out/ /", " AS tools", "<<EOF"]
+    parts = [*"'\"\\$ #=ü`\u200d\xa0", "${HOME}", "{{ 1 }}", "COPY --from=stack /out/ /", " AS tools", "<<EOF"]
     values = {f"V{number}": "".join(chance.choices(parts, k=5)) for number in range(60)}
     (cell,) = plan_of(json.dumps({"matrix": {"tensorflow": "2.19"}, "env": values, "labels": values})).cells
     image = graph_of(cell).stages[-1]

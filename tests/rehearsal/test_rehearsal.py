@@ -42,7 +42,7 @@ print(json.dumps({name: bool(found & {"GPU", "DEFAULT"}) for name, found in devi
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(version, marks=() if version in (NEWEST_PATCHES[0], NEWEST_PATCHES[-1]) else pytest.mark.slow)
+        pytest.param(version, marks=() if version == NEWEST_PATCHES[-1] else pytest.mark.slow)
         for version in NEWEST_PATCHES
     ],
 )

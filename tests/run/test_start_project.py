@@ -400,6 +400,7 @@ def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project,
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_unpinned_packages_are_as_they_stood_and_companions_fit(cli, matrix_file):
     matrix_file(
         "matrix: {tensorflow: 2.6.0, python: 3.8}\nas-of: 2021-11-01\npip: [tensorflow_probability, rich, attrs==23.1]"
@@ -414,6 +415,7 @@ def test_unpinned_packages_are_as_they_stood_and_companions_fit(cli, matrix_file
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_an_optional_package_gives_way_and_moves_no_pin(cli, matrix_file):
     matrix_file(
         "matrix: {tensorflow: 2.6.0, python: 3.8}\nas-of: 2021-11-01\npip: [pandas==1.1.5]\n"

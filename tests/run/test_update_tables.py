@@ -54,6 +54,7 @@ def test_update_data_restores_the_two_newest_releases_and_the_kernels_of_librari
     assert forgetful("scripts.update_tables") == ""
 
 
+@pytest.mark.slow
 def test_a_release_past_the_tables_is_unknown_and_gets_the_stack_of_its_wheel(forgetful, tmp_path):
     real = TABLES.tensorflow(f"{FORGOTTEN[1]}.0")
     (tmp_path / "matrix.yaml").write_text(f"matrix: {{tensorflow: {FORGOTTEN[1]}}}")

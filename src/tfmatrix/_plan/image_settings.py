@@ -10,6 +10,7 @@ MAX_VALUE = 10_000
 
 _NAME_OF_A_SECRET = re.compile(r"(?i)(^|_)(TOKEN|PASSWORD|PASSWD|SECRET|API_KEY|ACCESS_KEY)$")
 _ADDRESS_WITH_A_PASSWORD = re.compile(r"://[^/\s@]*:[^/\s@]+@|https?://[^/\s@]+@")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _GIVE_IT_LATER = "Anyone who can pull the image could read it. Give it when the container starts, with -e."
 
 
@@ -38,8 +39,8 @@ def _read_pairs(
     for name, value in pairs.items():
         try:
             check(name, value)
-            if len(value) > MAX_VALUE or not value.isprintable():
-                raise ValueError(f"takes one line of at most {MAX_VALUE:,} characters, with no tab.")
+            if len(value) > MAX_VALUE or _CONTROL_CHARACTER.search(value):
+                raise ValueError(f"takes one line of at most {MAX_VALUE:,} characters, with no control character.")
             if _ADDRESS_WITH_A_PASSWORD.search(value):
                 raise ValueError(f"has a login in its address. {_GIVE_IT_LATER}")
         except ValueError as error:
