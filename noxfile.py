@@ -41,7 +41,9 @@ def tests(session: nox.Session) -> None:
 def test_tools(session: nox.Session) -> None:
     """Put the programs that the tests need from conda-forge in the folder given. It needs no conda."""
     session.install(*(name for name in PROJECT["project"]["dependencies"] if name.startswith("py-rattler")))
-    session.run("python", ".ci/conda_install.py", *session.posargs, "actionlint", "docker-buildx", "cosign", "syft")
+    clusters = ["apptainer", "etcd", "kubernetes-client", "kubernetes-node", "kubernetes-server"]
+    programs = ["actionlint", "docker-buildx", "cosign", "syft", *clusters]
+    session.run("python", ".ci/conda_install.py", *session.posargs, *programs)
 
 
 @nox.session
@@ -52,7 +54,12 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports", "--no-cache")
-    files = [Path("run-nox"), Path(".ci/run"), *filter(Path.is_file, Path("dockerfiles").rglob("*"))]
+    files = [
+        Path("run-nox"),
+        Path(".ci/run"),
+        *Path("tests/cluster").glob("start-*"),
+        *filter(Path.is_file, Path("dockerfiles").rglob("*")),
+    ]
     session.run("shellcheck", *(path for path in files if path.read_bytes().startswith(b"#!/bin/sh")))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import docker
 
-from benchmarks import bridge, building, changes, environments, listing, planning, registry
+from benchmarks import bridge, building, changes, cluster, environments, listing, planning, registry
 from benchmarks.measure import CHECKOUT, Figures, run
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._engine.base import get_base
@@ -21,6 +21,7 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
     "building": building.measure,
     "building-usual": partial(building.measure, baseline="usual"),
     "listing": listing.measure,
+    "cluster": cluster.measure,
     "environments": environments.measure,
     "disk": building.measure_disk,
     "disk-remove": partial(building.measure_disk, options=("--remove",)),
@@ -35,7 +36,7 @@ PARTS: dict[str, Callable[[Path, Figures], None]] = {
 def main(parts: tuple[str, ...]) -> None:
     """Measure the PARTS, or planning and building. Use an idle machine with 60 GB free."""
     parts = parts or ("planning", "building")
-    if {"building", "building-usual", "listing", "zstd"} & set(parts):
+    if {"building", "building-usual", "listing", "cluster", "zstd"} & set(parts):
         registry.program()
     figures, info = Figures(CHECKOUT / "build/benchmark.json"), docker.from_env().info()
     store = "containerd" if Engine("benchmark").containerd_store else "classic"

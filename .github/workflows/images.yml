@@ -1,4 +1,4 @@
-# Builds a matrix on CPU runners, validates what passed on GPU runners, and publishes it. See docs/publishing.md.
+# Builds a matrix on CPU runners, validates what passed on GPU runners or a cluster, and publishes it. See docs/publishing.md.
 name: Images
 
 on:
@@ -11,7 +11,19 @@ on:
       gpu-runners:
         description: A JSON list of runners, each a label or a list of labels. Each validates every image.
         type: string
-        required: true
+        default: "[]"
+      cluster:
+        description: kubernetes or slurm, to validate on a cluster. See docs/clusters.md.
+        type: string
+        default: ""
+      cluster-options:
+        description: More options for `tfmatrix validate --on`, such as `--namespace ml`. Spaces separate them.
+        type: string
+        default: ""
+      cluster-runner:
+        description: The label of a runner that can reach the cluster; `cpu-runner` by default.
+        type: string
+        default: ""
       cpu-runner:
         description: The label of the runners that build.
         type: string
@@ -59,6 +71,8 @@ on:
         description: For a registry other than ghcr.io.
       index:
         description: The address of a private package index, with its password, as in PIP_EXTRA_INDEX_URL.
+      kubeconfig:
+        description: The text of a kubeconfig file, for a runner that has none of its own.
 
 permissions: {}
 
@@ -215,6 +229,7 @@ jobs:
     outputs:
       any: ${{ steps.plan.outputs.any }}
       jobs: ${{ steps.plan.outputs.jobs }} # each is [name, cells, runner]
+      cells: ${{ steps.cells.outputs.cells }}
     steps:
       - *checkout
       - *own-python
@@ -230,6 +245,11 @@ jobs:
         env:
           RUNNERS: ${{ inputs.gpu-runners }}
         run: tfmatrix plan -f "$MATRIX" --format github --passed results --runners "$RUNNERS" >> "$GITHUB_OUTPUT"
+      - id: cells
+        run: |
+          tfmatrix plan -f "$MATRIX" --json --passed results > "$RUNNER_TEMP/passed.json"
+          python -c 'import json, sys; print("cells=", *(cell["id"] for cell in json.load(sys.stdin)["cells"]))' \
+            < "$RUNNER_TEMP/passed.json" | sed 's/= /=/' >> "$GITHUB_OUTPUT"
 
   validate:
     name: validate ${{ matrix.job[0] }}
@@ -271,8 +291,55 @@ jobs:
             ${{ inputs.directory }}/build/logs
           overwrite: true
 
+  validate-on-cluster:
+    needs: passed
+    if: ${{ !cancelled() && inputs.cluster && needs.passed.outputs.cells }}
+    runs-on: ${{ inputs.cluster-runner || inputs.cpu-runner }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+      packages: read # on Slurm, the runner pulls the candidates
+      id-token: write # for a login action that uses OIDC
+    steps:
+      - *checkout
+      - *own-python
+      - *python
+      - *install
+      - *docker-settings
+      - *own-login
+      - *get-lock
+      - *get-cpu-results
+      - timeout-minutes: 345 # less than the job's, so that the finished results are uploaded
+        env:
+          CELLS: ${{ needs.passed.outputs.cells }}
+          CLUSTER: ${{ inputs.cluster }}
+          OPTIONS: ${{ inputs.cluster-options }}
+          KUBECONFIG_TEXT: ${{ secrets.kubeconfig }}
+          USERNAME: ${{ secrets.username || github.actor }}
+          PASSWORD: ${{ !inputs.login-action && (secrets.password || (inputs.registry == 'ghcr.io' && github.token)) || '' }}
+        run: |
+          if [ -n "$KUBECONFIG_TEXT" ]; then
+            export KUBECONFIG="$RUNNER_TEMP/kubeconfig"
+            (umask 077 && printf %s "$KUBECONFIG_TEXT" > "$KUBECONFIG")
+          fi
+          if [ -n "$PASSWORD" ]; then # a login node has no `docker login`
+            export APPTAINER_DOCKER_USERNAME="$USERNAME" APPTAINER_DOCKER_PASSWORD="$PASSWORD"
+          fi
+          unset KUBECONFIG_TEXT PASSWORD # Slurm stores a job's variables
+          read -ra cells <<< "$CELLS"
+          read -ra options <<< "${OPTIONS//$'\n'/ }"
+          tfmatrix validate -f "$MATRIX" --pushed results --on "$CLUSTER" "${options[@]}" "${cells[@]}"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: always()
+        with:
+          name: results-cluster
+          path: |
+            ${{ inputs.directory }}/build/report.json
+            ${{ inputs.directory }}/build/logs
+          overwrite: true
+
   publish:
-    needs: [plan, validate]
+    needs: [plan, validate, validate-on-cluster]
     if: ${{ !cancelled() && needs.plan.outputs.any == 'true' }}
     runs-on: ${{ inputs.cpu-runner }}
     permissions:

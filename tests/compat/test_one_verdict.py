@@ -17,7 +17,7 @@ from tfmatrix._core.versions import Version
 from tfmatrix._lock.lock_file import Lock
 from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.pick import pick
-from tfmatrix._validate.validator import expectation
+from tfmatrix._validate.image_checks import expectation
 
 RTX_5090 = (named_gpu("RTX 5090"),)
 

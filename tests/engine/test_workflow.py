@@ -26,6 +26,7 @@ class Runner:
         self.environment = os.environ | {
             "PATH": f"{folder.program.parent}:{os.environ['PATH']}",
             "DOCKER_CONFIG": server.login(),
+            "RUNNER_TEMP": str(scratch),
             "GITHUB_OUTPUT": str(self.output),
             "GITHUB_STEP_SUMMARY": str(scratch / "summary"),
             "TFMATRIX_REPOSITORY": server.repository.replace("team", "Team"),

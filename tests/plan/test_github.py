@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,7 +48,7 @@ def test_only_the_default_branch_and_releases_start_a_job(event, reference, publ
     about = SimpleNamespace(repository=SimpleNamespace(default_branch="trunk"))
     names = {"github": SimpleNamespace(event_name=event, ref=reference, event=about), "format": str.format}
     assert eval(first["if"].replace("||", "or").replace("&&", "and"), names) == publishes
-    assert all(".outputs.any == 'true'" in job["if"] for job in others)
+    assert all(re.search(r"&& needs\.\w+\.outputs\.(any == 'true'|cells)|^needs", job["if"]) for job in others)
 
 
 @pytest.mark.parametrize("name", ["build", "validate"])
@@ -120,7 +121,7 @@ def test_no_output_that_the_workflow_uses_has_a_brace_and_every_job_that_plans_h
     jobs = cli("plan", "--format", "github").stdout.rpartition("jobs=")[2]
     assert json.loads(jobs) == [[1, "tf2.19.1-py3.12-cuda12.5-cudnn9.3", "ubuntu-latest"]]
     for job in IMAGES["jobs"].values():
-        assert job.get("outputs", {}).keys() <= {"any", "jobs"}
+        assert job.get("outputs", {}).keys() <= {"any", "jobs", "cells"}
         assert "lock" in [step.get("with", {}).get("name") for step in job["steps"]]
 
 

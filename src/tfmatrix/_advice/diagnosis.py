@@ -75,7 +75,7 @@ def with_findings(result: Result) -> Result:
         return result
     findings = {check.code: table.finding(check.code) for check in failed if check.code in table.causes}
     vague = [check.detail for check in failed if check.code not in table.causes]
-    if vague:
+    if any(map(str.strip, vague)):
         read = diagnose(io.StringIO(re.sub(r"[\0-\x08\x0e-\x1a\x1c-\x1f\x7f]", "", "\n".join([*vague, result.output]))))
         findings |= {finding.code: finding for finding in read if finding.severity != "info"}
     return replace(result, findings=tuple(finding._asdict() for finding in table.in_order(findings.values())))

@@ -19,7 +19,7 @@ from tfmatrix._core.results import Report, Result, Status
 from tfmatrix._core.verdicts import MANY_SKIPPED, skipped_by_reason
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.expand import Plan
-from tfmatrix._reports.gpu_view import OnGpu, gpu_view
+from tfmatrix._reports.gpu_view import OnGpu, gpu_view, jobs_by_fault
 from tfmatrix._reports.merge import read_reports
 
 _STYLES = {
@@ -144,6 +144,12 @@ def print_gpu_view(report: Report, *, to_stderr: bool) -> None:
             console.print(Text("  ") + styled(outcome) + f": {gpus}")
 
 
+def print_machine_faults(report: Report, *, to_stderr: bool) -> None:
+    console = open_console(stderr=to_stderr)
+    for (code, detail), jobs in jobs_by_fault(report).items():
+        console.print(f"\nNot validated, by the machine's fault: {'; '.join(jobs)}\n  {code}: {detail}", soft_wrap=True)
+
+
 def _with_earlier_results(report: Report, file: Path) -> Report:
     """Return the report's cells with all that the project knows of them, such as results on other GPUs."""
     ids = {result.id for result in report.cells}
@@ -154,7 +160,8 @@ def _with_earlier_results(report: Report, file: Path) -> Report:
 
 def print_report(report: Report, output_folder: Path | None, *, to_stderr: bool) -> None:
     console = open_console(stderr=to_stderr)
-    console.print(_results_table(report))
+    if report.cells:
+        console.print(_results_table(report))
     if output_folder and report.context.get("gpus"):
         print_gpu_view(_with_earlier_results(report, output_folder / "report.json"), to_stderr=to_stderr)
     for cell in report.cells:
@@ -163,6 +170,7 @@ def print_report(report: Report, output_folder: Path | None, *, to_stderr: bool)
                 console.print(f"\n{cell.id}, {check.name}: {check.detail}", soft_wrap=True)
         for finding in cell.findings:
             console.print(f"  cause: {finding['message']}\n  fix: {finding['fix']}", soft_wrap=True)
+    print_machine_faults(report, to_stderr=to_stderr)
     for_the_cpu = {cell.id for cell in report.cells for check in cell.checks if check.code == CPU_ONLY}
     if any(cell.status is Status.PREFLIGHT_PASSED and cell.id not in for_the_cpu for cell in report.cells):
         console.print(
@@ -194,4 +202,5 @@ def exit_with_report(report: Report, workspace: Workspace, as_json: bool, gpu: s
         click.echo(json.dumps(report.to_json(), indent=2))
     if gpu == "require":
         report.require_gpus()
+    report.require_machines()
     sys.exit(report.failed)

@@ -22,7 +22,7 @@ def examples(*commands: str) -> str:
     return "\n  tfmatrix ".join(["\b\nExamples:", *commands])
 
 
-def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -72,10 +72,10 @@ timeout = click.option(
     help="The most seconds for each download, build stage, validation, push and pull.",
 )
 
-versions = _all_of(
+versions = all_of(
     *(click.option(f"--{axis}", metavar="VERSION", help=f"The {name} version.") for axis, name in NAMES.items())
 )
-machine = _all_of(
+machine = all_of(
     click.option("--gpu", multiple=True, metavar="NAME", help="A GPU's name or compute capability; may be repeated."),
     click.option("--driver", metavar="VERSION", help="The NVIDIA driver's version, as nvidia-smi shows it."),
     click.option(
@@ -111,7 +111,7 @@ uploads = click.option(
     help="How many layers to push at once. Choose fewer on a slow line: GHCR allows each ten minutes.",
 )
 JOBS = min(max(os.cpu_count() or 1, 2), 4)
-running = _all_of(
+running = all_of(
     gpu_use,
     gpus,
     click.option(

@@ -92,10 +92,13 @@ class _Progress:
             self._bars.remove_task(task)
 
     def finished(self, result: Result) -> None:
-        self._steps.pop(result.id, None)
-        if result.id in self._tasks:
-            self._rows.remove_task(self._tasks.pop(result.id))
-        self._event(result.id, styled(result.status) + (" (unchanged)" if result.reused else ""))
+        self.ended(result.id, styled(result.status) + (" (unchanged)" if result.reused else ""))
+
+    def ended(self, name: str, text: str | Text) -> None:
+        self._steps.pop(name, None)
+        if name in self._tasks:
+            self._rows.remove_task(self._tasks.pop(name))
+        self._event(name, Text() + text)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from tfmatrix._publish.tags import tags_for, why_tag_stays
 
 @click.command(epilog=options.examples("publish --repository ghcr.io/team/tensorflow"))
 @selects
-@options.reports("--report", "The reports that say which images passed.  [default: build/report.json]")
+@options.reports("--report", "Reports, and outputs of tfmatrix-validate --json.  [default: build/report.json]")
 @options.allow_preflight
 @click.option("--repair", is_flag=True, help="Go on from a damaged catalog, and take out the images that are gone.")
 @options.compression
@@ -82,5 +82,5 @@ def publish(
         note(f"Not published: {cell_id}: {why}")
     if as_json:
         withheld = [{"id": cell_id, "reason": why} for cell_id, why in outcome.withheld.items()]
-        click.echo(json.dumps({"published": published, "withheld": withheld}, indent=2))
-    sys.exit(bool(outcome.withheld or not published))
+        click.echo(json.dumps({"published": published, "withheld": withheld, "unused": outcome.unused}, indent=2))
+    sys.exit(bool(outcome.withheld or outcome.unused or not published))

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from tfmatrix._cli import options
-from tfmatrix._cli.display import print_gpu_view
+from tfmatrix._cli.display import print_gpu_view, print_machine_faults
 from tfmatrix._core.stored import write_whole
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._images.merge_reports import merge_reports
@@ -24,16 +24,20 @@ _JOB_SUMMARY_BYTES = 1_000_000
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write to.  [default: build]")
 @options.as_json
 def report(reports: tuple[Path, ...], file: Path, output: Path | None, as_json: bool) -> None:
-    """Merge REPORTS (files or folders; by default build/report.json) into Markdown, JUnit XML and an HTML page."""
+    """Merge REPORTS (files or folders; by default build/report.json) into Markdown, JUnit XML and an HTML page.
+
+    A file may also be the output of `tfmatrix-validate --json` in a pushed image.
+    """
 
     workspace = Workspace(file)
-    merged = merge_reports(reports, workspace)
+    merged = merge_reports(reports, workspace, options.note)
     texts = summaries(merged)
     for suffix, text in texts.items():
         path = (output or workspace.made_folder()) / f"report.{suffix}"
         write_whole(path, text.encode())
         click.echo(path, err=as_json)
     print_gpu_view(merged, to_stderr=True)
+    print_machine_faults(merged, to_stderr=True)
     job_summary = os.environ.get("GITHUB_STEP_SUMMARY")
     if job_summary:
         markdown = texts["md"].encode()
@@ -45,4 +49,4 @@ def report(reports: tuple[Path, ...], file: Path, output: Path | None, as_json: 
         click.echo(json.dumps(merged.to_json(), indent=2))
     for cell_id in merged.unfinished:
         options.note(f"{cell_id}: {merged.context.get('stale', {}).get(cell_id, 'the run did not finish it')}")
-    sys.exit(merged.failed or bool(merged.unfinished))
+    sys.exit(merged.failed or bool(merged.unfinished or merged.context["unused"]))

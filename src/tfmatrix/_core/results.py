@@ -155,6 +155,11 @@ class Report:
         if not self.failed and any(cell.missed_its_gpus for cell in self.cells):
             raise HostError("A GPU is required, and each one was full, busy or lost. Try again, or choose another.")
 
+    def require_machines(self) -> None:
+        """Raise HostError if no image failed, but a cluster left some of the work undone."""
+        if not self.failed and (self.context.get("machine_faults") or self.unfinished):
+            raise HostError("The cluster did not finish every validation. No image is at fault.")
+
     def to_json(self) -> dict[str, object]:
         return {
             "schema": SCHEMA,

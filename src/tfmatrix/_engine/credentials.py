@@ -26,7 +26,8 @@ def stored_login(host: str) -> dict[str, Any]:
     return {name.lower(): value for name, value in (config.resolve_authconfig(host) or {}).items() if value}
 
 
-def _login(host: str) -> tuple[str, str] | None:
+def login_for(host: str) -> tuple[str, str] | None:
+    """Return the user name and the password that Docker has for a registry."""
     try:
         fields = stored_login(host)
     except DockerException as error:
@@ -38,11 +39,15 @@ def _login(host: str) -> tuple[str, str] | None:
     return (fields["username"], fields.get("password", ""))
 
 
+def registry_host(image: str) -> str:
+    return docker.auth.resolve_repository_name(image.partition("@")[0])[0]
+
+
 def open_registry(repository: str) -> Registry:
     if "/" not in repository:
         raise InputError(f"The repository {repository} names no registry or user; give one like ghcr.io/team/tf.")
     host, name = docker.auth.resolve_repository_name(repository)
-    return Registry(repository, host, name, partial(_login, host))
+    return Registry(repository, host, name, partial(login_for, host))
 
 
 def _logins_for(dockerfile: str) -> dict[str, Any]:

@@ -15,9 +15,10 @@ from tfmatrix._engine.transfer import push
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._render.bake import bake_target
 from tfmatrix._render.tasks import Task
+from tfmatrix._validate.image_checks import expectation
 from tfmatrix._validate.result_cache import load_result, result_key, save_result
 from tfmatrix._validate.user_tests import tests_key
-from tfmatrix._validate.validator import Validator, expectation
+from tfmatrix._validate.validator import Validator
 
 
 @dataclass(frozen=True, kw_only=True)

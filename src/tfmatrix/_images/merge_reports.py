@@ -6,16 +6,17 @@ from pathlib import Path
 
 from tfmatrix._common.open_project import open_project
 from tfmatrix._common.project_lock import project_lock
-from tfmatrix._core.progress import silent
+from tfmatrix._core.progress import Note, silent
 from tfmatrix._core.results import Report
 from tfmatrix._core.selection import Selection
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._reports.merge import read_reports
+from tfmatrix._images.gather_results import gather_results
 from tfmatrix._reports.staleness import with_stale_results_marked
 
 
-def merge_reports(paths: Sequence[Path], workspace: Workspace) -> Report:
-    merged = read_reports(paths or [workspace.report_file])
+def merge_reports(paths: Sequence[Path], workspace: Workspace, note: Note) -> Report:
+    gathered = gather_results(paths, workspace.report_file, note)
+    merged = replace(gathered.report, context={**gathered.report.context, "unused": gathered.unused})
     if not workspace.matrix_text_file.exists():
         return merged
     project = open_project(Selection(workspace.matrix_file), silent, only_to_read=True)

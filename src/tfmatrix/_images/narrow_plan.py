@@ -7,10 +7,11 @@ from pathlib import Path
 from tfmatrix._common.open_project import Project
 from tfmatrix._common.project_lock import project_lock
 from tfmatrix._core.progress import Note
+from tfmatrix._core.results import Status
 from tfmatrix._images.publish_images import already_published
 from tfmatrix._plan.expand import Plan
 from tfmatrix._reports.merge import read_reports
-from tfmatrix._reports.staleness import pushed_digests
+from tfmatrix._reports.staleness import pushed_records
 
 
 def narrow_plan(
@@ -22,6 +23,6 @@ def narrow_plan(
         note(f"{len(done)} of {len(cells)} cells are published already.")
         cells = tuple(cell for cell in cells if cell.id not in done)
     if passed:
-        digests = pushed_digests(read_reports(passed), cells, project_lock(project))
-        cells = tuple(cell for cell in cells if cell.id in digests)
+        pushed = pushed_records(read_reports(passed), cells, project_lock(project))
+        cells = tuple(cell for cell in cells if cell.id in pushed and pushed[cell.id].status is not Status.FAILED)
     return replace(project.chosen, cells=cells)

@@ -1,7 +1,7 @@
 """`tfmatrix publish`: the images that were validated, then the catalog, then the tags that people type."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,11 +12,12 @@ from tfmatrix._common.project_lock import project_lock
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError, StepError
 from tfmatrix._core.progress import Note, Progress
-from tfmatrix._core.results import Report, Result
+from tfmatrix._core.results import Report, Result, Status
 from tfmatrix._core.stored import write_whole
 from tfmatrix._engine.client import Engine, engine_errors
 from tfmatrix._engine.credentials import open_registry
 from tfmatrix._engine.image_store import ImageStore
+from tfmatrix._images.gather_results import gather_results
 from tfmatrix._oci.layer_cache import LayerCache
 from tfmatrix._oci.manifests import Manifest
 from tfmatrix._oci.referrers import SBOM_TYPE, attach
@@ -24,14 +25,14 @@ from tfmatrix._oci.registry import REQUESTS_AT_ONCE, RefusedError, Registry, Sta
 from tfmatrix._oci.uploads import Uploader
 from tfmatrix._publish.catalog import Catalog, add_to_catalog, catalog_to_change, read_catalog
 from tfmatrix._publish.entries import Entry
-from tfmatrix._publish.failures import with_new_failures
+from tfmatrix._publish.later_results import with_later_results
 from tfmatrix._publish.make_entry import make_entry
 from tfmatrix._publish.retirements import read_retirements
 from tfmatrix._publish.sbom import sbom_of
 from tfmatrix._publish.signatures import require_cosign, sign
 from tfmatrix._publish.tags import move_tags
 from tfmatrix._publish.upload import reason_to_withhold, upload
-from tfmatrix._reports.merge import every_result, keep_results, read_reports, records
+from tfmatrix._reports.merge import Record, keep_results, read_reports, records
 from tfmatrix._reports.staleness import NOT_IN_MATRIX, why_stale
 
 
@@ -55,6 +56,8 @@ class Outcome:
     """Why, by cell."""
     tags: dict[str, Entry]
     """The image that each tag names."""
+    unused: list[dict[str, str]]
+    """The outputs of tfmatrix-validate that do not count."""
 
 
 def _save(project: Project, report: Report, published: Sequence[Entry]) -> None:
@@ -106,6 +109,12 @@ def _attach_sbom(registry: Registry, image: Manifest, sbom: str, note: Note) -> 
         return []
 
 
+def _validated_again(found: Iterable[Record], entries: Sequence[Entry]) -> set[str | None]:
+    """Return the digests of the published images that have passed `validate --published`."""
+    passed = {record.digest for record in found if not record.cell and record.status is Status.GPU_VALIDATED}
+    return passed & {entry.digest for entry in entries}
+
+
 def publish_images(project: Project, reports: Sequence[Path], options: PublishOptions, progress: Progress) -> Outcome:
     workspace = project.workspace
     note = progress.note
@@ -114,7 +123,8 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
     if options.sign_key:
         require_cosign()
     with workspace.exclusive(note), engine_errors():
-        report = read_reports(reports or [workspace.report_file])
+        gathered = gather_results(reports, workspace.report_file, note)
+        report = gathered.report
         lock = project_lock(project)
         cells = {cell.id: cell for cell in project.chosen.cells}
         found = {r.id: r for r in records(report.cells)}
@@ -165,16 +175,16 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
                 stopped.set()
         published = [entry for entry in outcomes.values() if isinstance(entry, Entry)]
         catalog = catalog_to_change(registry, note, repair=options.repair)
-        results = [r for r in every_result(reports or [workspace.report_file]) if r.id in cells or not options.named]
-        failed = with_new_failures(catalog.entries, results)
+        chosen = [entry for entry in catalog.entries if entry.id in cells or not options.named]
+        changed = with_later_results(chosen, gathered.every)
         gone = []
         if options.repair:
             gone = _gone_from_registry(registry, catalog, note)
-        add_to_catalog(registry, catalog, [*published, *failed], without=gone)
-        for entry in failed:
-            gpus = " and ".join(dict.fromkeys(failure.device_name for failure in entry.failures))
-            note(f"The catalog now says that {entry.id} failed on {gpus}.")
-        tags, catalog = move_tags(registry, [*published, *failed, *gone], note, published)
+        add_to_catalog(registry, catalog, [*published, *changed], without=gone)
+        for entry in changed:
+            if entry.failed_on:
+                note(f"The catalog now says that {entry.id} failed on {' and '.join(entry.failed_on)}.")
+        tags, catalog = move_tags(registry, [*published, *changed, *gone], note, published)
 
         # An image may have been retired meanwhile, and the catalog may know of more validations than the reports do.
         for entry in published:
@@ -182,7 +192,10 @@ def publish_images(project: Project, reports: Sequence[Path], options: PublishOp
         listed = {entry.digest: entry for entry in catalog.entries}
         published = [listed.get(one.digest, one) for one in outcomes.values() if isinstance(one, Entry)]
         _save(project, report, published)
-    return Outcome(published, {cell_id: why for cell_id, why in outcomes.items() if isinstance(why, str)}, tags)
+    withheld = {cell_id: why for cell_id, why in outcomes.items() if isinstance(why, str)}
+    again = _validated_again(found.values(), chosen) - {entry.digest for entry in published}
+    published += [entry for entry in catalog.entries if entry.digest in again]
+    return Outcome(published, withheld, tags, gathered.unused)
 
 
 def already_published(project: Project, note: Note, *, allow_preflight: bool) -> set[str]:

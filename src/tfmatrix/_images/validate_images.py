@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._common.choose_bases import installers_base
@@ -19,7 +20,6 @@ from tfmatrix._compat.tables import release_of
 from tfmatrix._core.bases import DEFAULT_BASE, installer_base
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError, StepError
-from tfmatrix._core.machines import Gpu
 from tfmatrix._core.progress import Note, Progress
 from tfmatrix._core.results import Report, Result, Status
 from tfmatrix._core.run_options import RunOptions
@@ -29,13 +29,14 @@ from tfmatrix._engine.client import Engine, label
 from tfmatrix._engine.kernel_cache import remove_kernels
 from tfmatrix._engine.transfer import pull
 from tfmatrix._host.chosen_gpus import chosen_gpus
+from tfmatrix._images.registry_images import RegistryImage, pushed_images
 from tfmatrix._render.stages import CELL_LABEL, RETARGETED_LABEL
 from tfmatrix._reports.merge import keep_results, read_reports
-from tfmatrix._reports.staleness import pushed_digests
 from tfmatrix._validate.foreign_python import probe_python
+from tfmatrix._validate.image_checks import expectation
 from tfmatrix._validate.probe_report import foreign_id
 from tfmatrix._validate.result_cache import load_result
-from tfmatrix._validate.validator import Validator, expectation
+from tfmatrix._validate.validator import Validator
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class _Target:
     image: str
     cell: Cell | None
     """None if tfmatrix did not build it."""
-    gpus: Sequence[Gpu] = ()
+    expected: dict[str, Any]
     pull: bool = False
     remove: bool = False
     of_matrix: bool = True
@@ -52,9 +53,13 @@ class _Target:
     python: str | None = None
     own_image: str | None = None
     """The project's own tag for it, which is the only one that `run` gives."""
+    id: str = ""
+    """The id of its result, where that is not the cell's."""
 
     @property
     def name(self) -> str:
+        if self.id:
+            return self.id
         if self.cell:
             return self.cell.id
         return foreign_id(self.image)
@@ -80,7 +85,9 @@ def _validate_one(
     with workspace.log(f"{target.name}.validate") as log:
         if not cell:
             return validator.validate_foreign(image, image_id, target.python, log)
-        result = validator.validate(cell, image, image_id, expectation(cell, target.gpus), log)
+        result = validator.validate(cell, image, image_id, target.expected, log)
+    if target.name != cell.id:
+        result = replace(result, id=target.name, inputs=None)
     earlier = load_result(workspace.result_file(cell.id))
     if Status.FAILED in (result.status, earlier and earlier.status):
         # `build` and `run` must not go by the earlier result.
@@ -124,32 +131,34 @@ def _validate(
     return run_cells(work, Report((), tuple(work), dict(context or {})), keep, engine, running.jobs, progress)
 
 
+def _in_registry(image: RegistryImage, remove: bool) -> _Target:
+    known = image.known
+    return _Target(known.image, image.cell, image.expected, pull=True, remove=remove, id=known.id)
+
+
 def validate_cells(
     project: Project, pushed: Sequence[Path], remove: bool, running: RunOptions, progress: Progress
 ) -> Report:
     """Validate the images on the engine or, given the reports of `build --push`, those in the registry."""
-    matrix = project.matrix
-    cells = project.chosen.cells
-    digests = {}
-    if pushed:
-        digests = pushed_digests(read_reports(pushed), cells, project_lock(project))
-    if pushed and (absent := [cell.id for cell in cells if cell.id not in digests]):
-        raise InputError(
-            f"The reports have no pushed image of {absent[0]} as it now stands; run `tfmatrix build --push`."
-        )
     targets = []
-    for cell in cells:
-        if pushed:
-            targets.append(
-                _Target(f"{matrix.repository}@{digests[cell.id]}", cell, matrix.gpus, pull=True, remove=remove)
-            )
-        else:
-            targets.append(
-                _Target(project.image(cell), cell, matrix.gpus, remove=remove, own_image=project.own_image(cell))
-            )
+    if pushed:
+        targets = [_in_registry(image, remove) for image in pushed_images(project, pushed)]
+    else:
+        for cell in project.chosen.cells:
+            expected = expectation(cell, project.matrix.gpus)
+            own_image = project.own_image(cell)
+            targets.append(_Target(project.image(cell), cell, expected, remove=remove, own_image=own_image))
     with open_builder(project.workspace, running, progress.note) as builder:
         debian = installer_base(project_lock(project).base_reference)
         return _validate(targets, debian, builder, project.workspace, running, progress, project.report_context)
+
+
+def validate_published(
+    images: Sequence[RegistryImage], workspace: Workspace, remove: bool, running: RunOptions, progress: Progress
+) -> Report:
+    targets = [_in_registry(image, remove) for image in images]
+    with open_builder(workspace, running, progress.note) as builder:
+        return _validate(targets, DEFAULT_BASE, builder, workspace, running, progress)
 
 
 def validate_image(
@@ -167,7 +176,8 @@ def validate_image(
         cell = labelled and (Cell.from_id(reference.partition("@")[0].rpartition(":")[2]) or labelled)
         if cell and label(image, RETARGETED_LABEL):
             cell = replace(cell, release=retargeted(release_of(cell)))
-        target = _Target(reference, cell, of_matrix=False, maybe_derived="@" not in reference, python=python)
+        expected = expectation(cell, ()) if cell else {}
+        target = _Target(reference, cell, expected, of_matrix=False, maybe_derived="@" not in reference, python=python)
         return _validate([target], DEFAULT_BASE, builder, workspace, running, progress)
 
 

@@ -43,8 +43,8 @@ from tfmatrix._render.bridge_files import hook_files
 from tfmatrix._render.context import write_files
 from tfmatrix._render.files import named_files
 from tfmatrix._render.probe_files import claims, package_claims
+from tfmatrix._validate.image_checks import expectation
 from tfmatrix._validate.prefix_checks import PrefixChecks
-from tfmatrix._validate.validator import expectation
 
 _LARGEST_PATCH = 1_000_000
 

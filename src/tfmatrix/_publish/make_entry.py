@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 
 from tfmatrix._compat.images import driver_floor, slow_starting, supported_capabilities
 from tfmatrix._core.cells import Cell
@@ -26,12 +27,7 @@ def _claimed_capabilities(cell: Cell, results: list[Result]) -> list[Version]:
     return [capability for capability in supported if capability in shown]
 
 
-def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
-    """Return the entry of the image that passed in these results."""
-    floor = driver_floor(cell)
-    supported = _claimed_capabilities(cell, results)
-    slow = [capability for capability in slow_starting(cell) if capability in supported]
-    drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
+def validations_in(results: Iterable[Result]) -> tuple[Validation, ...]:
     validations = (
         Validation(
             result.status.value,
@@ -45,6 +41,15 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         for result in results
         for gpu in result.gpus or (None,)
     )
+    return in_order(validations)
+
+
+def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Result]) -> Entry:
+    """Return the entry of the image that passed in these results."""
+    floor = driver_floor(cell)
+    supported = _claimed_capabilities(cell, results)
+    slow = [capability for capability in slow_starting(cell) if capability in supported]
+    drivers = {capability: driver for capability, driver in floor.by_capability.items() if capability in supported}
     packages = tuple(sorted({f"{pin.name}=={pin.version}" for _, pin in installed_pins(cell, lock)}))
     urls = next((result.packages for result in results if result.packages), ())
     found = inventory_lines((url for url, _ in urls), packages)
@@ -67,7 +72,7 @@ def make_entry(cell: Cell, lock: Lock, digest: str, size: int, results: list[Res
         packages=packages,
         ptxas=cell.ptxas,
         retargeted=cell.is_retargeted,
-        validations=in_order(validations),
+        validations=validations_in(results),
         published=now(),
         warnings=tuple(warnings),
         inventory=inventory,

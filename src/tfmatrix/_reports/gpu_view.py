@@ -96,3 +96,14 @@ def cells_by_warning(report: Report) -> dict[tuple[str, str], list[str]]:
         for warning in report.context.get("warnings", {}).get(cell_id, ()):
             cells.setdefault((warning["code"], warning["message"]), []).append(cell_id)
     return cells
+
+
+def jobs_by_fault(report: Report) -> dict[tuple[str, str], list[str]]:
+    """Name the cluster jobs that each fault of a machine has stopped, by the fault's code and its detail."""
+    jobs: dict[tuple[str, str], list[str]] = {}
+    for fault in report.context.get("machine_faults", ()):
+        name = f"{fault['id']} on {fault['kind']}"
+        if fault["node"]:
+            name += f", node {fault['node']}"
+        jobs.setdefault((fault["code"], fault["detail"]), []).append(name)
+    return jobs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as a report: {error}.") from error
 
 
-def _same_image(one: Result, other: Result) -> bool:
+def same_image(one: Result, other: Result) -> bool:
     """Return whether two results are of one image.
 
     An image has a different ID in each kind of image store, and one digest.
@@ -60,15 +61,19 @@ def records(results: Iterable[Result]) -> list[Record]:
         by_cell.setdefault(result.id, []).append(result)
     merged = []
     for cell_id, every in sorted(by_cell.items(), key=lambda item: numbers(item[0])):
-        linked = [result for result in every if _same_image(result, every[-1])]
-        newest = [result for result in every if any(_same_image(result, other) for other in linked)]
+        linked = [result for result in every if same_image(result, every[-1])]
+        newest = [result for result in every if any(same_image(result, other) for other in linked)]
         merged.append(Record(cell_id, tuple({(result.gpus, result.driver): result for result in newest}.values())))
     return merged
 
 
+def report_files(paths: Sequence[Path]) -> list[Path]:
+    """List reports. A folder stands for every report.json under it."""
+    return [file for path in paths for file in (sorted(path.rglob("report.json")) if path.is_dir() else [path])]
+
+
 def _read_all(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """Read reports. A folder stands for every report.json under it."""
-    files = [file for path in paths for file in (sorted(path.rglob("report.json")) if path.is_dir() else [path])]
+    files = report_files(paths)
     if not files:
         raise InputError(f"There is no report.json under {', '.join(map(str, paths))}.")
     return [_read(file) for file in files]
@@ -79,10 +84,24 @@ def every_result(paths: Sequence[Path]) -> list[Result]:
     return [Result.from_json(cell) for report in _read_all(paths) for cell in report["cells"]]
 
 
-def read_reports(paths: Sequence[Path]) -> Report:
-    """Return the results of each cell's newest image. A cell may have several."""
+def _open_faults(reports: Sequence[dict[str, Any]], merged: Sequence[Record]) -> list[dict[str, Any]]:
+    """Return the last fault of each cluster job that still has no result, unless its cell has a new image."""
+    digests = {record.id: record.digest for record in merged}
+    results = (result for record in merged for result in record.results if "job" in result.measured)
+    done = {(result.id, result.measured["job"]["kind"]): result.date for result in results}
+    faults = sorted((one for report in reports for one in report.get("machine_faults", ())), key=itemgetter("date"))
+    last = {(fault["id"], fault["kind"]): fault for fault in faults}
+    return [
+        fault
+        for job, fault in last.items()
+        if digests.get(fault["id"], fault["digest"]) == fault["digest"] and done.get(job, "") < fault["date"]
+    ]
+
+
+def read_reports(paths: Sequence[Path], more: Sequence[Result] = ()) -> Report:
+    """Return the results of each cell's newest image, from the reports and from `more`. A cell may have several."""
     reports = _read_all(paths)
-    merged = records(Result.from_json(cell) for report in reports for cell in report["cells"])
+    merged = records([*(Result.from_json(cell) for report in reports for cell in report["cells"]), *more])
     done = {record.id for record in merged}
     unfinished = {cell_id for report in reports for cell_id in report.get("unfinished", ())} - done
     skipped = {cell["id"]: cell for report in reports for cell in report.get("skipped", ()) if cell["id"] not in done}
@@ -93,6 +112,9 @@ def read_reports(paths: Sequence[Path]) -> Report:
     gpus = {gpu["name"]: gpu for report in reports for gpu in report.get("gpus", ())}
     warnings = {cell_id: some for report in reports for cell_id, some in report.get("warnings", {}).items()}
     context = {**shared, "skipped": list(skipped.values()), "gpus": list(gpus.values()), "warnings": warnings}
+    faults = _open_faults(reports, merged)
+    if faults:
+        context["machine_faults"] = faults
     return Report(results, tuple(sorted(unfinished)), context)
 
 
@@ -102,7 +124,7 @@ def _still_holds(old: Result, new: Sequence[Result]) -> bool:
     A result on another GPU or driver stays, if it is of the same image and the same tests.
     """
     return all(
-        _same_image(old, one) and old.tests == one.tests and (old.gpus, old.driver) != (one.gpus, one.driver)
+        same_image(old, one) and old.tests == one.tests and (old.gpus, old.driver) != (one.gpus, one.driver)
         for one in new
         if one.id == old.id
     )

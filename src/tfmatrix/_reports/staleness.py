@@ -22,19 +22,23 @@ def why_stale(inputs: set[str | None], tests: set[str | None], cell: Cell, lock:
     return None
 
 
+def _why_record_is_stale(record: Record, cell: Cell, lock: Lock) -> str | None:
+    return why_stale({one.inputs for one in record.results}, {one.tests for one in record.results}, cell, lock)
+
+
 def why_not_passed(record: Record, cell: Cell, lock: Lock) -> str | None:
     """Say why a cell does not count as passed. Return None if it passed and nothing has changed since."""
     if record.status is Status.FAILED:
         checks = (check.name for result in record.results for check in result.checks if check.outcome == "failed")
         return f"it failed ({', '.join(dict.fromkeys(checks))})"
-    return why_stale({one.inputs for one in record.results}, {one.tests for one in record.results}, cell, lock)
+    return _why_record_is_stale(record, cell, lock)
 
 
-def pushed_digests(report: Report, cells: Sequence[Cell], lock: Lock) -> dict[str, str]:
-    """Return the digests of the cells that passed and were pushed."""
-    found = {record.id: record for record in records(report.cells)}
-    passed = (found[cell.id] for cell in cells if cell.id in found and not why_not_passed(found[cell.id], cell, lock))
-    return {record.id: record.digest for record in passed if record.digest}
+def pushed_records(report: Report, cells: Sequence[Cell], lock: Lock) -> dict[str, Record]:
+    """Return the record of each cell whose image was pushed and is not stale. It may have failed on a GPU since."""
+    by_id = {cell.id: cell for cell in cells}
+    pushed = (record for record in records(report.cells) if record.digest and record.id in by_id)
+    return {record.id: record for record in pushed if not _why_record_is_stale(record, by_id[record.id], lock)}
 
 
 def with_stale_results_marked(report: Report, cells: Sequence[Cell], lock: Lock, *, own: bool) -> Report:

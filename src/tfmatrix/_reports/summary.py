@@ -12,7 +12,7 @@ from tfmatrix._core.cells import AXES, NAMES, Cell
 from tfmatrix._core.results import Report
 from tfmatrix._core.verdicts import MANY_SKIPPED, skipped_by_reason
 from tfmatrix._core.versions import Version, numbers
-from tfmatrix._reports.gpu_view import LEGEND, cells_by_warning, gpu_view
+from tfmatrix._reports.gpu_view import LEGEND, cells_by_warning, gpu_view, jobs_by_fault
 from tfmatrix._reports.merge import Record, records
 
 _UNPRINTABLE = re.compile("\x1b\\[[0-9;]*m|[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -113,6 +113,7 @@ def _view(report: Report) -> dict[str, Any]:
         "gpu_marks": _GPU_MARKS,
         "gpu_legend": LEGEND,
         "warnings": cells_by_warning(report),
+        "machine_faults": jobs_by_fault(report),
         "counts": {status: count for status in _MARKS if (count := sum(item.status == status for item in items))},
         "names": NAMES,
         "versions": {axis: sorted({item.versions[axis] for item in items}) for axis in AXES},

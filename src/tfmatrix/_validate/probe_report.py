@@ -48,6 +48,7 @@ def read_result(name: str, image: str, image_id: str | None, probe: containers.F
         checks = tuple(Check(c["name"], c["outcome"], c["detail"], c["code"]) for c in measured.pop("checks"))
         headline = {fact: measured.pop(fact) for fact in _HEADLINE_FACTS}
         del measured["schema"]
+        measured.pop("date", None)  # this machine's clock orders the results
         on_cpu = measured.pop("status") == Status.CPU_PASSED
     except (ValueError, KeyError, TypeError, AttributeError):
         detail = f"the probe gave no report, and exit status {probe.status}. {probe.stderr[-500:].strip()}"
@@ -87,3 +88,9 @@ def run_probe(run: Run, job: containers.Job, gpu: str, timeout: float, log: Log,
         return Result.failure(*subject, "validate", "probe-failed", str(error))
     log(done.stderr + done.stdout)
     return read_result(*subject, done)
+
+
+def about_image(result: Result, known: Result) -> Result:
+    """Add to a result what only an engine can measure, from an earlier result of the same image."""
+    facts = ("inputs", "size", "digest", "config_digest", "packages")
+    return replace(result, **{fact: getattr(known, fact) for fact in facts})

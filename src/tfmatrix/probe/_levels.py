@@ -12,6 +12,7 @@ from . import _headers
 from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, TIMES_LONGER_ON_GPU, CheckFailedError, Json
 from ._driver import STAND_IN_CAPABILITY, STAND_IN_LIBRARIES
 from ._driver_alias import driver_alias
+from ._fingerprint import fingerprint
 from ._gpu_level import on_gpus
 from ._worker import Job, Limit, checks_for, result, run
 
@@ -76,6 +77,9 @@ def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, 
     limit = Limit(timeout, started + total_timeout)
     facts: Json = dict.fromkeys(_FACTS)
     facts["gpus"] = []
+    facts["date"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    if not expected.get("only"):  # a part of the checks must not be taken for the image's result
+        facts["fingerprint"] = fingerprint()
     checks = _preflight(expected, stand_in, limit, facts)
     if gpu == "off":
         checks.append(result("gpu", "skipped", "no GPU was used"))

@@ -1,0 +1,1 @@
+"""Run jobs on a cluster, through the commands of its own scheduler."""
