@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from scripts.grid import with_grid
 from scripts.library_code import read_kernels
 from scripts.widest_stacks import widest_stacks
-from tfmatrix._compat import widest
+from tfmatrix._compat import frameworks, widest
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, Row, rows
 from tfmatrix._core.errors import TfmatrixError
 from tfmatrix._core.host_settings import HostSettings
@@ -18,7 +18,8 @@ from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version, numbers
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.components import cuda_components, cudnn_component
-from tfmatrix._lock.index import connect, tensorflow_wheels, wheel_requirements
+from tfmatrix._lock.framework_facts import GPU_WHEELS, read_framework
+from tfmatrix._lock.index import connect, package_files, tensorflow_wheels, wheel_requirements
 from tfmatrix._lock.wheel_facts import read_release
 from tfmatrix._project.requirements import applies
 
@@ -79,6 +80,23 @@ def _add_bounds(host: HostSettings) -> None:
             _put_row(_WHEELS, {**row, "requires": " ".join(bounds)}, row)
 
 
+def _add_frameworks(host: HostSettings) -> None:
+    table = DATA / frameworks.TABLE
+    lines = table.read_text(encoding="utf-8").splitlines()
+    start = next(index for index, line in enumerate(lines) if not line.startswith("#")) + 1
+    with connect(host) as session:
+        for name, package in GPU_WHEELS.items():
+            known = {release.version for release in frameworks.known_releases(name)}
+            files = [file for file in package_files(session, host, package) if file.linux_tags and not file.yanked]
+            for version in sorted({file.version for file in files if not file.version.is_prerelease}):
+                if Version(version) >= frameworks.FIRST_RELEASES[name] and str(version) not in known:
+                    row = read_framework(session, host, name, [file for file in files if file.version == version])
+                    lines.append("\t".join(row[column] or "-" for column in lines[start - 1].split("\t")))
+                    print(f"Added {name} {version}.")
+    body = sorted(lines[start:], key=lambda line: (line.split()[0], numbers(line.split()[1])))
+    table.write_text("\n".join([*lines[:start], *body, ""]), encoding="utf-8")
+
+
 def _add_kernels(host: HostSettings) -> None:
     cudas = [(row, cuda_components(Version(row["cuda"]))[:-1]) for row in rows("cuda.tsv") if row["release"]]
     cudnns = [(row, [cudnn_component(build)]) for row, build in zip(rows("cudnn.tsv"), TABLES.cudnns, strict=True)]
@@ -99,5 +117,6 @@ try:
         _add_releases(read_host_settings())
         _add_bounds(read_host_settings())
         _add_kernels(read_host_settings())
+        _add_frameworks(read_host_settings())
 except TfmatrixError as error:
     sys.exit(f"error: {error}")

@@ -46,11 +46,7 @@ def test_a_new_lock_has_a_numpy_that_tensorflow_imports_with_and_the_same_keys(l
 @pytest.mark.parametrize(
     ("tensorflow", "pip", "said"),
     [
-        (
-            "2.19",
-            "[rich, torchvision]",
-            ["extras-conflict: torchvision would bring CUDA", "nvidia-cudnn", "its CPU build"],
-        ),
+        ("2.19", "[rich, xgboost==3.0.0]", ["extras-conflict: xgboost==3.0.0 would bring CUDA", "nvidia-nccl"]),
         ("2.19", "tensorflow[and-cuda]", ["extras-conflict: tensorflow[and-cuda] would bring CUDA"]),
         ("2.19", "tensorflow-cpu", ["extras-conflict", "a second TensorFlow: tensorflow-cpu"]),
         ("2.19", "tensorflow==2.18.0", ["extras-conflict", "tensorflow==2.19.1"]),

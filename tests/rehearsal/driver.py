@@ -19,8 +19,6 @@ _GPU_LEVEL = """
 import json, sys
 from probe import _checks, _gpu_level, _worker
 given = json.loads(sys.argv[1])
-for name in set(_checks.CHECKS) - set(given.pop("only") or _checks.CHECKS) - {"devices", "device"}:
-    del _checks.CHECKS[name]
 facts = {"tensorflow": given["tensorflow"]}
 checks = _gpu_level.on_gpus(dict(_checks.beside_probe("cell.json"), **given), True, _worker.Limit(300), facts)
 print(json.dumps({"checks": {check["name"]: check for check in checks}, **facts}))
@@ -51,18 +49,47 @@ def answers_for(site_packages=None):
     return "\n".join([*lines, "}"])
 
 
-def build_driver(folder, answers, libraries=()):
+def build_driver(folder, answers, libraries=(), source="says-yes.c"):
     """Under the driver's names and those of these libraries, with the probe beside it."""
     for path, content in portable_probe(".").items():
         write_whole(folder / path, content)
     (folder / "others.c").write_text(answers)
-    sources = [Path(__file__).with_name("says-yes.c"), folder / "others.c", f"-I{DOCKERFILES}"]
+    sources = [Path(__file__).with_name(source), folder / "others.c", f"-I{DOCKERFILES}"]
     subprocess.run(
         ["cc", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / "libcuda.so.1", *sources], check=True
     )
     for name in {"libnvidia-ml.so.1", "libcuda.so", *libraries}:
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to("libcuda.so.1")
+
+
+def build_driver_for_frameworks(folder, site_packages, cell):
+    """Build a driver for the PyTorch and the JAX in this folder. Return the further variables that they need."""
+    torch = [
+        file
+        for name in ("libtorch*.so", "libc10*.so", "libcaffe2*.so")
+        for file in site_packages.glob(f"torch/lib/{name}")
+    ]
+    jax = [*site_packages.glob("jax_plugins/*/*.so"), *site_packages.glob("jax_cuda*_plugin/*.so")]
+    calls = {call for file in torch for call in _found(_CALL, "nm", "-D", "--undefined-only", file)}
+    calls |= {
+        call
+        for file in (*jax, *site_packages.glob("torch/lib/libc10_cuda.so"))
+        for call in _found(_CALL, "strings", "-n6", file)
+    }
+    calls = {call for call in calls if not call.startswith(("cuGetExportTable", "nvrtc"))}  # the real NVRTC compiles
+    lines = [f"__attribute__((weak)) int {call}() {{ return 0; }}" for call in sorted(calls)]
+    build_driver(
+        folder, "\n".join([*lines, "void take_over_linked_calls(void) {}"]), libraries_of(cell), "frameworks.c"
+    )
+    # JAX looks for the GPU's device file before it tries the driver.
+    pretend = "import os; exists = os.path.exists; os.path.exists = lambda path: path == '/dev/nvidia0' or exists(path)"
+    write_whole(folder / "start/sitecustomize.py", pretend.encode())
+    variables = {"LD_PRELOAD": str(folder / "libcuda.so.1"), "PYTHONPATH": str(folder / "start")}
+    fusion = "xla_gpu_experimental_enable_conv_fusion"
+    if any(fusion.encode() in file.read_bytes() for file in jax):  # it needs more of cuDNN than the driver pretends
+        variables["XLA_FLAGS"] = f"--{fusion}=false"
+    return variables
 
 
 def libraries_of(cell):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tfmatrix._advice import spelling
 from tfmatrix._advice.alternatives import alternatives
 from tfmatrix._advice.best_fit import best_fit
+from tfmatrix._advice.framework_pairs import how_to_pair
 from tfmatrix._advice.manual_install import BLOCKLISTED_PTXAS, Installation, packages_not_judged
 from tfmatrix._advice.releases import newest_patches, releases_meant, tested_builds
 from tfmatrix._advice.source_builds import builder_step, install_step, pip_command, source_build, ways_left
@@ -19,7 +20,7 @@ from tfmatrix._compat.images import driver_floor
 from tfmatrix._compat.machine_rules import ARM, judge_machine_for_images, judge_processor
 from tfmatrix._compat.retargeting import release_for
 from tfmatrix._compat.tables import TABLES
-from tfmatrix._core.cells import AXES, NAMES, Cell, TensorFlow
+from tfmatrix._core.cells import AXES, FRAMEWORKS, NAMES, Cell, TensorFlow
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
@@ -27,6 +28,7 @@ from tfmatrix._core.versions import Version
 _TAKES_LATER_CUDNNS = "1.8"
 _IMAGES_AVOID = re.compile(
     "ptxas-.*|libdevice-missing|and-cuda-.*|protobuf-too-.*|numpy.*|dependency-.*|forward-compat|windows-.*"
+    "|cuda-wheels-overwritten"
 )
 
 
@@ -215,5 +217,8 @@ def answer_question(
     near = {**cell.versions, "python": asked.get("python", AUTO)}
     if worst(reason for reason in reasons if reason not in not_judged) is Verdict.WORKS:  # nothing would do better
         return answer
+    frameworks = [name for name in FRAMEWORKS if name in asked]
+    if frameworks and tf.version in TABLES.tensorflows and choose(tf, machine.gpus).verdict is not Verdict.FAILS:
+        return replace(answer, steps=(how_to_pair(tf, frameworks, machine),))  # the usual alternatives ignore them
     answer = _with_way_on(answer, near, machine)
     return replace(answer, steps=(*_steps_by_hand(tf, cell, taker, machine), *answer.steps))

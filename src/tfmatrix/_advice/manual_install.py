@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from tfmatrix._advice.framework_pairs import judge_beside_tensorflow
 from tfmatrix._compat.drivers import at_least, judge_driver_for_gpus
 from tfmatrix._compat.machine_rules import judge_machine
 from tfmatrix._compat.packages import companions, declared_by, name_of
 from tfmatrix._compat.rules import Rules, Stack, judge
 from tfmatrix._compat.tables import TABLES, rows, rows_for
+from tfmatrix._core.cells import FRAMEWORKS
 from tfmatrix._core.machines import Machine
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
@@ -147,12 +149,18 @@ def _companions(stack: Stack, here: Installation) -> Iterator[Reason]:
             yield Reason(Verdict.UNKNOWN, "companion-mismatch", message)
 
 
+@_RULES.add
+def _frameworks(stack: Stack, here: Installation) -> Iterator[Reason]:
+    for name in FRAMEWORKS.keys() & here.versions.keys():
+        yield from judge_beside_tensorflow(name, here.versions[name], stack, here.machine, and_cuda=here.and_cuda)
+
+
 def packages_not_judged(tensorflow: Version, names: Iterable[str]) -> list[str]:
     """Return the packages that no rule covers for this release."""
     triggers = (row["trigger"] for row in rows("install-issues.tsv"))
     bounds = (row["requirement"] for row in rows_for("bounds.tsv", tensorflow))
     judged = {*declared_by(tensorflow), *companions(tensorflow), *map(name_of, filter(None, [*triggers, *bounds]))}
-    return sorted({*names} - judged - {"python", "cuda", "cudnn", "ptxas", "gcc"})
+    return sorted({*names} - judged - {*FRAMEWORKS, "python", "cuda", "cudnn", "ptxas", "gcc"})
 
 
 def judge_manual_install(stack: Stack, here: Installation) -> tuple[Reason, ...]:

@@ -82,5 +82,8 @@ def publish(
         note(f"Not published: {cell_id}: {why}")
     if as_json:
         withheld = [{"id": cell_id, "reason": why} for cell_id, why in outcome.withheld.items()]
-        click.echo(json.dumps({"published": published, "withheld": withheld, "unused": outcome.unused}, indent=2))
+        answer: dict[str, object] = {"published": published, "withheld": withheld}
+        if outcome.unused:
+            answer["unused"] = outcome.unused
+        click.echo(json.dumps(answer, indent=2))
     sys.exit(bool(outcome.withheld or outcome.unused or not published))

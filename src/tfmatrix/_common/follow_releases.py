@@ -73,5 +73,5 @@ def open_to_upgrade(selection: Selection, note: Note, *, new_stacks: bool) -> Pr
         if cell.tensorflow in found:
             note(f"TensorFlow {cell.tensorflow} is new on the index. The matrix now has {cell.id}.")
         elif cell.id not in chosen:
-            note(f"TensorFlow {cell.tensorflow} moves to a stack that covers more GPUs: {cell.id}.")
+            note(f"TensorFlow {cell.tensorflow} moves to a stack that suits it better: {cell.id}.")
     return replace(after, chosen=replace(after.whole, cells=cells))

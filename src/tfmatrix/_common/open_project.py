@@ -1,6 +1,6 @@
 """From a matrix file to the cells that a command is about. Every command that reads a matrix starts here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tfmatrix._compat.tables import TABLES, Row, release_from
 from tfmatrix._core.cells import Cell, Wheel
 from tfmatrix._core.errors import InputError, StartAgainError
-from tfmatrix._core.progress import Note
+from tfmatrix._core.progress import Note, silent
 from tfmatrix._core.selection import Selection
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._plan.document import MAX_BYTES
@@ -33,6 +33,8 @@ class Project:
     """The bytes of the matrix file, as it was read."""
     found: Mapping[str, Row] = field(default_factory=dict)
     """The facts of the new TensorFlow releases that an upgrade follows. They are saved with the pins."""
+    plan_again: Callable[["Lock"], "Project"] | None = field(default=None, compare=False)
+    """Plans the matrix as it would be with another lock."""
 
     def save_lock(self, lock: "Lock") -> None:
         """Write the lock file.
@@ -80,7 +82,7 @@ def _stored_lock(matrix: Matrix, workspace: Workspace) -> "Lock | None":
     """Return the lock, if it can have a say in the plan. The command that needs its pins reports a damaged lock."""
     if not (workspace.committed_lock_file.exists() or workspace.is_read_only or workspace.apart):
         return None
-    if matrix.gpus and not can_follow(matrix):
+    if matrix.gpus and not can_follow(matrix) and not matrix.rules:
         return None
     from tfmatrix._lock.lock_file import read_lock  # most plans need no lock, and start sooner without this
 
@@ -116,6 +118,30 @@ def _own_wheel(source: WheelSource, workspace: Workspace, note: Note) -> Wheel:
     return read_own_wheel(source, workspace, note)
 
 
+def _planned(
+    matrix: Matrix,
+    lock: "Lock | None",
+    upgraded: frozenset[str],
+    workspace: Workspace,
+    found: Mapping[str, Row],
+    note: Note,
+    online: bool,
+) -> Project:
+    """Plan every cell of the matrix. What the lock has stays, except for the TensorFlows that are `upgraded`."""
+    if lock:
+        from tfmatrix._lock.locked_frameworks import with_locked_frameworks
+
+        kept_stacks = {tf: stack for tf, stack in lock.kept_stacks.items() if tf not in upgraded}
+        matrix = replace(following(matrix, lock.followed), kept_stacks=kept_stacks)
+        matrix = with_locked_frameworks(matrix, lock, upgraded)
+    matrix = following(matrix, found)
+    facts = _newer_releases(matrix, workspace, found, note, online)
+    newer = {version: release_from(version, row, "newer") for version, row in facts.items()}
+    wheels = {axes.wheel: _own_wheel(axes.wheel, workspace, note) for axes in matrix.entries if axes.wheel}
+    whole = make_plan(matrix, wheels, newer)
+    return Project(workspace, matrix, whole, whole, found=found)
+
+
 def open_project(
     selection: Selection,
     note: Note,
@@ -145,18 +171,14 @@ def open_project(
         matrix = replace(matrix, repository=repository_name(selection.repository))
     elif matrix.repository == DEFAULT_REPOSITORY:
         matrix = replace(matrix, repository=workspace.own_repository)
-    lock = _stored_lock(matrix, workspace)
-    if lock:
-        kept_stacks = {tf: stack for tf, stack in lock.kept_stacks.items() if tf not in selection.upgraded}
-        matrix = replace(following(matrix, lock.followed), kept_stacks=kept_stacks)
-    matrix = following(matrix, found)
-    facts = _newer_releases(matrix, workspace, found, note, online)
-    newer = {version: release_from(version, row, "newer") for version, row in facts.items()}
-    wheels = {axes.wheel: _own_wheel(axes.wheel, workspace, note) for axes in matrix.entries if axes.wheel}
-    whole = make_plan(matrix, wheels, newer)
-    for text in (*matrix.notes, *(f"warning: {warning}" for warning in whole.warnings)):
+    project = _planned(matrix, _stored_lock(matrix, workspace), selection.upgraded, workspace, found, note, online)
+    for text in (*matrix.notes, *(f"warning: {warning}" for warning in project.whole.warnings)):
         note(text)
-    chosen = select(whole, selection.globs)
+    chosen = select(project.whole, selection.globs)
     if selection.shard:
         chosen = shard(chosen, *selection.shard)
-    return Project(workspace, matrix, whole, chosen, as_read, found)
+
+    def plan_again(lock: "Lock") -> Project:
+        return _planned(matrix, lock, frozenset(), workspace, found, silent, online=False)
+
+    return replace(project, chosen=chosen, text=as_read, plan_again=plan_again)

@@ -17,7 +17,8 @@ def _has_code_for(cell: Cell, gpu: Gpu) -> bool:
 
 
 def usable_gpus(cell: Cell, machine: Machine) -> tuple[Gpu, ...]:
-    floor = driver_floor(cell)
+    """Return the GPUs that TensorFlow can use. Validation reports a PyTorch or a JAX that cannot."""
+    floor = driver_floor(replace(cell, frameworks=()))
     alone = {gpu: replace(machine, gpus=(gpu,)) for gpu in machine.gpus}
     in_reach = (gpu for gpu, one in alone.items() if floor.admits(one) and not judge_machine_for_images(one))
     return tuple(gpu for gpu in in_reach if _has_code_for(cell, gpu))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
 from tfmatrix._compat.drivers import DriverFloor, at_least, judge_driver_for_gpus, ptx_driver
+from tfmatrix._compat.frameworks import built_for, judge_on_gpus
 from tfmatrix._compat.machine_rules import judge_processor
 from tfmatrix._compat.rules import Stack, judge, judge_python
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
@@ -60,7 +61,15 @@ def reasons_for_gpu(cell: Cell, gpu: Gpu) -> list[Reason]:
     """Return the reasons that this GPU adds to the cell's own."""
     on = partial(judge_image_stack, release_of(cell), cell.cuda, cell.cudnn)
     own = on(())
-    return [reason for reason in on((gpu,)) if reason not in own]
+    of_frameworks = (reason for framework in cell.frameworks for reason in judge_on_gpus(framework, [gpu]))
+    return [*(reason for reason in on((gpu,)) if reason not in own), *of_frameworks]
+
+
+def cannot_run(cell: Cell, gpu: Gpu) -> bool:
+    """Return whether the rules predict a failure. They know nothing of a user's own wheel that only an id names."""
+    if cell.cuda not in TABLES.cudas or cell.flavour == "builder" or (cell.wheel_name and not cell.release):
+        return False
+    return worst(reasons_for_gpu(cell, gpu)) is Verdict.FAILS
 
 
 def _reasons_by_capability(cell: Cell) -> dict[Version, list[Reason]]:
@@ -73,8 +82,9 @@ def supported_capabilities(cell: Cell) -> list[Version]:
 
 
 def driver_cuda(cell: Cell) -> str:
-    """Return the CUDA that any driver must support: the first of the major release of the image's ptxas."""
-    return f"{ptxas_release(cell.cuda).major}.0"
+    """Return the CUDA that any driver must support: the first of the newest major release in the image."""
+    cudas = [ptxas_release(cell.cuda), *(built_for(framework)[0] for framework in cell.frameworks)]
+    return f"{min(max(cudas).major, TABLES.known['cuda'][-1].major)}.0"
 
 
 def one_of_each_generation(capabilities: Iterable[Version]) -> list[Version]:
@@ -87,7 +97,7 @@ def driver_floor(cell: Cell) -> DriverFloor:
     tf = release_of(cell)
     needs = {c: max(ptx_driver(tf, c), TABLES.first_cuda(c).jit_driver.major) for c in TABLES.architectures}
     higher = {capability: Version(branch) for capability, branch in needs.items() if branch > cuda.driver.major}
-    return DriverFloor(cuda.driver, cuda.windows_driver, higher)
+    return DriverFloor(cuda.driver, cuda.windows_driver or Version(cuda.driver.major), higher)
 
 
 def judge_image_on_driver(cell: Cell, machine: Machine) -> Iterator[Reason]:

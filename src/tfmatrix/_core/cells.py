@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from tfmatrix._core.machines import Gpu
 from tfmatrix._core.origins import Origins
 from tfmatrix._core.verdicts import Reason, Verdict, worst
 from tfmatrix._core.versions import Version
 
 AXES = ("tensorflow", "python", "cuda", "cudnn")
 NAMES = {"tensorflow": "TensorFlow", "python": "Python", "cuda": "CUDA", "cudnn": "cuDNN"}
+
+FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX"}
 
 CPU_ONLY = "cpu-only"
 FLAVOURS = ("runtime", "jupyter", "devel", "builder")
@@ -55,6 +58,38 @@ class Wheel:
     file: Path
     sha256: str
     release: TensorFlow
+
+
+@dataclass(frozen=True)
+class Framework:
+    """One release of PyTorch or JAX for the GPU. The header of data/frameworks.tsv explains the fields."""
+
+    name: str
+    version: Version
+    released: str
+    pythons: tuple[Version, ...]
+    needs: tuple[str, ...]
+    requires: tuple[str, ...]
+    kernels: str
+    has_own_cuda: bool = False
+    """True in a cell whose CUDA it cannot share."""
+
+    def __str__(self) -> str:
+        return f"{FRAMEWORKS[self.name]} {self.version}"
+
+
+@dataclass(frozen=True)
+class FrameworkLimits:
+    """What limits a cell's choice of PyTorch and JAX, apart from its TensorFlow and its Python."""
+
+    on_gpu: frozenset[str] = frozenset()
+    """The frameworks that get a build for the GPU, if the cell has them."""
+    named: tuple[str, ...] = ()
+    """The axes, of cuda and cudnn, that may not move."""
+    gpus: tuple[Gpu, ...] = ()
+    driver: Version | None = None
+    newer: tuple[Framework, ...] = ()
+    """The releases that the lock knows, and the tables do not."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +186,9 @@ class Cell:
     """True if `auto` gave it a newer stack than its release's usual one, to cover more GPUs."""
     may_lack_gpus: bool = False
     """True if it is kept although it cannot use the matrix's GPUs."""
+    frameworks: tuple[Framework, ...] = ()
+    """Its PyTorch and JAX, if they are builds for the GPU."""
+    framework_limits: FrameworkLimits = FrameworkLimits()
 
     @classmethod
     def from_id(cls, text: str) -> Self | None:
@@ -168,6 +206,14 @@ class Cell:
     def has_server(self) -> bool:
         """Return whether the cell is TensorFlow 1 with a second, new TensorFlow that computes for it."""
         return bool(self.bridge) and self.tensorflow.major == 1
+
+    def framework(self, name: str) -> Framework | None:
+        return next((one for one in self.frameworks if one.name == name), None)
+
+    @property
+    def named_stack(self) -> str:
+        """Return the parts of its stack that may not move, as in cuda12.6-cudnn9.5."""
+        return "-".join(f"{axis}{getattr(self, axis)}" for axis in self.framework_limits.named)
 
     @property
     def is_retargeted(self) -> bool:
@@ -216,4 +262,8 @@ class Cell:
             about |= {"bridge": self.bridge}
         if self.is_retargeted:
             about["retargeted"] = True
+        if self.frameworks:
+            about["frameworks"] = {
+                one.name: {"version": one.version, "shares_cuda": not one.has_own_cuda} for one in self.frameworks
+            }
         return {**about, "verdict": self.verdict.value, "reasons": reasons}

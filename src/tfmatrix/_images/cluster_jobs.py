@@ -10,6 +10,7 @@ from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._cluster.bundle import make_bundle
 from tfmatrix._cluster.dispatch import Ended
 from tfmatrix._cluster.scheduler import GpuKind, JobRequest
+from tfmatrix._compat.images import cannot_run
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.progress import Log
@@ -77,12 +78,15 @@ class ClusterJob:
         subject = Subject(known.id, known.image, known.image_id)
         return ImageChecks(self.image.cell, subject, self.image.expected, bool(self.kind), self.timeout)
 
-    def why_unsupported(self, gpu: Gpu | None = None) -> str | None:
-        """Say why the image does not support this kind, or this GPU. A kind whose GPU is not known is tried."""
+    def claims(self, gpu: Gpu) -> bool:
+        return gpu.capability in self.image.capabilities
+
+    def why_unsupported(self) -> str | None:
+        """Say why the image cannot run on this kind. Where the rules do not know, a job is the way to find out."""
         if not self.kind:
             return None
-        gpu = gpu or self.kind.gpu
-        if gpu and gpu.capability not in self.image.capabilities:
+        gpu = self.kind.gpu
+        if gpu and not self.claims(gpu) and cannot_run(self.image.cell, gpu):
             return f"the image does not support compute capability {gpu.capability}"
         machine = Machine((gpu,) if gpu else (), self.kind.driver, "linux")
         if not self.image.driver_floor.admits(machine):

@@ -1,5 +1,9 @@
-"""Examine this host: driver, GPUs, engine, container toolkit or CDI, WSL2 and disk. It pulls and builds nothing."""
+"""Examine this host: driver, GPUs, engine, container toolkit or CDI, WSL2, disk and the active Python environment.
 
+It pulls and builds nothing.
+"""
+
+import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -18,6 +22,7 @@ from tfmatrix._engine.base import BOOTSTRAPPED
 from tfmatrix._engine.client import ENGINE_ERRORS, Engine, explain
 from tfmatrix._host.chosen_gpus import chosen_gpus
 from tfmatrix._host.nvml import NoGpuError, this_os
+from tfmatrix.probe._cuda_wheels import OVERWRITTEN, overwritten_wheels
 from tfmatrix.probe._findings import Finding
 
 _SPACE_FOR_ONE_IMAGE = 15e9
@@ -90,6 +95,13 @@ def _engine() -> Iterator[Finding]:
         yield _fault("engine-missing", explain(error))
 
 
+def _active_environment() -> Iterator[Finding]:
+    roots = (Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name))
+    clashes = overwritten_wheels(folder for root in roots for folder in root.glob("lib/python*/site-packages"))
+    if clashes:
+        yield _fault(OVERWRITTEN, "; ".join(clashes))
+
+
 def examine_host() -> list[Finding]:
     system = {
         "wsl2": [_fact("wsl2", "This is WSL2: it uses the Windows driver, and no Linux one may be installed in it.")],
@@ -97,4 +109,4 @@ def examine_host() -> list[Finding]:
     }
     if platform.machine() == "aarch64":
         return [_fault("arm-no-cuda", "aarch64")]
-    return cause_table().in_order([*system.get(this_os(), ()), *_gpus(), *_engine()])
+    return cause_table().in_order([*system.get(this_os(), ()), *_gpus(), *_engine(), *_active_environment()])

@@ -82,11 +82,10 @@ def _record(job: ClusterJob, ended: Ended, workspace: Workspace, results: Cluste
             log(str(fault))
             results.add_fault(known, job.kind_name, ended.state.node, fault)
             return f"was not validated: {fault.code}"
-    if result.status is Status.FAILED and result.gpus:
-        reason = job.why_unsupported(result.gpus[0])
-        if reason:  # the kind's name did not tell its GPU
-            results.pass_over(known, job.kind_name, reason)
-            return f"does not count: {reason}"
+    if result.status is Status.FAILED and not all(map(job.claims, result.gpus)):
+        reason = f"it failed on {result.gpus[0]}, which the image does not claim to support"
+        results.pass_over(known, job.kind_name, reason)
+        return f"does not count: {reason}"
     results.add(result)
     return result.status
 

@@ -119,6 +119,8 @@ class ImageInstaller:
         if recipe.retarget:
             retarget(built if recipe.wheels.specs else unpacked)
         for prefix in (unpacked, built):
+            if recipe.torch_has_own_cuda:
+                layout.give_cuda_to_torch(prefix)
             _delete(prefix, r"\.a$")
             layout.put_wheels(prefix, self.root / PYTHON[1:], recipe.version, move, PYTHON)
 

@@ -74,6 +74,8 @@ class Installer:
             shutil.rmtree(left, ignore_errors=True)
         with TemporaryDirectory(dir=self.folder.parent, prefix=".scratch-") as prefix:
             outcome = install(recipe, Path(prefix))
+            if recipe.torch_has_own_cuda:
+                layout.give_cuda_to_torch(Path(prefix))
             layout.put_wheels(Path(prefix), self.folder, recipe.version)
         return outcome
 

@@ -133,6 +133,27 @@ def put_wheels(prefix: Path, folder: Path, python: str, put: Put = share, home: 
             put(path, target)
 
 
+def give_cuda_to_torch(prefix: Path) -> None:
+    """Move the libraries of NVIDIA's wheels beside PyTorch's, in a prefix where uv has just unpacked both.
+
+    PyTorch looks there too. TensorFlow and JAX look in the wheels' usual place, and must not find another CUDA there.
+    """
+    for record in prefix.glob("lib*/python*/site-packages/nvidia_*.dist-info/RECORD"):
+        site = record.parents[1]
+        lines = []
+        for line in record.read_text("utf-8").splitlines():
+            name, _, rest = line.partition(",")
+            if name.startswith("nvidia/") and _LIBRARY.fullmatch(name):
+                target = f"torch/lib/{os.path.basename(name)}"
+                move(f"{site}/{name}", f"{site}/{target}")
+                lines.append(f"{target},{rest}")
+            elif not name.startswith("nvidia/"):
+                lines.append(line)
+        write_whole(record, "".join(f"{line}\n" for line in lines).encode())
+    for headers in prefix.glob("lib*/python*/site-packages/nvidia"):
+        shutil.rmtree(headers)
+
+
 def put_cuda(prefix: Path, recipe: Cuda, cuda: Path, put: Put = share) -> None:
     """Lay out CUDA's libraries as a toolkit does.
 
@@ -169,15 +190,17 @@ def finish_cuda(folder: Path, python: str) -> None:
 def add_pytorch_to_path(folder: Path, python: str) -> None:
     """Put PyTorch's packages last on the path, so that a locked wheel of the same name is the one that is imported.
 
-    PyTorch opens its libraries through links, and the loader then seeks theirs beside the link.
+    PyTorch opens its libraries through links, and the loader then seeks theirs beside the link. Its C++ library is
+    loaded as Python starts. Otherwise TensorFlow would load the system's, which is too old for PyTorch.
     """
     own = site_packages(folder / PYTORCH, python) / "torch/lib"
     if own.is_dir() and not own.is_symlink():
         for library in sorted((folder / PYTORCH).glob("lib/lib*.so*")):
             link(own / library.name, f"../../../../{library.name}")
-    write_whole(
-        site_packages(folder, python) / "zz-pytorch.pth", f"../../../{site_packages(Path(PYTORCH), python)}\n".encode()
-    )
+    lines = [f"../../../{site_packages(Path(PYTORCH), python)}"]
+    if (folder / PYTORCH / "lib/libstdc++.so.6").exists():
+        lines.append(f"import _ctypes, sys; _ctypes.dlopen(sys.base_prefix + '/{PYTORCH}/lib/libstdc++.so.6')")
+    write_whole(site_packages(folder, python) / "zz-pytorch.pth", "".join(f"{line}\n" for line in lines).encode())
 
 
 def start_hook(project: Path, live: Sequence[Path]) -> dict[str, bytes]:

@@ -113,6 +113,8 @@ class Wheels:
     """The names of the packages that are left out if they cannot be built."""
     retarget: bool = False
     """True if TensorFlow is among them, and its kernels are to be retargeted for Blackwell."""
+    torch_has_own_cuda: bool = False
+    """True if NVIDIA's wheels among them are for PyTorch alone."""
 
     def key_fields(self) -> object:
         """Return the fields that decide the layer's content.
@@ -120,7 +122,10 @@ class Wheels:
         The other fields say only how a package is built or found, and the pins' hashes already fix what it is.
         """
         built = [self.sources, self.nvcc, self.numpy]
-        return ["wheels", self.wheels, self.version, self.glibc, built, self.only_headers, self.retarget]
+        fields = ["wheels", self.wheels, self.version, self.glibc, built, self.only_headers, self.retarget]
+        if self.torch_has_own_cuda:
+            fields.append("own-cuda")
+        return fields
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,8 @@ class CondaPrefix:
     """The Python release that is to import its packages. It is empty for a prefix of build tools."""
 
     def key_fields(self) -> object:
-        return ["conda-prefix", self.conda, self.home, self.for_python]
+        kind = "conda-packages" if self.for_python else "conda-prefix"
+        return [kind, self.conda, self.home, self.for_python]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from tfmatrix._compat.frameworks import collectives_of
 from tfmatrix._compat.images import ptxas_release
 from tfmatrix._compat.kept_keras import keras_pins, needed_by_keras
 from tfmatrix._compat.packages import system_packages
@@ -124,7 +125,7 @@ def _nvcc(cell: Cell, nvcc: Nvcc) -> Component:
             wheels += [spec for spec in library.wheels.specs if "runtime" not in spec]
         if library.conda:
             conda += library.conda.specs
-    wheels += release_of(cell).collectives
+    wheels += collectives_of(cell)[0]
     if cell.flavour == "devel" and cell.tensorflow >= "2.16":
         conda.append(_LLVM_HEADERS)
     return Component(
@@ -245,12 +246,13 @@ def _team_request(cell: Cell, tensorflow: Request) -> Request:
     return Request(
         "wheels",
         (*specs, *options.overrides),
-        replace(tensorflow.owner, part="extras"),
+        replace(tensorflow.owner, part="extras", stack=cell.named_stack if cell.frameworks else ""),
         tensorflow.wheel,
         over=tensorflow,
         resolve_options=options,
         git=Request("git", custom.git, logins=custom.git_logins) if custom.git else None,
         origins=custom.origins,
+        cell=cell,
     )
 
 
@@ -301,10 +303,13 @@ def adds_system_packages(cell: Cell, lock: Lock) -> bool:
 def components(cell: Cell, lock: Lock) -> list[Component]:
     """Return the cell's components, in the order of their layers."""
     found = [*cuda_components(cell.cuda, cell.ptxas), _cudnn(cell)]
-    collectives = release_of(cell).collectives
+    collectives, of_frameworks = collectives_of(cell)
     if collectives:
         wheels = Request("wheels", collectives)
         found.append(Component(Kind.CUDA, "For training on several GPUs", wheels=wheels, own_name="collectives"))
+    if of_frameworks:
+        wheels = Request("wheels", of_frameworks)
+        found.append(Component(Kind.CUDA, "For PyTorch and JAX on several GPUs", wheels=wheels, own_name="more-cuda"))
     if cell.has_server:
         found.append(_server(cell))
     if cell.flavour == "builder":

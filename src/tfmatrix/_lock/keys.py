@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tfmatrix._core.cells import Wheel
+from tfmatrix._core.cells import Cell, Wheel
 from tfmatrix._core.origins import Origins
 from tfmatrix._core.versions import Version
 
@@ -23,10 +23,17 @@ class Owner:
     part: Part = "tensorflow"
     wheel: str = ""
     """How the hash of the user's own TensorFlow starts."""
+    stack: str = ""
+    """For packages that have PyTorch or JAX: the CUDA and cuDNN that the matrix names, as those limit the choice."""
 
     def __str__(self) -> str:
         part = {"tensorflow": "", "extras": "extras over "}.get(self.part, f"the {self.part} of ")
-        return f"{part}TensorFlow {self.tensorflow} on Python {self.python}{self.wheel and f' from {self.wheel}'}"
+        text = f"{part}TensorFlow {self.tensorflow} on Python {self.python}"
+        if self.wheel:
+            text += f" from {self.wheel}"
+        if self.stack:
+            text += f" with {self.stack}"
+        return text
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,8 @@ class Request:
     """True for conda-forge's PyTorch, which is chosen after the wheels that it replaces. No part of the key."""
     logins: tuple[str, ...] = ()
     """The git addresses that may be fetched with the user's login. No part of the key."""
+    cell: Cell | None = field(default=None, compare=False)
+    """For a team's packages: a cell that has them, which limits PyTorch and JAX. No part of the key."""
 
     @property
     def key(self) -> LockKey:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tfmatrix._compat.frameworks import STACK_WHEEL, collectives_of
 from tfmatrix._compat.images import ptxas_release
-from tfmatrix._compat.tables import TABLES, imported_release, release_of
+from tfmatrix._compat.tables import TABLES, imported_release
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
@@ -43,7 +44,7 @@ def usable_base_files(cell: Cell, survey: Survey | None) -> list[str]:
     """Return the base's CUDA files that are right for the cell, and so are used in place of ours."""
     if not survey:
         return []
-    wanted = re.findall(r"nccl\S*==(\S+)", " ".join(release_of(cell).collectives))
+    wanted = re.findall(r"nccl\S*==(\S+)", " ".join(collectives_of(cell)[0]))
     same_cuda = survey.cuda == cell.cuda
     right = {
         **dict.fromkeys(_toolkit_files(), same_cuda),
@@ -63,7 +64,7 @@ def _over_base(part: Component, pins: dict[str, tuple[Pin, ...]], held: set[str]
     return Layer(part, kept, tuple(sorted({*part.without, *spare})))
 
 
-def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath: tuple[Pin, ...]) -> Layer:
+def _over_tensorflow(part: Component, cell: Cell, pins: dict[str, tuple[Pin, ...]], beneath: tuple[Pin, ...]) -> Layer:
     there = {pin.name: pin for pin in beneath}
     hashed = set()
     if part.wheels:
@@ -80,6 +81,9 @@ def _over_tensorflow(part: Component, pins: dict[str, tuple[Pin, ...]], beneath:
     swapped = []
     if part.wheels:
         swapped = replaced_wheels(part.wheels, pins["wheels"])
+    torch = cell.framework("torch")
+    if torch and not torch.has_own_cuda:  # the cell's own stack has these
+        swapped = [pin for pin in pins["wheels"] if STACK_WHEEL.fullmatch(pin.name)]
     new = tuple(pin for pin in pins["wheels"] if not is_there(pin) and pin not in swapped)
     return Layer(part, pins | {"wheels": new}, replaces=tuple(there[pin.name] for pin in new if pin.name in there))
 
@@ -104,7 +108,7 @@ def _layer_of(part: Component, cell: Cell, lock: Lock, in_base: set[str]) -> Lay
         case Kind.PIP:
             assert part.wheels
             assert part.wheels.over
-            return _over_tensorflow(part, pins, lock.packages.get(part.wheels.over.key, ()))
+            return _over_tensorflow(part, cell, pins, lock.packages.get(part.wheels.over.key, ()))
     return Layer(part, pins)
 
 

@@ -5,10 +5,11 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from tfmatrix._compat.frameworks import built_for, framework_from
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.bases import by_digest
 from tfmatrix._core.errors import InputError
@@ -30,6 +31,13 @@ _RELEASE_FACTS = {
     "distribution": "tensorflow",
     "sonames": r"[\w.,]+",
     "collectives": r"(nvidia-[\w-]+==[\d.]+,?)*",
+}
+_FRAMEWORK_FACTS = {
+    "name": "torch|jax",
+    "version": r"\d[\w.+]*",
+    "released": r"[\d-]*",
+    **dict.fromkeys(("needs", "requires"), r"[\w .,<>=!~*-]*"),
+    **{name: _RELEASE_FACTS[name] for name in ("pythons", "kernels")},
 }
 
 
@@ -58,6 +66,8 @@ class Lock:
     """The base's own packages that every image upgrades, in a layer near its top."""
     followed: tuple[str, ...] = ()
     """The `releases` that an upgrade found on the index. Values such as 2.22 and `latest` reach them."""
+    frameworks: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What the wheels say of PyTorch and JAX releases that the tables lack, by name and version."""
 
     @property
     def kept_stacks(self) -> dict[str, tuple[Version, Version] | None]:
@@ -81,9 +91,9 @@ class Lock:
 
 def _key_of(listed: dict[str, Any]) -> LockKey:
     owner = None
-    words = [listed.get(name, "") for name in ("as-of", "constraints", "wheel")]
+    words = [listed.get(name, "") for name in ("as-of", "constraints", "wheel", "stack")]
     if "tensorflow" in listed:
-        owner = Owner(Version(listed["tensorflow"]), Version(listed["python"]), listed["part"], words[2])
+        owner = Owner(Version(listed["tensorflow"]), Version(listed["python"]), listed["part"], *words[2:])
     specs = tuple(listed["asked"])
     without = tuple(listed.get("without", ()))
     over = tuple(listed.get("over", ()))
@@ -133,8 +143,13 @@ def read_lock(path: Path) -> Lock:
         followed = tuple(data.get("followed", ()))
         if not all(version in releases and re.fullmatch(r"\d+\.\d+\.\d+", version) for version in followed):
             raise ValueError("`followed` has a release that is not under [releases]")
-        name = data["base"]["name"]
-        return Lock(name, digest, packages, releases, survey, checksums, data["schema"], widened, patches, followed)
+        frameworks = data.get("frameworks", {})
+        for title, facts in frameworks.items():
+            if not all(re.fullmatch(pattern, facts[name]) for name, pattern in _FRAMEWORK_FACTS.items()):
+                raise ValueError(f"the facts of {title[:20]!r} are not plain versions and names")
+            built_for(framework_from(facts))
+        lock = Lock(data["base"]["name"], digest, packages, releases, survey, checksums, data["schema"], widened)
+        return replace(lock, patches=patches, followed=followed, frameworks=frameworks)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         if isinstance(error, KeyError):
             cause = f"{error} is missing"
@@ -175,8 +190,9 @@ def format_lock(lock: Lock) -> str:
         ]
     for key in sorted(lock.packages, key=lambda key: (str(key), repr(key))):
         lines += _list_lines(lock, key)
-    for version, facts in sorted(lock.releases.items()):
-        lines += ["", f"[releases.{json.dumps(version)}]", *(f"{k} = {json.dumps(v)}" for k, v in facts.items())]
+    for table, releases in (("releases", lock.releases), ("frameworks", lock.frameworks)):
+        for title, facts in sorted(releases.items()):
+            lines += ["", f"[{table}.{json.dumps(title)}]", *(f"{k} = {json.dumps(v)}" for k, v in facts.items())]
     return "\n".join(lines) + "\n"
 
 

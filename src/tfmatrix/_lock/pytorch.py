@@ -1,4 +1,4 @@
-"""PyTorch beside TensorFlow. Its wheels from 1.13 need another CUDA, so a project gets conda-forge's build for the CPU.
+"""PyTorch for the CPU. Its wheels from 1.13 need gigabytes of CUDA, so a project with no GPU gets conda-forge's build.
 
 The wheels are still resolved, as that settles the version and what else is needed. They are not installed.
 """
@@ -11,17 +11,18 @@ from tfmatrix._core.pins import Pin
 from tfmatrix._core.progress import Note
 from tfmatrix._core.versions import Version
 from tfmatrix._lock.keys import Request
+from tfmatrix._lock.locked_frameworks import on_gpu
 
 _NAMES = {"torch": "pytorch", "torchvision": "torchvision", "torchaudio": "torchaudio"}
 
 
 def replaced_wheels(request: Request, pins: Sequence[Pin]) -> list[Pin]:
-    """Return PyTorch's wheels that need CUDA.
+    """Return PyTorch's wheels that need CUDA, if they are locked without it.
 
     A version such as 2.1.0+cpu is from PyTorch's own index, and needs none.
     """
     needs_cuda = any(pin.name == "torch" and Version(pin.version) >= "1.13" and "+" not in pin.version for pin in pins)
-    if needs_cuda and request.resolve_options.best_effort:
+    if needs_cuda and request.resolve_options.best_effort and "torch" not in on_gpu(pins):
         return [pin for pin in pins if pin.name in _NAMES]
     return []
 
@@ -55,7 +56,7 @@ def resolve_pytorch(request: Request, find: Callable[[Sequence[str]], tuple[Pin,
     versions = {pin.name: pin.version for pin in pins}
     lacking = "".join(f" There is none of {spec.split()[0]}." for spec in others if spec.split()[0] not in versions)
     note(
-        f"warning: PyTorch runs on the CPU only. Its wheels would bring a second CUDA, so it is conda-forge's"
-        f" {versions['pytorch']} in place of {torch.split()[1]}.{lacking}"
+        f"warning: PyTorch runs on the CPU only: it is conda-forge's {versions['pytorch']} in place of"
+        f" {torch.split()[1]}.{lacking}"
     )
     return pins

@@ -78,6 +78,7 @@ class _Recipes:
             numpy=numpy,
             as_of=cell.customisation.as_of,
             build_debs=tuple(sorted(build_debs)),
+            torch_has_own_cuda=kind is Kind.PIP and any(framework.has_own_cuda for framework in cell.frameworks),
             retarget=cell.is_retargeted and has_tensorflow and kind is not Kind.HEADERS,
         )
 

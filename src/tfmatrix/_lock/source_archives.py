@@ -4,10 +4,12 @@ import io
 import re
 import tarfile
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.version import Version as PackageVersion
@@ -22,6 +24,7 @@ from tfmatrix._project.requirements import Mention, ProjectRequirements, parse_r
 _WANTED = re.compile(
     r"[^/]+/((?:\w+/)?[^/]+\.egg-info/requires\.txt|\w[\w.-]*\.(?:txt|cfg|toml)|setup\.py|PKG-INFO|METADATA)"
 )
+_T = TypeVar("_T")
 _BOUNDS = re.compile(r"\(?[<>=!~][^;]*")
 
 
@@ -67,7 +70,7 @@ def requirements_in(content: bytes) -> list[str]:
     return [str(requirement) for requirement in requirements if not requirement.url]
 
 
-def source_requirements(host: HostSettings, name: str, version: str, *, of_a_wheel: bool = False) -> list[str]:
+def _read_archive(host: HostSettings, name: str, version: str, read: Callable[[bytes], _T], *, of_a_wheel: bool) -> _T:
     with connect(host) as session, TemporaryDirectory(prefix="tfmatrix-") as folder:
         files = (file for file in package_files(session, host, name) if file.version == PackageVersion(version))
         best_first = sorted(files, key=lambda file: (bool(file.tags) != of_a_wheel, not file.linux_tags))
@@ -76,6 +79,16 @@ def source_requirements(host: HostSettings, name: str, version: str, *, of_a_whe
             raise StepError(f"tfmatrix must read {name} {version} itself, and cannot find it in the index.")
         try:
             fetch(session, archive.url, archive.sha256, Path(folder, "archive"))
-            return requirements_in(Path(folder, "archive").read_bytes())
+            return read(Path(folder, "archive").read_bytes())
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
             raise StepError(f"The archive of {name} {version} is damaged.") from error
+
+
+def source_requirements(host: HostSettings, name: str, version: str, *, of_a_wheel: bool = False) -> list[str]:
+    return _read_archive(host, name, version, requirements_in, of_a_wheel=of_a_wheel)
+
+
+def build_files(host: HostSettings, name: str, version: str) -> bytes:
+    """Return the text of a source archive's pyproject.toml and setup.py."""
+    files = _read_archive(host, name, version, _describing_files, of_a_wheel=False)
+    return files.get("pyproject.toml", b"") + files.get("setup.py", b"")

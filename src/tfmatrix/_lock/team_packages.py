@@ -1,30 +1,25 @@
 """Resolve a team's packages together with TensorFlow, and refuse those that would replace what a cell is named for."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from tfmatrix._compat.frameworks import STACK_WHEEL
 from tfmatrix._compat.packages import companions, fits_tensorflow, is_among, misfits, name_of, package_facts
-from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import ConflictError, StepError
 from tfmatrix._core.pins import Pin
-from tfmatrix._core.progress import Note
+from tfmatrix._core.progress import Note, silent
 from tfmatrix._lock.git_packages import git_requirements
 from tfmatrix._lock.keys import Owner, Request
 from tfmatrix._lock.loosening import RelaxableRequirements
 from tfmatrix._lock.origin_checks import away_from_hashes, held_to_origins, refuse_unknown_places
+from tfmatrix._lock.self_downloading import self_downloading
+from tfmatrix._lock.solve_frameworks import allowed_cuda, with_frameworks_for_gpu, without_jax_extras
 from tfmatrix._lock.solving import Solution, solve
 from tfmatrix._lock.wheels import Resolver, specs_on_host
 
-_CUDA = re.compile(rf"nvidia-({'|'.join(lib.package for lib in TABLES.libraries if lib.layer)})(-cu\d+)?")
-_BESIDE_CUDA = (
-    "For PyTorch, choose one: `best-effort: true`, which brings one from conda-forge for the CPU; its CPU build, by"
-    " locking with PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu; `pip: [torch<1.13]`, which holds its own"
-    " CUDA and needs Python 3.10 or older; or `skip: [torch, torchvision]`. Give any other such package an image of"
-    " its own"
-)
+_BESIDE_CUDA = "Ask for its build for the CPU, or give it an image of its own"
 
 
 def _asked_for(packages: Sequence[str], needed_by: Mapping[str, list[str]], specs: Sequence[str]) -> str:
@@ -35,14 +30,24 @@ def _asked_for(packages: Sequence[str], needed_by: Mapping[str, list[str]], spec
     return " and ".join(spec for spec in specs if name_of(spec) in reached)
 
 
-def _refuse_replacements(needed_by: Mapping[str, list[str]], specs: Sequence[str], beneath: Sequence[Pin]) -> None:
-    new = sorted(needed_by.keys() - {pin.name for pin in beneath})
+def _refuse_replacements(needed_by: Mapping[str, list[str]], specs: Sequence[str], allowed: Collection[str]) -> None:
+    new = sorted(needed_by.keys() - set(allowed))
     for found, what, fix in (
         ([name for name in new if name in package_facts()["tensorflow"]], "a second TensorFlow", "Leave it out"),
-        (list(filter(_CUDA.fullmatch, new)), "CUDA libraries of its own", _BESIDE_CUDA),
+        (list(filter(STACK_WHEEL.fullmatch, new)), "CUDA libraries of its own", _BESIDE_CUDA),
     ):
         if found:
             raise ConflictError(f"{_asked_for(found, needed_by, specs)} would bring {what}: {', '.join(found)}. {fix}.")
+
+
+def _refuse_self_downloading(pins: Sequence[Pin], solution: Solution, specs: Sequence[str], resolver: Resolver) -> None:
+    names = self_downloading(pins, resolver)
+    if names:
+        raise ConflictError(
+            f"{_asked_for(names, solution.needed_by, specs)} needs {', '.join(names)}. For that, the index has only a"
+            " small program that downloads the real files, which would not be locked. Add the maker's own index to"
+            " PIP_EXTRA_INDEX_URL, so that its wheels are locked, or name the package under `skip`."
+        )
 
 
 def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequirements:
@@ -85,10 +90,10 @@ def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequiremen
     return relaxable
 
 
-def _without_other_cuda(solution: Solution, beneath: Collection[str], note: Note) -> Solution:
-    """Remove the CUDA wheels that PyTorch and JAX ask for. They then run on the CPU."""
+def _without_other_cuda(solution: Solution, allowed: Collection[str], note: Note) -> Solution:
+    """Remove the CUDA wheels that packages ask for. Those packages then run on the CPU."""
     patterns = [*package_facts()["set_aside"]["cuda"], *package_facts()["for_other_cuda"]]
-    dropped = {name for name in solution.specs if is_among(name, patterns) and name not in beneath}
+    dropped = {name for name in solution.specs if is_among(name, patterns) and name not in allowed}
     users = sorted(
         {user for name in dropped for user in solution.needed_by[name]} & solution.specs.keys() - dropped - {"torch"}
     )
@@ -160,6 +165,8 @@ def resolve_team_packages(
 ) -> tuple[Pin, ...]:
     """Return the pins of the whole environment, except for the packages that are built from git or from folders."""
     assert request.over
+    assert request.cell
+    cell = request.cell
     refuse_unknown_places(request, resolver.host)
     tensorflow_request = request.over
     versions_beneath = {pin.name: pin.version for pin in beneath}
@@ -175,19 +182,29 @@ def resolve_team_packages(
     if request.git:
         needed_by_git = git_requirements(request.git, from_git)
     relaxable = _relaxable(request, needed_by_git)
+
+    def solve_with(constraints: Sequence[str], notes: Note = silent) -> Solution:
+        specs = [*specs_on_host(tensorflow_request), *(without_jax_extras(spec, cell) for spec in relaxable.specs)]
+        if "jax" in cell.framework_limits.on_gpu and "scipy" not in options.excluded:
+            specs.append("scipy")  # Keras's JAX back end imports it, and JAX no longer requires it.
+        constraints = (*relaxable.constraints, *constraints)
+        relaxed = replace(options, constraints=constraints, overrides=tuple(relaxable.overrides))
+        return solve(resolver, specs, relaxed, [*beneath, *kept], notes)
+
     while True:
-        specs = [*specs_on_host(tensorflow_request), *relaxable.specs]
-        relaxed = replace(options, constraints=tuple(relaxable.constraints), overrides=tuple(relaxable.overrides))
         try:
-            solution = solve(resolver, specs, relaxed, [*beneath, *kept], note)
+            solution = solve_with((), note)
             break
         except StepError as error:
             _relax_one_step(relaxable, error, resolver, request, versions_beneath)
 
+    solution = with_frameworks_for_gpu(solution, cell, kept, solve_with)
+    allowed = {*versions_beneath, *allowed_cuda(solution, cell)}
     if options.best_effort:
-        solution = _without_other_cuda(solution, versions_beneath, note)
-    _refuse_replacements(solution.needed_by, relaxable.specs, beneath)
+        solution = _without_other_cuda(solution, allowed, note)
+    _refuse_replacements(solution.needed_by, relaxable.specs, allowed)
     pins = resolver.pins(request, list(solution.specs.values()))
+    _refuse_self_downloading(pins, solution, relaxable.specs, resolver)
     pins = held_to_origins(request, pins, beneath, solution.needed_by, resolver.host)
     unhashed = ", ".join(away_from_hashes(request, pins, resolver.host))
     if unhashed:

@@ -21,6 +21,7 @@ from tfmatrix._lock.debs import InBase, resolve_debs, resolve_patches
 from tfmatrix._lock.git_packages import resolve_git
 from tfmatrix._lock.keys import LockKey, Request
 from tfmatrix._lock.lock_file import Lock, checksum_of, read_lock
+from tfmatrix._lock.locked_frameworks import on_gpu
 from tfmatrix._lock.origin_checks import keeps_to_origins
 from tfmatrix._lock.pytorch import resolve_pytorch
 from tfmatrix._lock.survey import Survey
@@ -97,7 +98,7 @@ def _python_of(request: Request, lock: Lock) -> Version:
     if not request.owner:
         return Version("3.11")
     if request.over:
-        owner = replace(request.owner, part="tensorflow")
+        owner = replace(request.owner, part="tensorflow", stack="")
     else:
         owner = request.owner
     conda = (pin for key, pins in lock.packages.items() if (key.source, key.owner) == ("conda", owner) for pin in pins)
@@ -163,6 +164,11 @@ def _name_system_packages(cell: Cell, lock: Lock, requests: Iterable[Request], n
 def _must_resolve(request: Request, before: Lock, lock: Lock, upgrade: Upgrade, host: HostSettings) -> bool:
     key = request.key
     if upgrade.frees_all_of(request) or key in upgrade.lists or key not in before.packages or before.was_edited(key):
+        return True
+    if (
+        request.cell
+        and not {(one.name, one.version) for one in request.cell.frameworks} <= on_gpu(before.packages[key]).items()
+    ):
         return True
     moved = any(
         lock.packages.get(one.key) != before.packages.get(one.key) for one in (request.over, request.git) if one

@@ -53,6 +53,8 @@ class Resolver:
     glibc: Version
     source_metadata: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """What the files that uv cannot read require, by name and version."""
+    without_wheels: set[str] = field(default_factory=set)
+    """The packages that `pins` has found only as source archives."""
     _listed: dict[str, list[IndexFile]] = field(default_factory=dict)
 
     @property
@@ -145,6 +147,8 @@ class Resolver:
                 size = wheel.file.stat().st_size
                 hashes = [wheel.sha256]
             else:
+                if not package.get("wheels"):
+                    self.without_wheels.add(package["name"])
                 files = package.get("wheels") or [package.get("sdist", {})]
                 size = max(file.get("size", 0) for file in files)
                 hashes = sorted(file["hashes"]["sha256"] for file in files if "sha256" in file.get("hashes", ()))

@@ -16,12 +16,13 @@ from tfmatrix._compat.sharing import shared_stacks
 from tfmatrix._compat.tables import OLDEST_PYTHON, TABLES, release_of
 from tfmatrix._compat.toolchains import FIRST_DEVEL, builder_cell, nvcc_for
 from tfmatrix._compat.widest import with_no_gpu_named
-from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Customisation, TensorFlow, Wheel
+from tfmatrix._core.cells import AXES, CPU_ONLY, Cell, Customisation, FrameworkLimits, TensorFlow, Wheel
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.verdicts import Reason, Verdict
 from tfmatrix._plan.axes import ALL, axis_matches
 from tfmatrix._plan.matrix import Axes, Matrix, WheelSource
+from tfmatrix._plan.with_frameworks import with_frameworks
 from tfmatrix._project.decide import asked_of_tensorflow
 
 MAX_COMBINATIONS = 200_000
@@ -136,6 +137,9 @@ def _combinations(
                 cell = _judged(patch, matrix, python, *stack)
             if tf.version in shared:
                 cell = replace(cell, is_widened=alone[tf.version].is_widened)
+            if matrix.rules and tf.version not in shared:
+                fixed = tuple(axis for axis, value in zip(AXES[2:], stack, strict=True) if value != AUTO)
+                cell = replace(cell, framework_limits=FrameworkLimits(named=fixed))
             if axes.wheel:
                 cell = _with_own_wheel(cell, wheels[axes.wheel], axes.wheel.name)
             for flavour in axes.values.get("flavour", ("runtime",)):
@@ -210,10 +214,13 @@ def _bridge_warnings(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[str]:
         yield f"{cell.id} gets no bridge, as {why}."
 
 
+def _stack_works(cell: Cell, gpus: tuple[Gpu, ...]) -> bool:
+    return choose(release_of(cell), gpus, cell.python, cell.cuda, cell.cudnn).verdict is not Verdict.FAILS
+
+
 def _why_it_fails(cell: Cell, gpus: tuple[Gpu, ...]) -> str:
     reasons = "".join(f"\n  {r.message} [{r.code}]" for r in cell.reasons if r.verdict is Verdict.FAILS)
-    is_the_driver = any(reason.code == "driver-too-old" for reason in cell.reasons)
-    if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons or is_the_driver:
+    if cell.wheel or cell.flavour == "builder" or _NO_C_API in cell.reasons or _stack_works(cell, gpus):
         return f"{cell.id} cannot work:{reasons}"
     other = next(neighbours(cell.versions, gpus), None)
     if other:
@@ -273,6 +280,8 @@ def make_plan(
     own = [cell for cell in cells if cell.verdict is not Verdict.FAILS]
     if matrix.bridge:
         cells = list({one.id: one for one in (_with_bridge(cell, matrix) for cell in cells)}.values())
+    if matrix.rules:
+        cells = list({one.id: one for one in (with_frameworks(cell, matrix) for cell in cells)}.values())
     cells = [_on_the_driver(cell, matrix) for cell in cells]
     built = tuple(cell for cell in cells if cell.verdict is not Verdict.FAILS)
     skipped = tuple(cell for cell in cells if cell.verdict is Verdict.FAILS)

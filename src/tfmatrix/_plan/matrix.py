@@ -8,7 +8,7 @@ from typing import Any
 from tfmatrix._compat.drivers import driver_version
 from tfmatrix._compat.gpus import named_gpu
 from tfmatrix._core.bases import DEFAULT_BASE
-from tfmatrix._core.cells import AXES, Cell, Customisation
+from tfmatrix._core.cells import AXES, Cell, Customisation, Framework
 from tfmatrix._core.errors import InputError
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.versions import Version
@@ -47,6 +47,18 @@ class Axes:
 
 
 @dataclass(frozen=True)
+class LockedPackages:
+    """What a list of a team's packages in the lock has of PyTorch and JAX."""
+
+    specs: frozenset[str]
+    stack: str
+    """The stack that the matrix named when the list was locked, if that limited the choice."""
+    on_gpu: Mapping[str, str]
+    """The version of each framework that is locked for the GPU."""
+    on_cpu: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Matrix:
     repository: str
     base: str
@@ -71,6 +83,9 @@ class Matrix:
     """The releases that are newer than the tables, and that values such as `latest` reach."""
     driver: Version | None = None
     """The oldest driver of the machines that the images are for."""
+    locked_packages: Mapping[tuple[str, str], Sequence[LockedPackages]] = field(default_factory=dict)
+    """The lock's lists, by TensorFlow and Python."""
+    newer_frameworks: tuple[Framework, ...] = ()
 
     def run_options(self, cell: Cell) -> dict[str, list[str]]:
         """Return what is under `run`, with the cell's `env`. An environment that is no image gets that only so."""

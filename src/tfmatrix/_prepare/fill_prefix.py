@@ -87,6 +87,8 @@ class PrefixFiller:
         self._log = log
         self._gpus_to_compile_for = options.cuda_for or project.matrix.gpus
         self._needs_cuda = site.has_gpus or bool(options.cuda_for) or needs_driver(cell.tensorflow)
+        if any(not framework.has_own_cuda for framework in cell.frameworks):  # PyTorch does not import without it
+            self._needs_cuda = True
 
         root = mounted_folder(self._workspace.matrix_file)
         self._editable = editable_packages(cell, root)

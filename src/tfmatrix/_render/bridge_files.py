@@ -1,4 +1,4 @@
-"""The hooks of the bridge and of a retargeted TensorFlow, as a cell's Python has them."""
+"""The hooks of the bridge, of a retargeted TensorFlow and of other frameworks, as a cell's Python has them."""
 
 from tfmatrix._compat.kept_keras import FIRST_KERAS_PACKAGE, had_standalone_keras, kept_keras
 from tfmatrix._core.cells import Cell
@@ -47,8 +47,17 @@ def _calls_for_keras(cell: Cell) -> list[str]:
     return calls
 
 
-def hook_files(cell: Cell) -> Context:
-    """Return the bridge's files by their paths in site-packages. Most cells have none."""
+def _for_frameworks(cell: Cell) -> Context:
+    if not cell.frameworks:
+        return {}
+    has_own_cuda = any(framework.has_own_cuda for framework in cell.frameworks)
+    return {
+        "tfmatrix_frameworks.py": (PACKAGE / "_install/tfmatrix_frameworks.py").read_bytes(),
+        "tfmatrix-frameworks.pth": f"import tfmatrix_frameworks; tfmatrix_frameworks.start({has_own_cuda})\n".encode(),
+    }
+
+
+def _for_the_bridge(cell: Cell) -> Context:
     always = ("__init__.py", "after_import.py", "own_user.py")
     if cell.has_server:
         files = _modules("tfmatrix_bridge", *always, *_FOR_VERSION_1)
@@ -57,9 +66,14 @@ def hook_files(cell: Cell) -> Context:
     elif calls := _calls_for_keras(cell):
         files = _modules("tfmatrix_bridge", *always, "own_keras.py", "earlier_keras.py")
     else:
-        return _for_blackwell(cell)
+        return {}
     line = "; ".join(["import tfmatrix_bridge", *(f"tfmatrix_bridge.{call}" for call in calls)])
     return files | {"tfmatrix-bridge.pth": f"{line}\n".encode()}
+
+
+def hook_files(cell: Cell) -> Context:
+    """Return the hooks' files by their paths in site-packages. Most cells have none."""
+    return (_for_the_bridge(cell) or _for_blackwell(cell)) | _for_frameworks(cell)
 
 
 def comparing_files() -> Context:

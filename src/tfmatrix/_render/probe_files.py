@@ -11,13 +11,14 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from tfmatrix._compat.causes import cause_table
+from tfmatrix._compat.frameworks import built_for
 from tfmatrix._compat.gpu_code import code_for
 from tfmatrix._compat.images import one_of_each_generation, supported_capabilities
 from tfmatrix._compat.kept_keras import kept_keras
 from tfmatrix._compat.packages import name_of
 from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._compat.toolchains import toolchain_of
-from tfmatrix._core.cells import Cell
+from tfmatrix._core.cells import Cell, Framework
 from tfmatrix._core.paths import DOCKERFILES, PACKAGE
 from tfmatrix._install.layout import site_packages
 from tfmatrix._install.recipe import key_of
@@ -132,12 +133,19 @@ def _probe(folder: str, expected: Mapping[str, Any]) -> Context:
     }
 
 
+def _framework_claims(framework: Framework, cell: Cell) -> dict[str, Any]:
+    cudnn = built_for(framework)[1] if framework.has_own_cuda else cell.cudnn
+    return {"version": framework.version, "cudnn": cudnn, "has_own_cuda": framework.has_own_cuda}
+
+
 def package_claims(cell: Cell, lock: Lock) -> dict[str, Any]:
-    """Return the packages that must import, if the cell adds any."""
+    """Return the packages that must import and the frameworks that must work, if the cell adds any."""
     locked = python_packages(cell, lock)
     specs = (*cell.customisation.pip, *cell.customisation.optional)
     asked = (name_of(spec) for spec in specs if applies(Requirement(spec), cell.python))
-    packages = {"packages": sorted({name for name in asked if name in locked or not locked})}
+    packages: dict[str, Any] = {"packages": sorted({name for name in asked if name in locked or not locked})}
+    if cell.frameworks:
+        packages["frameworks"] = {framework.name: _framework_claims(framework, cell) for framework in cell.frameworks}
     if specs or cell.customisation.git or cell.customisation.folders:
         return packages
     return {}

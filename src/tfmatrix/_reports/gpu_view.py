@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from tfmatrix._compat.images import reasons_for_gpu
+from tfmatrix._compat.images import cannot_run
 from tfmatrix._compat.retargeting import retargeted
-from tfmatrix._compat.tables import TABLES, release_of
+from tfmatrix._compat.tables import release_of
 from tfmatrix._core.cells import CPU_ONLY
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.results import Report, Result, Status
-from tfmatrix._core.verdicts import Verdict, worst
 from tfmatrix._core.versions import Version
 from tfmatrix._reports.merge import Record, records
 
@@ -54,13 +53,13 @@ def failures_by_gpu(result: Result) -> Iterator[tuple[Gpu, list[str]]]:
 
 def _cannot_run(record: Record, gpu: Gpu, codes: set[str]) -> bool:
     cell = record.cell
-    if not cell or cell.cuda not in TABLES.cudas or cell.flavour == "builder":
+    if not cell:
         return False
     if cell.wheel_name:  # The rules know nothing of a user's own wheel.
         return CPU_ONLY in codes
     if "retargeted" in codes:
         cell = replace(cell, release=retargeted(release_of(cell)))
-    return worst(reasons_for_gpu(cell, gpu)) is Verdict.FAILS
+    return cannot_run(cell, gpu)
 
 
 def _outcome(record: Record, gpu: Gpu, codes: set[str]) -> OnGpu:

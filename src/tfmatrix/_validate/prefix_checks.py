@@ -108,7 +108,10 @@ class PrefixChecks:
         checks: list[Check] = []
         if claims:
             self.step("importing the project's packages")
-            probed = self._probe({**self.claims, **claims, "only": _OWN_CHECKS}, self.environment, on_gpus=False)
+            frameworks = claims.get("frameworks", ())
+            on_gpus = bool(frameworks) and self.environment.has_gpus
+            only = (*_OWN_CHECKS, *frameworks)
+            probed = self._probe({**self.claims, **claims, "only": only}, self.environment, on_gpus=on_gpus)
             checks += [check for check in probed.checks if check.name != "gpu"]
         run = partial(self.environment.run_job, on_gpus=True)
         for test in self.cell.customisation.tests:

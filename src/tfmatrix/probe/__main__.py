@@ -12,6 +12,8 @@ from ._levels import validate
 
 _LINES = (
     ("TensorFlow", "tensorflow"),
+    ("PyTorch", "torch"),
+    ("JAX", "jax"),
     ("Python", "python"),
     ("Eager mode", "eager"),
     ("CUDA built against", "cuda_built"),
@@ -27,7 +29,8 @@ _LINES = (
 
 def _print(report: Json) -> None:
     for label, key in _LINES:
-        print(f"{label:21}{'-' if report[key] is None else report[key]}")
+        if key in report:
+            print(f"{label:21}{'-' if report[key] is None else report[key]}")
     print()
     for check in report["checks"]:
         print("{outcome:9}{name:24}{detail}".format(**check).encode("ascii", "replace").decode())

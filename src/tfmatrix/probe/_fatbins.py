@@ -9,6 +9,7 @@ import struct
 from collections import Counter
 from typing import IO, Iterable, Iterator, List, Optional, Tuple
 
+from ._checks import CheckFailedError
 from ._numbers import version_numbers
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
@@ -178,6 +179,13 @@ def library_kernels(counts: "Counter[Targets]") -> str:
 def loaded_targets(kernels: str, capability: str) -> List[Optional[str]]:
     """Return what this GPU would load from each set of targets."""
     return [best_target(targets.split(), capability) for targets in kernels.split(";")]
+
+
+def require_code_for(name: str, kernels: str, capability: str) -> None:
+    if all(loaded_targets(kernels, capability)):
+        return
+    code = "gpu-too-old" if int(capability.replace(".", "")) < version_numbers(kernels)[0] else "gpu-too-new"
+    raise CheckFailedError(code, f"{name} has no code that capability {capability} can run; it has {kernels}")
 
 
 def ptx_version(targets: Iterable[Optional[str]]) -> str:

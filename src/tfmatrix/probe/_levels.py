@@ -13,6 +13,7 @@ from ._checks import ON_CPU, ON_STAND_IN, ON_STAND_IN_LIBRARIES, TIMES_LONGER_ON
 from ._driver import STAND_IN_CAPABILITY, STAND_IN_LIBRARIES
 from ._driver_alias import driver_alias
 from ._fingerprint import fingerprint
+from ._frameworks import find_frameworks
 from ._gpu_level import on_gpus
 from ._worker import Job, Limit, checks_for, result, run
 
@@ -74,6 +75,8 @@ def _preflight(expected: Json, stand_in: Optional[str], limit: Limit, facts: Jso
 
 def validate(expected: Json, gpu: str, stand_in: Optional[str], timeout: float, total_timeout: float) -> Json:
     started = time.monotonic()
+    if "tensorflow" not in expected:
+        expected = {**find_frameworks(), **expected}
     limit = Limit(timeout, started + total_timeout)
     facts: Json = dict.fromkeys(_FACTS)
     facts["gpus"] = []

@@ -18,6 +18,7 @@ from ._fatbins import (
     library_kernels,
     loaded_targets,
     ptx_version,
+    require_code_for,
     tensorflow_kernels,
 )
 from ._graphs import require_computing
@@ -68,7 +69,7 @@ def _in_use(library: str) -> Tuple[ctypes.CDLL, str]:
     return handle, _mapped(library) or "an unknown path"
 
 
-def _cudnn_parts(major: int) -> List[str]:
+def cudnn_parts(major: int) -> List[str]:
     """List the libraries that cuDNN opens itself, at the first convolution."""
     if major == 8:
         return [f"{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("infer", "train")]
@@ -96,7 +97,7 @@ def libraries(context: Context) -> str:
     if sonames["libcudnn"] not in errors:
         home = Path(_mapped("libcudnn") or "/").parent
         major = int(sonames["libcudnn"].split(".")[2])
-        parts = {f"libcudnn_{part}.so.{major}" for part in _cudnn_parts(major)}
+        parts = {f"libcudnn_{part}.so.{major}" for part in cudnn_parts(major)}
         for name in sorted(parts | {path.name for path in home.glob(f"libcudnn_*.so.{major}")}):
             names.append(name)
             load(str(home / name) if (home / name).exists() else name)
@@ -189,12 +190,7 @@ def gpu_code(context: Context) -> str:
     kernels = {name: text for name, text in kernels.items() if text}
     for capability in context.capabilities:
         for name, text in kernels.items():
-            if not all(loaded_targets(text, capability)):
-                if int(capability.replace(".", "")) < version_numbers(text)[0]:
-                    code = "gpu-too-old"
-                else:
-                    code = "gpu-too-new"
-                raise CheckFailedError(code, f"{name} has no code that capability {capability} can run; it has {text}")
+            require_code_for(name, text, capability)
         needed = ptx_version(loaded_targets(kernels.get("TensorFlow", "sm_" + capability.replace(".", "")), capability))
         if version_numbers(needed) > version_numbers(context.expected["ptx_versions"].get(capability, needed)):
             raise CheckFailedError("tag-mismatch", f"capability {capability} needs a driver that reads PTX {needed}")

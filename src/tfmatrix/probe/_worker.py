@@ -12,7 +12,6 @@ import sys
 import tempfile
 import time
 import traceback
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, Dict, List, NamedTuple, Sequence
@@ -30,11 +29,15 @@ for _module in (
     "_compiler",
     "_gpu_compile",
     "_toolchain",
+    "_cuda_wheels",
+    "_torch",
+    "_jax",
 ):
     importlib.import_module("." + _module, __package__)  # each adds its checks, which run in this order
 
 
 _SET_SIGNAL_AT_PARENTS_DEATH = 1
+_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 
 _VAGUE_CODES = (
     "check-error",
@@ -46,16 +49,30 @@ _VAGUE_CODES = (
 )
 
 
+def _framework_of(name: str) -> str:
+    """Return torch or jax for a check of that framework, and otherwise tensorflow."""
+    start = name.partition("-")[0]
+    return start if start in ("torch", "jax") else "tensorflow"
+
+
 def checks_for(place: str, expected: Json) -> List[str]:
     """List the checks for one place. A builder has no TensorFlow, so it has only the checks that are written for it."""
     is_builder = expected.get("flavour") == "builder"
-    named = ((name, one) for name, one in CHECKS.items() if one.for_builder == is_builder)
-    wanted = expected.get("only") or CHECKS
-    return [name for name, one in named if name in wanted and place in one.places and one.when(expected, place)]
+    frameworks = set(expected.get("frameworks", ()))
+    if not expected.get("no_tensorflow"):
+        frameworks.add("tensorflow")
+    only = expected.get("only") or CHECKS
+    names = []
+    for name, one in CHECKS.items():
+        is_wanted = name in only or _framework_of(name) in only
+        applies = one.for_builder == is_builder and (_framework_of(name) in frameworks or name == "cuda-wheels")
+        if is_wanted and applies and place in one.places and one.when(expected, place):
+            names.append(name)
+    return names
 
 
 class Job(NamedTuple):
-    """A group of checks that share a process, and so one import of TensorFlow."""
+    """A group of checks that share a process for each framework, and so one import of it."""
 
     names: Sequence[str]
     expected: Json
@@ -205,11 +222,14 @@ def run(job: Job, limit: Limit, facts: Json) -> List[Json]:
     results: List[Json] = []
     while len(results) < len(job.names):
         rest = job.names[len(results) :]
-        if results and results[-1]["name"] == "import" and results[-1]["outcome"] == "failed":
-            results += [result(name, "skipped", "TensorFlow does not import") for name in rest]
+        framework = _framework_of(rest[0])
+        import_check = "import" if framework == "tensorflow" else f"{framework}-import"
+        has_failed = any(one["name"] == import_check and one["outcome"] == "failed" for one in results)
+        if has_failed and rest[0] != "cuda-wheels":
+            results.append(result(rest[0], "skipped", f"{_TITLES[framework]} does not import"))
         elif not limit.left:
             results.append(result(rest[0], "failed", "no time was left; --timeout allows more", "check-timed-out"))
         else:
-            _, together = next(groupby(rest, partial(_python_for, job)))
+            _, together = next(groupby(rest, lambda name: (_python_for(job, name), _framework_of(name))))
             results += _run_child(job._replace(names=list(together)), limit, facts)
     return results
