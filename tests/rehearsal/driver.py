@@ -86,6 +86,7 @@ def build_driver_for_frameworks(folder, site_packages, cell):
     pretend = "import os; exists = os.path.exists; os.path.exists = lambda path: path == '/dev/nvidia0' or exists(path)"
     write_whole(folder / "start/sitecustomize.py", pretend.encode())
     variables = {"LD_PRELOAD": str(folder / "libcuda.so.1"), "PYTHONPATH": str(folder / "start")}
+    variables["CUDA_CACHE_DISABLE"] = "1"  # NVRTC 13 would keep its results through the driver's private functions
     fusion = "xla_gpu_experimental_enable_conv_fusion"
     if any(fusion.encode() in file.read_bytes() for file in jax):  # it needs more of cuDNN than the driver pretends
         variables["XLA_FLAGS"] = f"--{fusion}=false"
@@ -110,7 +111,12 @@ def on_the_driver(folder, cell, capability, gpus="h"):
     }
 
 
+def gpu_level_arguments(cell, only=(), claims=None):
+    """Return the arguments of a Python that runs the GPU level, in the driver's folder."""
+    return ["-c", _GPU_LEVEL, json.dumps({**cell.versions, **(claims or {}), "only": only})]
+
+
 def gpu_level(python, folder, cell, environment, only=(), claims=None):
-    command = [python, "-c", _GPU_LEVEL, json.dumps({**cell.versions, **(claims or {}), "only": only})]
+    command = [python, *gpu_level_arguments(cell, only, claims)]
     done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)
