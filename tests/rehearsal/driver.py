@@ -86,7 +86,6 @@ def build_driver_for_frameworks(folder, site_packages, cell):
     pretend = "import os; exists = os.path.exists; os.path.exists = lambda path: path == '/dev/nvidia0' or exists(path)"
     write_whole(folder / "start/sitecustomize.py", pretend.encode())
     variables = {"LD_PRELOAD": str(folder / "libcuda.so.1"), "PYTHONPATH": str(folder / "start")}
-    variables["CUDA_CACHE_DISABLE"] = "1"  # NVRTC 13 would keep its results through the driver's private functions
     fusion = "xla_gpu_experimental_enable_conv_fusion"
     if any(fusion.encode() in file.read_bytes() for file in jax):  # it needs more of cuDNN than the driver pretends
         variables["XLA_FLAGS"] = f"--{fusion}=false"

@@ -58,3 +58,7 @@ int cublasLtMatmulAlgoGetHeuristic(FIVE, any f, any g, any most, void *found, in
     *count = 1;
     return SUCCESS;
 }
+
+/* NVRTC 13 asks for the driver's private functions, to use its cache. It can do without them. */
+enum { NOT_SUPPORTED = 801 };
+int cuGetExportTable() { return NOT_SUPPORTED; }
