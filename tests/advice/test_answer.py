@@ -14,9 +14,14 @@ UNLISTED = {
     "tf2161-and-cuda-discovery": "--and-cuda",
     "tf214-numpy2": "--numpy 2.3.4",
     "tf271-protobuf4": "--protobuf 4.21.0",
+    "tf221-triton-segfault": "--package triton==3.7.1",
+    "tf2151-and-cuda-beside-torch241": "--and-cuda --package torch==2.4.1",
 }
-# These fail for how files were laid out, which no version says.
-CAUTIONS = ("tf211-ptxas-missing", "tf211-libdevice", "tf25-compat-libcuda")
+# These fail for something that their versions do not say, such as how files were laid out.
+CAUTIONS = (
+    *("tf211-ptxas-missing", "tf211-libdevice", "tf25-compat-libcuda"),
+    *("colab-tf215-cuda125-no-gpu", "tf214-two-gpus-nccl-hang"),
+)
 # These are about Docker, or name no driver.
 NOT_ABOUT_VERSIONS = ("image-cuda112-host-102", "docker-no-gpus-flag", "docker-no-toolkit")
 
@@ -52,6 +57,9 @@ def test_a_field_report_gets_its_outcome(check, field_report):
     ("arguments", "verdict", "said"),
     [
         ("2.4 --cuda 11.0 --gpu 'RTX 3090'", "degraded", "does not know sm_86"),
+        ("2.15.0 --cuda 12.5", "works", "have cuDNN 9, which will not do"),
+        ("2.15.0 --cudnn 8.9", "works", "assumes CUDA 12.2"),
+        ("2.21 --numpy 2.6.0", "fails", "numpy<2.6"),
         ("2.5.0-dev20201109 --cuda 11.0.3_451.82 --cudnn 8.0.4.30 --gpu sm_86", "degraded", "ptxas 11.1 or later"),
         ("2.4 --cuda 11.0 --gpu 'RTX 3090' --ptxas 11.1", "works", "officially-tested"),
         ("2.8.0 --cuda 64_112 --cudnn 8101 --gpu 'RTX 3090'", "works", "protobuf<3.21"),

@@ -19,6 +19,10 @@ from tfmatrix._render.probe_files import portable_probe
 from tfmatrix.probe._findings import CauseTable, Symptom
 
 CREATED = "I gpu_device.cc:2022] Created device /job:localhost/replica:0/task:0/device:GPU:0 with 900 MB memory:  -> "
+UV_PLATFORM = (
+    "Because tensorflow==2.17.0 has no wheels with a matching platform tag (e.g., `{}`) and you require"
+    " tensorflow==2.17.0, we can conclude that your requirements are unsatisfiable."
+)
 INVALID = "InternalError: CUDA runtime implicit initialization on GPU:0 failed. Status: device kernel image is invalid"
 NO_LIBRARY = "W dso_loader.cc:64] Could not load dynamic library '{0}'; dlerror: {0}: cannot open shared object file\n"
 NO_GPU = "W gpu_device.cc:2251] Cannot dlopen some GPU libraries. Please make sure the missing libraries\n"
@@ -159,6 +163,28 @@ def test_a_log_as_terminals_and_systems_save_it_gives_the_same_findings(cli, tmp
         ),
         ("ERROR: No matching distribution found for tensorflow==2.10.0", ["no-wheel-for-python"]),
         ("ERROR: No matching distribution found for tensorflow-addons", []),
+        ("Unable to find installation candidates for tensorflow (2.18.0)", ["no-wheel-for-python"]),
+        ("Unable to find installation candidates for tensorflow-text (2.18.0)", []),
+        ("No candidate is found for `tensorflow` that matches the environment or hashes", ["no-wheel-for-python"]),
+        (
+            "error: Distribution `tensorflow==2.8.4 @ registry+https://index.example/simple` can't be installed"
+            " because it doesn't have a source distribution or wheel for the current platform",
+            ["no-wheel-for-python"],
+        ),
+        (UV_PLATFORM.format("macosx_13_0_x86_64"), ["intel-mac"]),
+        (UV_PLATFORM.format("win_arm64"), ["no-wheel-for-python"]),
+        ("satisfies the requirement tensorflow==2.9 (from versions: 2.16.1, 2.16.2, 2.17.0)", ["no-wheel-for-python"]),
+        ("AttributeError: 'numpy.dtypes.StringDType' object has no attribute '_tf_api_names'", ["numpy-2-6"]),
+        ("libtorch_cuda.so: undefined symbol: ncclCommRegister", ["framework-conflict"]),
+        (
+            "OMP: Error #15: Initializing libiomp5md.dll, but found libiomp5md.dll already initialized.",
+            ["openmp-twice"],
+        ),
+        ("TypeError: load() missing 1 required positional argument: 'Loader'", ["pyyaml-too-new"]),
+        (
+            'Fatal Python error: Segmentation fault\n\n  File "/e/triton/knobs.py", line 15 in <module>',
+            ["triton-clash"],
+        ),
         ("cp311-win_amd64.whl\nNo matching distribution found for nvidia-nccl-cu12==2.16.5;", ["windows-native"]),
         ("Failed to initialize NVML: Driver/library version mismatch", ["driver-library-mismatch"]),
         ("failed call to cuInit: CUDA_ERROR_NO_DEVICE\n" + CREATED, []),

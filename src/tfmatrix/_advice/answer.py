@@ -28,7 +28,7 @@ from tfmatrix._core.versions import Version
 _TAKES_LATER_CUDNNS = "1.8"
 _IMAGES_AVOID = re.compile(
     "ptxas-.*|libdevice-missing|and-cuda-.*|protobuf-too-.*|numpy.*|dependency-.*|forward-compat|windows-.*"
-    "|cuda-wheels-overwritten"
+    "|cuda-wheels-overwritten|triton-clash"
 )
 
 
@@ -130,6 +130,24 @@ def _why_it_works(tf: TensorFlow, cell: Cell) -> Reason:
     return Reason(Verdict.WORKS, "works-off-tested-row", message)
 
 
+def _assumed(tf: TensorFlow, cell: Cell, asked: Mapping[str, Version], *, and_cuda: bool) -> Iterator[Reason]:
+    """Say which half of the stack the answer takes for granted, if the user gave only the other half."""
+    if and_cuda or ("cuda" in asked) == ("cudnn" in asked):
+        return
+    if "cuda" in asked:
+        message = f"This assumes cuDNN {cell.cudnn}, as you named none."
+        newest = max(
+            (build.version for build in TABLES.cudnns if TABLES.cudnn_build(build.version, cell.cuda)),
+            default=cell.cudnn,
+        )
+        if newest.major > tf.cudnn.major:
+            message += f" Many systems with CUDA {cell.cuda} have cuDNN {newest.major}, which will not do."
+        yield Reason(Verdict.WORKS, "version-assumed", f"{message} --cudnn checks yours.")
+    else:
+        message = f"This assumes CUDA {cell.cuda}, as you named none. --cuda checks yours."
+        yield Reason(Verdict.WORKS, "version-assumed", message)
+
+
 def _image(cell: Cell, asked: Mapping[str, Version], machine: Machine) -> Cell | None:
     """Return the image that `plan` gives for the same question, if it can be built and runs there (on Windows, in
     WSL2).
@@ -194,7 +212,7 @@ def answer_question(
     tf, cell = best_fit(releases.choices, asked, Installation(machine, asked, and_cuda))
     reasons = (*cell.reasons, *doubts, *_unknown_versions(tf, asked))
     if worst(reasons) is Verdict.WORKS:
-        reasons += (_why_it_works(tf, cell),)
+        reasons += (_why_it_works(tf, cell), *_assumed(tf, cell, asked, and_cuda=and_cuda))
     not_judged = [
         _unknown(f"{name} {asked[name]} is not judged: tfmatrix knows nothing of it with this TensorFlow.")
         for name in packages_not_judged(tf.version, asked)
