@@ -9,6 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from tfmatrix._core.bases import DEFAULT_BASE
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.versions import Version
@@ -29,6 +31,10 @@ def graph_of(cell, lock=None):
 
 
 PROJECTS = json.loads((Path(__file__).parent / "data/projects.json").read_text())["projects"]
+
+
+def pins_outside(bounds, pins):
+    return {name: pins[name] for name, wanted in bounds.items() if pins[name] not in SpecifierSet(wanted)}
 
 
 def write_files(folder, files):

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import time
@@ -15,7 +16,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from tests.engine.conftest import REAL_MATRIX
-from tests.support import PROJECTS, commit_files, write_files, write_project
+from tests.support import PROJECTS, commit_files, pins_outside, write_files, write_project
 from tfmatrix._engine import foreground
 from tfmatrix._engine.foreground import Ended
 from tfmatrix._environment import warm_cache
@@ -317,3 +318,38 @@ def test_pytorch_and_jax_run_on_the_cpu_beside_tensorflow(new_folder, from_wheel
     files = {"requirements.txt": "tensorflow==2.18.0\ntorch==2.5.1\njax[cuda12]", "a.py": script}
     done = project_of(new_folder, from_wheel, files, "2024-12-11").run("run", "python", "a.py")
     assert (done.stdout, "PyTorch runs on the CPU only" in done.stderr) == ("3\n", True), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("project", [one for one in PROJECTS if "command" in one], ids=lambda one: one["id"])
+def test_a_samples_command_works_twice_and_nothing_is_called_failed(new_folder, from_wheel, project):
+    folder = new_folder(from_wheel, "")
+    folder.workspace.matrix_file.unlink()
+    commit_files(folder.path, project["files"], project["date"])
+    for _ in range(2):
+        done = folder.run("run", *shlex.split(project["command"]))
+        assert done.returncode == 0, done.stderr
+        assert "failed" not in [
+            word for line in done.stderr.splitlines() if "tensorflow/" not in line for word in line.split()
+        ]
+    pins = dict(line.split("==") for line in folder.run("export", "requirements").stdout.splitlines())
+    pins.setdefault("tensorflow", pins.get("tensorflow-gpu"))
+    assert pins_outside(project["expect_pins"], pins) == {}
+
+
+@pytest.mark.slow
+def test_a_guess_that_does_not_import_is_taken_back_and_a_login_is_no_fault(new_folder, from_wheel):
+    folder = new_folder(from_wheel, "")
+    folder.workspace.matrix_file.unlink()
+    files = {
+        "requirements.txt": "tensorflow==2.15.1\nkaggle==1.6.17\n",
+        "side.py": "import tensorlayer",  # its newest release needs a part of Keras that has moved
+        "README.md": "pip install tensorlayer==1.11.1",
+    }
+    commit_files(folder.path, files, "2024-03-01")
+    done = folder.run("run", "--explain", "python", "-c", "import tensorflow")
+    assert done.returncode == 0, done.stderr
+    assert "Took tensorlayer out of `optional`" in done.stderr
+    assert "the check packages failed" not in done.stderr
+    assert "TensorFlow 2.15.1: the project asks for tensorflow==2.15.1" in done.stderr
+    assert "tensorlayer" not in folder.run("export", "requirements").stdout

@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 import yaml
-from packaging.specifiers import SpecifierSet
 
-from tests.support import PROJECTS, commit_files, write_files, write_project
+from tests.support import PROJECTS, commit_files, pins_outside, write_files, write_project
 from tfmatrix._init import ask_index as ask_index
 
+MENDED_BY_RUN = ("old-dependency-gets-pyyaml-6",)  # tests/engine/test_projects.py checks their pins
 QUICK = ("macos-conda-freeze", "robot-policy-git-line")
 
 
@@ -393,9 +393,9 @@ def test_a_sample_locks_with_its_tensorflow_and_its_pins(cli, tmp_path, project,
     pins, said = locked(cli)
     pins.setdefault("tensorflow", pins.get("tensorflow-gpu"))
     assert pins["tensorflow"].startswith(project["expect_tensorflow"] + ".")
-    assert {
-        name: pins[name] for name, wanted in project["expect_pins"].items() if pins[name] not in SpecifierSet(wanted)
-    } == {}
+    if project["id"] not in MENDED_BY_RUN:
+        assert pins_outside(project["expect_pins"], pins) == {}
+    assert pins.keys().isdisjoint(project.get("expect_absent", ()))
     assert ("warning: numpy==" in said) == ("numpy pin" in project["kind"])
 
 

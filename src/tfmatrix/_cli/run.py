@@ -58,6 +58,7 @@ from tfmatrix._run.run_command import RunRequest, run_command
     "--accept-differences", is_flag=True, help="Use the bridge even where it changes the project's random numbers."
 )
 @click.option("--ignore-checks", is_flag=True, help="Run even if a check shows wrong numbers or an unused GPU.")
+@click.option("--explain", is_flag=True, help="First say why the project got its TensorFlow, Python and packages.")
 @options.locked
 @options.gpu_use
 @options.gpus
@@ -79,6 +80,7 @@ def run(
     compare: bool,
     accept_differences: bool,
     ignore_checks: bool,
+    explain: bool,
     locked: bool,
     gpu: str,
     gpus: str | None,
@@ -124,5 +126,6 @@ def run(
         compare=compare,
         accept_differences=accept_differences,
         ignore_checks=ignore_checks,
+        explain=explain,
     )
     sys.exit(run_command(request, UserTerminal()))

@@ -16,6 +16,9 @@ from tfmatrix._compat.tables import rows, rows_for
 from tfmatrix._core.paths import DATA
 from tfmatrix._core.versions import Version
 
+_NAMED_BY_A_LIBRARY = r"ImportError: (?:Missing optional dependency '|`Import |.{0,200}\bpip install )(\w[\w-]*)"
+"""How pandas and other libraries name a package that they need only for some of their functions."""
+
 
 @cache
 def package_facts() -> dict[str, Any]:
@@ -47,6 +50,7 @@ def is_well_known(name: str) -> bool:
 def missing_packages(output: str) -> list[str]:
     """Find the missing packages that Python's errors name. A missing part of an installed package does not count."""
     modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", output, re.ASCII)
+    modules += re.findall(_NAMED_BY_A_LIBRARY, output, re.ASCII)
     names = (package_facts()["modules"].get(module, module).replace("_", "-").lower() for module in modules)
     return [name for name in names if "." not in name]
 

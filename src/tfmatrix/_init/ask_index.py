@@ -31,13 +31,12 @@ class Index:
 
     @classmethod
     def about(cls, specs: Iterable[str], names: Iterable[str], note: Note) -> Self:
+        with_versions = [spec for spec in dict.fromkeys(specs) if Requirement(spec).specifier]
         capped = [
-            spec
-            for spec in dict.fromkeys(specs)
-            if any(one.operator[0] in "<=~" for one in Requirement(spec).specifier)
+            spec for spec in with_versions if any(one.operator[0] in "<=~" for one in Requirement(spec).specifier)
         ]
         try:
-            files = files_by_package(read_host_settings(), {*map(name_of, capped[:_MAX_PACKAGES]), *names})
+            files = files_by_package(read_host_settings(), {*map(name_of, with_versions[:_MAX_PACKAGES]), *names})
         except HostError as error:
             note(f"The package index does not answer, so these choices are made without it. {error}")
             return cls({}, {})

@@ -29,12 +29,24 @@ def _content(workspace: Workspace) -> bytes | None:
 def _write_matrix(workspace: Workspace, machine: Machine, note: Note) -> None:
     file = workspace.matrix_file
     before = _content(workspace)
-    text = start_project(file.parent, None, machine, file, note, pytest=False, say_cpu=False)
+    text = start_project(file.parent, None, machine, file, note, pytest=False, is_brief=True)
     if _content(workspace) != before:  # the user has saved a file of their own meanwhile
         raise StartAgainError
     save_user_files(workspace, {workspace.matrix_text_file: text.encode()})
     write_whole(workspace.made_folder() / SCHEMA_FILE, editor_schema().encode())
-    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this.")
+    note(f"Wrote {workspace.matrix_text_file}. Edit it to change any of this. `tfmatrix run --explain` says why.")
+
+
+def reasons_for_matrix(workspace: Workspace) -> list[str]:
+    """Return why the matrix file was written as it was."""
+    written = read_cache(own_state(workspace) / WRITTEN_MATRIX)
+    file = workspace.matrix_text_file
+    if not (written and written.get("reasons")):
+        return [f"No reasons are kept for {file}, as tfmatrix did not write it here. `tfmatrix plan` judges it."]
+    reasons = list(written["reasons"])
+    if _content(workspace) != written["text"].encode():
+        reasons.append(f"{file} has been changed since then.")
+    return reasons
 
 
 def _is_outdated(selection: Selection, workspace: Workspace) -> bool:

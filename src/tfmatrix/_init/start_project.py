@@ -23,14 +23,18 @@ from tfmatrix._core.machines import Gpu, Machine
 from tfmatrix._core.progress import Note
 from tfmatrix._core.project_identity import own_state
 from tfmatrix._core.stored import write_json
+from tfmatrix._core.verdicts import Verdict
 from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
 from tfmatrix._init.ask_index import Index
 from tfmatrix._init.run_setup import add_computed
+from tfmatrix._init.try_candidates import Candidate, first_that_resolves
 from tfmatrix._plan.starter import project_matrix
 from tfmatrix._project.additions import Additions, additions, programs, suiting
 from tfmatrix._project.decide import (
+    Decision,
     GpuSupport,
+    allows_python,
     asked_of_tensorflow,
     choose_python,
     choose_tensorflow,
@@ -39,6 +43,7 @@ from tfmatrix._project.decide import (
 )
 from tfmatrix._project.git import git_date
 from tfmatrix._project.repository import Repository, read_repository
+from tfmatrix._project.requirements import ProjectRequirements
 from tfmatrix._project.source_files import MAX_FILES
 
 WRITTEN_MATRIX = "written.json"
@@ -115,6 +120,14 @@ def _misfits(repository: Repository, cell: Cell) -> Iterator[str]:
             yield f"warning: {text} is not made for this TensorFlow."
 
 
+def _departures(declared: ProjectRequirements, tensorflow: Decision, python: Decision) -> Iterator[str]:
+    """Yield a line for each version that is not one that the project asks for."""
+    if tensorflow.version not in asked_of_tensorflow(declared.tensorflow, python.version):
+        yield f"TensorFlow {tensorflow.version}: {tensorflow.reason}."
+    if not allows_python(declared.pythons, python.version):
+        yield f"Python {python.version}: {python.reason}."
+
+
 def start_project(
     folder: Path,
     as_of: date | None,
@@ -123,10 +136,20 @@ def start_project(
     note: Note,
     *,
     pytest: bool,
-    say_cpu: bool = True,
+    is_brief: bool = False,
     bridge: bool = False,
 ) -> str:
-    """Return the text of the matrix file `file`."""
+    """Return the text of the matrix file `file`.
+
+    If `is_brief`, it says only what it chose and what it left out. The reasons are kept for `run --explain`.
+    """
+    reasons: list[str] = []
+
+    def explain(text: str) -> None:
+        reasons.append(text)
+        if not is_brief:
+            note(text)
+
     repository = read_repository(folder)
     needs = repository.declared
     from_git = git_date(folder, repository.files)
@@ -136,7 +159,7 @@ def start_project(
         return Path(os.path.relpath(path, file.parent)).as_posix()
 
     read = ", ".join(map(relative, needs.files))
-    note(f"Read {read}." if repository.files else "There is no dependency file, so the imports decide.")
+    explain(f"Read {read}." if repository.files else "There is no dependency file, so the imports decide.")
     pip = [text for setup in needs.computed for text in add_computed(needs, setup, Workspace(file), note)]
     added = additions(repository)
     declared = [*needs.requirements, *needs.constraints]
@@ -148,11 +171,17 @@ def start_project(
             index, bounded={spec: files for spec, files in index.bounded.items() if spec in declared}
         ).libraries()
 
-    tensorflow = choose_tensorflow(
-        repository, libraries, as_of or from_git, cache(lambda one: _gpus_served(one, machine))
-    )
+    wheels_for = cache(index.wheels_for)
+
+    def candidate_for(tensorflow: Decision) -> Candidate:
+        day = _choose_day(as_of, from_git, tensorflow.version)[0]
+        return Candidate(tensorflow, choose_python(repository, tensorflow.version, day, wheels_for), day)
+
+    guess = choose_tensorflow(repository, libraries, as_of or from_git, cache(lambda one: _gpus_served(one, machine)))
+    chosen = first_that_resolves(guess, candidate_for, needs, index)
+    tensorflow = chosen.tensorflow
+    python = chosen.python
     day, why_that_day = _choose_day(as_of, from_git, tensorflow.version)
-    python = choose_python(repository, tensorflow.version, day, cache(index.wheels_for))
     for name in (name for name in added.pip if index.files.get(name) == []):
         needs.leave_out(name, "the index has no package of that name")
     optional = {name: text for name, text in added.pip.items() if index.files.get(name) != []}
@@ -163,6 +192,10 @@ def start_project(
             name_of(text): text for text in index.of_their_day(names - pinned, day) if tensorflow.version < "2"
         }
         day, why_that_day = first, f"the project is from {day}, but its packages must work with this later TensorFlow"
+    for text, companion in misfits(tensorflow.version, list(optional.values())):
+        if not companion.versions:
+            needs.leave_out(name_of(text), "no release of it is made for this TensorFlow")
+            del optional[name_of(text)]
     extra = sorted(
         text
         for text in suiting(optional.values(), tensorflow.version)
@@ -177,25 +210,33 @@ def start_project(
         cell = choose(release, usable, python.version)
     else:
         cell = with_no_gpu_named(release, python.version)
-    note(f"TensorFlow {tensorflow.version}: {tensorflow.reason}.\nPython {python.version}: {python.reason}.")
-    note(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if usable else ''}.")
-    note(f"Unpinned packages as of {day}: {why_that_day}.")
+    if is_brief:
+        note(f"Chose TensorFlow {tensorflow.version}, Python {python.version} and packages as of {day}.")
+        for text in _departures(needs, tensorflow, python):
+            note(text)
+    explain(f"TensorFlow {tensorflow.version}: {tensorflow.reason}.\nPython {python.version}: {python.reason}.")
+    explain(f"CUDA {cell.cuda} and cuDNN {cell.cudnn}: the best for it{' on this GPU' if usable else ''}.")
+    explain(f"Unpinned packages as of {day}: {why_that_day}.")
     if extra:
         note(f"For what its code imports and uses, chosen by name; check them in {file}: {', '.join(extra)}.")
     apt = programs(repository, extra)
     if apt:
-        note(f"Programs and libraries that its README installs, or that its packages need: {', '.join(apt)}.")
+        explain(f"Programs and libraries that its README installs, or that its packages need: {', '.join(apt)}.")
     if repository.installs_itself:
-        note("The project's own package is installed too, as it has the files to build one.")
+        explain("The project's own package is installed too, as it has the files to build one.")
     devel, compilers = _compilers(repository.code.compiled, cell, note)
-    reasons = (reason.message for reason in cell.reasons)
-    for text in (*reasons, *needs.notes, *_notes_on_code(repository, added, file), *_misfits(repository, cell)):
+    for reason in cell.reasons:
+        if reason.verdict is Verdict.WORKS:
+            explain(reason.message)
+        else:
+            note(reason.message)
+    for text in (*needs.notes, *_notes_on_code(repository, added, file), *_misfits(repository, cell)):
         note(text)
     other = bridge and bridged(cell, machine.gpus)
     if other:
         note(other.reasons[0].message)
         usable = machine.gpus
-    elif machine.gpus and not usable and say_cpu:
+    elif machine.gpus and not usable and not is_brief:  # `run` says this itself
         note(why_on_cpu(cell, machine))
 
     own = relative(folder)
@@ -218,7 +259,6 @@ def start_project(
     text = project_matrix(
         tensorflow, python, day, lists, gpus, devel=devel, allow_cpu=bool(machine.gpus and not usable), bridge=bridge
     )
-    write_json(
-        own_state(Workspace(file)) / WRITTEN_MATRIX, {"text": text, "tensorflow": tensorflow.version, "asked": asked}
-    )
+    written = {"text": text, "tensorflow": tensorflow.version, "asked": asked, "reasons": reasons}
+    write_json(own_state(Workspace(file)) / WRITTEN_MATRIX, written)
     return text

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any, List
 
 _CUDA = os.path.join(sys.prefix, "cuda")
+_NO_DRIVER = os.path.join(os.path.dirname(__file__), "tfmatrix_no_driver.so.1")
 
 
 def _with_first(variable: str, folder: str) -> str:
@@ -118,6 +119,20 @@ class _ShowCudaToXla:
             os.environ["XLA_FLAGS"] = (flags + " " + flag).strip()
 
 
+class _ImportWithNoDriver:
+    """TensorFlow 1.13 is linked to NVIDIA's driver. Where there is none, this loads one that finds no GPU."""
+
+    @staticmethod
+    def find_spec(name: str, *others: object) -> None:
+        if name == "tensorflow":
+            import ctypes
+
+            try:
+                ctypes.CDLL("libcuda.so.1")
+            except OSError:
+                ctypes.CDLL(_NO_DRIVER)
+
+
 class _DrawWithNoScreen:
     """An old Matplotlib fails without one. This waits for its import, so that Jupyter can choose first."""
 
@@ -171,6 +186,8 @@ def start(project: str, live: "List[str]", folder_has_changed: bool) -> None:
     sys.path[position:position] = [one for one in live if one not in sys.path and os.path.isdir(one)]
     os.environ["PATH"] = _with_first("PATH", os.path.join(sys.prefix, "bin"))
     sys.meta_path[:0] = [_AfterSitePackages, _DrawWithNoScreen]
+    if os.path.exists(_NO_DRIVER):
+        sys.meta_path.insert(0, _ImportWithNoDriver)
     if os.path.isdir(_CUDA):
         os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))
         _ShowCudaToXla.find_spec("tensorflow")

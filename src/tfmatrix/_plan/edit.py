@@ -1,8 +1,8 @@
-"""Add requirements to `pip` in a matrix file's text, and leave the rest as it was written."""
+"""Change the lists of packages in a matrix file's text, and leave the rest as it was written."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import yaml
 from packaging.requirements import Requirement
@@ -82,8 +82,30 @@ def _with_one(text: str, requirement: str) -> str:
     return put(at, at, f"{newline}{' ' * value.start_mark.column}- {word}")
 
 
+def _without_optional(text: str, name: str) -> str:
+    top = yaml.compose(text, yaml.SafeLoader)
+    assert isinstance(top, yaml.MappingNode)
+    key, value = next((pair for pair in top.value if pair[0].value == "optional"), (None, None))
+    is_as_we_write_it = isinstance(value, yaml.SequenceNode) and value.flow_style
+    if not (key and value and is_as_we_write_it) or re.match(r"\s*:\s*[&*]", text[key.end_mark.index :]):
+        return text
+    kept = [item.value for item in value.value if name_of(item.value) != name]
+    if len(kept) == len(value.value):
+        return text
+    return text[: value.start_mark.index] + json.dumps(kept) + text[value.end_mark.index :]
+
+
 def with_requirements(content: bytes, requirements: Sequence[str]) -> bytes:
     """Add requirements to the matrix file's text. One that names a package of the list is merged with that entry."""
+    return _edited(content, _with_one, requirements)
+
+
+def without_optional(content: bytes, names: Sequence[str]) -> bytes:
+    """Take packages out of `optional`. A list that is not in brackets is the user's own, and stays as it is."""
+    return _edited(content, _without_optional, names)
+
+
+def _edited(content: bytes, edit: Callable[[str, str], str], packages: Sequence[str]) -> bytes:
     encoding = yaml.reader.Reader(content).encoding or "utf-8"
     decoded = content.decode(encoding)
     if decoded.startswith("\ufeff"):
@@ -92,6 +114,6 @@ def with_requirements(content: bytes, requirements: Sequence[str]) -> bytes:
     else:
         mark = ""
         text = decoded
-    for requirement in requirements:
-        text = _with_one(text, requirement)
+    for package in packages:
+        text = edit(text, package)
     return (mark + text).encode(encoding)

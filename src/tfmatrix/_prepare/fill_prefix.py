@@ -16,7 +16,7 @@ from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.file_lists import Damage
 from tfmatrix._core.in_use import CHANGING
-from tfmatrix._core.paths import runnable_temp_folder
+from tfmatrix._core.paths import DOCKERFILES, runnable_temp_folder
 from tfmatrix._core.prefix_changes import claim, empty
 from tfmatrix._core.prefixes import Prefix, prefixes_for
 from tfmatrix._core.progress import Log, Progress
@@ -95,6 +95,8 @@ class PrefixFiller:
         self._editable_paths = [path for paths in self._editable.values() for path in paths]
         start_hook = layout.start_hook(self._workspace.real_path.parent, [root / path for path in self._editable_paths])
         self._hooks = start_hook | hook_files(cell)
+        if needs_driver(cell.tensorflow):
+            self._hooks["tfmatrix_no_driver.so.1"] = (DOCKERFILES / "stand-in.so").read_bytes()
         self._recipes = prefix_recipes(cell, lock, site.glibc)
         self._parts = PrefixParts.of(cell, self._recipes, self._editable)
         self._installed: set[str] = set()

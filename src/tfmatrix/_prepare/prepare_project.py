@@ -22,6 +22,7 @@ from tfmatrix._environment.prepared import PreparedCell, PrepareOptions
 from tfmatrix._host.chosen_gpus import asked_names
 from tfmatrix._init.settle_matrix import settle_matrix
 from tfmatrix._prepare.choose_kind import only_in_an_image
+from tfmatrix._prepare.drop_guesses import drop_refuted_guesses
 from tfmatrix._prepare.editable_installs import editable_packages
 from tfmatrix._prepare.prepare_cells import prepare_cells
 from tfmatrix._project.dependency_files import PACKAGE_FILES
@@ -186,6 +187,14 @@ def _will_hold(outcome: _Outcome, options: PrepareOptions) -> bool:
     return all(cell.result.is_settled for cell in outcome.cells)
 
 
+def _mend_imports(options: PrepareOptions, outcome: _Outcome, note: Note) -> bool:
+    """Add what a package lacks or, if that cannot help, drop it if it was a guess. Return True if anything changed."""
+    results = outcome.report.cells
+    if add_undeclared(options.selection, outcome.project, results, note):
+        return True
+    return drop_refuted_guesses(outcome.project, results, note)
+
+
 def prepare_for_command(
     options: PrepareOptions, tools: Sequence[str], cache_key: object, terminal: Terminal
 ) -> list[PreparedCell]:
@@ -199,10 +208,8 @@ def prepare_for_command(
         _add_tools(options, tools, terminal.note)
 
     outcome = _prepare(options, terminal, silent if is_new else terminal.note)
-    while not options.locked and add_undeclared(
-        options.selection, outcome.project, outcome.report.cells, terminal.note
-    ):
-        outcome = _prepare(options, terminal, terminal.note)
+    while not options.locked and _mend_imports(options, outcome, terminal.note):
+        outcome = _prepare(options, terminal, silent)  # the warnings about the matrix file have been given
     _show_faults(outcome, options, terminal)
 
     if not was_offered and _will_hold(outcome, options):  # an offer is made again at the next run

@@ -90,7 +90,8 @@ def additions(repository: Repository) -> Additions:
             applies = name not in declared
         if applies:
             pip[name] = _together(pip.get(name, name), text)
-    return Additions(pip, {why: some for why, some in left_out.items() if some})
+    lacking = {why: [one for one in some if canonicalize_name(one) not in pip] for why, some in left_out.items()}
+    return Additions(pip, {why: some for why, some in lacking.items() if some})
 
 
 def suiting(pip: Iterable[str], tensorflow: Version) -> Iterator[str]:

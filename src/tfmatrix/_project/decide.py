@@ -24,6 +24,7 @@ from tfmatrix._project.requirements import applies, without_old_spellings
 from tfmatrix._project.scripts import Code
 
 _NEW_OPTIMIZERS = Version("2.11")
+_OTHER_CANDIDATES = 3
 _PYTHON_SETTLES = timedelta(days=300)
 """A new Python is not chosen sooner, as most packages have no wheels for it yet."""
 
@@ -32,6 +33,8 @@ _PYTHON_SETTLES = timedelta(days=300)
 class Decision:
     version: Version
     reason: str
+    others: tuple[Version, ...] = ()
+    """The next candidates, best first, in case the resolver refutes this one."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,14 @@ def _weigh(versions: Sequence[Version], clues: Iterable[_Clue]) -> tuple[list[Ve
             left = fitting
             reasons += filter(None, [clue.reason])
     return left, list(dict.fromkeys(reasons))
+
+
+def _nearest_minors(version: Version, versions: Iterable[Version]) -> tuple[Version, ...]:
+    """Return the last patch of each of the nearest other minor releases. In a tie, the later comes first."""
+    by_minor = {numbers(one)[1]: one for one in sorted(versions) if one.major_minor != version.major_minor}
+    own = numbers(version)[1]
+    nearest = sorted(by_minor, key=lambda minor: (abs(minor - own), -minor))
+    return tuple(by_minor[minor] for minor in nearest[:_OTHER_CANDIDATES])
 
 
 def release_days() -> dict[Version, date]:
@@ -129,9 +140,12 @@ def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool],
         groups.append(exact)
     for some in filter(None, groups):
         files = " and ".join(list(dict.fromkeys(some.values()))[:2])
-        said = " or ".join(list(some)[:3])
+        if len(some) > 3:
+            said = f"one of the versions of {what}"
+        else:
+            said = what + " or ".join(some)
         yield _Clue(
-            f"fits {what}{said} in {files}",
+            f"fits {said} in {files}",
             partial(lambda texts, version: any(fits(text, version) for text in texts), some),
             binding=some is specifiers and not exact,
         )
@@ -180,6 +194,14 @@ def _clues_for_tensorflow(
     yield _Clue("fits the project's pins", has_fewest_conflicts)
     for clue in _hinted(hints.pythons, lambda text, version: has_python([text], version), "python"):
         yield replace(clue, binding=False)
+
+
+def _runs_alike(one: Version, other: Version, code: Code) -> bool:
+    """Return whether no change that would break this code lies between two releases."""
+    changes = [Version("2.0"), KERAS_3]
+    if code.uses_old_optimizers:
+        changes.append(_NEW_OPTIMIZERS)
+    return all((one >= change) == (other >= change) for change in changes)
 
 
 def _for_the_gpu(
@@ -257,7 +279,10 @@ def choose_tensorflow(
             oldest, f"no image has a suitable release from before {day}. This is the nearest that one has{that}"
         )
     movable = _weigh(allowed, (clue for clue in clues if clue.binding))[0]
-    return _for_the_gpu(own, sorted({*movable, own.version}), bool(lines), repository.code, gpus)
+    chosen = _for_the_gpu(own, sorted({*movable, own.version}), bool(lines), repository.code, gpus)
+    alike = [one for one in movable if _runs_alike(one, chosen.version, repository.code)]
+    others = (one for one in _nearest_minors(chosen.version, alike) if gpus(one) >= gpus(chosen.version))
+    return replace(chosen, others=tuple(others))
 
 
 def choose_python(repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
@@ -289,7 +314,8 @@ def choose_python(repository: Repository, tensorflow: Version, day: date, wheels
     reason = (
         f"it is the {'newest' if settled else 'oldest'} that {', and that '.join(reasons or ['this TensorFlow has'])}"
     )
-    return Decision(settled[-1] if settled else left[0], reason)
+    chosen = settled[-1] if settled else left[0]
+    return Decision(chosen, reason, _nearest_minors(chosen, allowed))
 
 
 def end_of_its_time(tensorflow: Version) -> date:

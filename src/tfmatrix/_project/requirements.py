@@ -125,12 +125,14 @@ def first_of(names: Sequence[str], count: int) -> str:
 def _package_meant_by(requirement: Requirement) -> str:
     """Return the package that a requirement means.
 
-    People often write a module's name, such as cv2, in place of its package's.
+    People often write a module's name, such as cv2, or conda's name in place of the package's name on PyPI.
     """
     facts = package_facts()
     written_name = canonicalize_name(requirement.name)
     if written_name in facts["replaced_by"]:
         return str(facts["replaced_by"][written_name])
+    if written_name in facts["conda_names"] and written_name not in facts["conda_names_on_pypi"]:
+        return str(facts["conda_names"][written_name])
     if requirement.specifier:
         return written_name
     return canonicalize_name(facts["modules"].get(requirement.name, requirement.name))
@@ -170,14 +172,17 @@ class ProjectRequirements:
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     tensorflow: list[str] = field(default_factory=list)
-    """Its lines, under whatever name the files gave it, as `tensorflow==2.6.0` with any marker."""
+    """Its lines, under whatever name the files gave it, as `tensorflow==2.6.0` with any marker.
+
+    Where they contradict each other, the last counts. So those of builds for other systems come first.
+    """
     pythons: list[str] = field(default_factory=list)
     """Version specifiers."""
     git: list[str] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)
     """Packages on this disk, such as the project itself."""
     incidental: set[str] = field(default_factory=set)
-    """The names that came from an export of a whole environment, and so may not be needed at all."""
+    """The names that may not be needed at all, such as those from an export of a whole environment."""
     set_aside: dict[str, list[str]] = field(default_factory=dict)
     """Names, by the reason."""
     problems: list[str] = field(default_factory=list)
@@ -261,7 +266,11 @@ class ProjectRequirements:
         else:
             marker = ""
         if name in package_facts()["tensorflow"]:
-            self.tensorflow.append(f"tensorflow{requirement.specifier}{marker}")
+            line = f"tensorflow{requirement.specifier}{marker}"
+            if name in package_facts()["tensorflow_for_other_systems"]:
+                self.tensorflow.insert(0, line)
+            else:
+                self.tensorflow.append(line)
         elif name == "python":
             self.pythons.append(str(requirement.specifier))
         elif constraint:

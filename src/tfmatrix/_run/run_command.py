@@ -29,13 +29,20 @@ class RunRequest:
     compare: bool = False
     accept_differences: bool = False
     ignore_checks: bool = False
+    explain: bool = False
 
 
 def run_command(request: RunRequest, terminal: Terminal) -> int:
     """Return the exit status, which is the command's own if it started."""
     invocation = request.invocation
     damage_check = DamageCheck(invocation.workspace, invocation.command)
-    cells = _prepared_cells(request.prepare, invocation, damage_check, terminal)
+    try:
+        cells = _prepared_cells(request.prepare, invocation, damage_check, terminal)
+    finally:  # the reasons help most when the choice has failed
+        if request.explain:
+            from tfmatrix._init.settle_matrix import reasons_for_matrix
+
+            terminal.note("\n".join(reasons_for_matrix(invocation.workspace)))
     cell = cells[0]
     if request.compare and not cell.own_id:
         raise InputError("There is nothing to compare, as this run has no bridge. --bridge asks for one.")

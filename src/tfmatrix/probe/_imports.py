@@ -4,6 +4,7 @@ import csv
 import importlib
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,8 @@ from ._tensorflow import tensorflow
 _NOT_THE_PACKAGE = re.compile(r"_.*|tests?|testing|docs?|examples?|scripts?|benchmarks?|samples?|setup|conftest|build")
 _NO_FAULT = re.compile(r"DISPLAY|connect to .{0,10}display|File system for gs already registered", re.IGNORECASE)
 """It needs a screen, or it is the plug-in that TensorFlow has already loaded by itself."""
+_WANTS_A_LOGIN = re.compile(r"credential|authenticat|api[ _-]?(key|token)|log ?in\b|kaggle\.json", re.IGNORECASE)
+_FAULTS_OF_CODE = (ImportError, AttributeError, NameError, SyntaxError, TypeError)
 
 
 def _plain(name: str) -> str:
@@ -37,12 +40,23 @@ def _installed() -> Dict[str, Path]:
     return {_plain(info.name.partition("-")[0]): info for info in folders}
 
 
+def _import(module: str, home: str) -> None:
+    """Import a module. One that has saved its settings in the home folder reads them next time, so try that too."""
+    importlib.import_module(module)
+    if module != "keras" and Path(home, "." + module).exists():  # TensorFlow's own checks have imported Keras
+        command = [sys.executable, "-c", "import " + module]
+        again = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace")
+        if again.returncode:
+            raise RuntimeError("its second import fails: " + again.stderr.strip().rpartition("\n")[2])
+
+
 @check("packages", ON_CPU, when=lambda expected, place: "packages" in expected)
 def packages(context: Context) -> str:
     tensorflow()
     scratch = tempfile.mkdtemp()
     installed = _installed()
     failures = []
+    want_a_login = []
     os.environ.update(HOME=scratch, NUMBA_CACHE_DIR=scratch, MPLBACKEND="agg")  # the probe's user has no home
     from_source = [info.name.partition("-")[0] for info in installed.values() if (info / "direct_url.json").exists()]
     names = list(dict.fromkeys(context.expected["packages"] + from_source))
@@ -54,11 +68,16 @@ def packages(context: Context) -> str:
         for module in modules_in(name, files) if files else [name.replace("-", "_")]:
             print("importing", module, "of", name, file=sys.stderr, flush=True)  # in case it kills the process
             try:
-                importlib.import_module(module)
+                _import(module, scratch)
             except (Exception, SystemExit) as error:
-                if not _NO_FAULT.search(str(error)):
+                if not isinstance(error, _FAULTS_OF_CODE) and _WANTS_A_LOGIN.search(str(error)):
+                    want_a_login.append(name)
+                elif not _NO_FAULT.search(str(error)):
                     failures.append(f"{name} does not import: {shortened(f'{type(error).__name__}: {error}', 450)}")
                 break
     if failures:
         raise CheckFailedError("package-import-failed", "\n".join(failures))
-    return shortened("imported " + ", ".join(names))
+    detail = "imported " + ", ".join(name for name in names if name not in want_a_login)
+    if want_a_login:
+        detail = f"not checked without a login: {', '.join(want_a_login)}; {detail}"
+    return shortened(detail)
