@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tfmatrix._core.errors import InputError
-from tfmatrix._plan.edit import with_requirements
+from tfmatrix._plan.edit import with_requirements, without_optional
 
 TOP = "# ours\nmatrix: {tensorflow: 2.19} # this one\n"
 
@@ -40,3 +40,18 @@ def test_any_text_stays_one_entry():
 def test_a_list_that_others_share_is_left_alone():
     with pytest.raises(InputError, match="by hand"):
         with_requirements(f"{TOP}pip: &all [six]\nrules: [{{pip: *all}}]".encode(), ["pandas"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('optional: ["Ab_c<2", "d"] # guessed\r\npip: [ab-c]\r\n', 'optional: ["d"] # guessed\r\npip: [ab-c]\r\n'),
+        ("optional: [ab-c]\n", "optional: []\n"),
+        ("optional: [d]\n", None),
+        ("optional:\n  - ab-c\n", None),
+        ("optional: &shared [ab-c]\n", None),
+        ("pip: [ab-c]\n", None),
+    ],
+)
+def test_a_guess_is_taken_only_out_of_a_plain_list_under_optional(before, after):
+    assert without_optional(before.encode(), ["ab-c"]).decode() == (after or before)

@@ -426,3 +426,57 @@ def test_an_optional_package_gives_way_and_moves_no_pin(cli, matrix_file):
     assert "tqdm" in pins
     assert "pywin32" not in pins
     assert all(text in said for text in ("xarray==2023.1.0 is locked as", "pywin32 is left out"))
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    ("needs", "chosen"),
+    [
+        ("numpy>=1", "2.17.1"),
+        ("numpy>=2", "2.18.1"),
+        ("numpy>=3", "2.17.1"),  # no candidate fits, so the first guess stays
+    ],
+)
+def test_a_tensorflow_that_the_resolver_refutes_gives_way_to_the_nearest(cli, tmp_path, indexes, needs, chosen):
+    for version in ("2.16.2", "2.17.1"):
+        indexes.add("main", "tensorflow", version, "numpy<2")
+    for version in ("2.18.1", "2.19.1"):
+        indexes.add("main", "tensorflow", version, "numpy<2.1")
+    for version in ("1.26", "2.0", "3.0"):
+        indexes.add("main", "numpy", version)
+    indexes.add("main", "helper", "1.0", needs)
+    write_files(tmp_path, {"requirements.txt": "tensorflow>=2.16\nhelper>=1"})
+    assert cli("init", "--from", ".", "--as-of", "2024-10-24").exit_code == 0
+    assert yaml.safe_load((tmp_path / "matrix.yaml").read_text())["matrix"]["tensorflow"] == chosen
+
+
+def test_a_build_for_another_system_does_not_overrule_the_projects_tensorflow(start):
+    files = {"requirements.txt": "tensorflow~=2.5.0\ntensorflow-macos==2.9.2\nmatplotlib-base==3.5.2"}
+    versions, _, said = start(files, "--as-of", "2023-07-06")
+    assert versions.startswith("2.5.")
+    assert "matplotlib==3.5.2 for matplotlib-base==3.5.2" in said
+
+
+def test_a_package_is_not_called_both_installed_and_not_installed(start):
+    code = (
+        "import os\nos.environ['TF_USE_LEGACY_KERAS'] = '1'\ntry:\n    import tf_keras\nexcept ImportError:\n    pass"
+    )
+    _, matrix, said = start({"requirements.txt": "tensorflow==2.17.0", "train.py": code})
+    assert matrix["optional"] == ["tf-keras"]
+    assert "Not installed" not in said
+
+
+@pytest.mark.parametrize(
+    ("guard", "python"),
+    [
+        ("if sys.version_info >= (3, 9):\n    sys.exit('Use 3.8')", "3.8"),
+        ("if not (3, 6) <= sys.version_info[:2] <= (3, 7):\n    raise RuntimeError", "3.7"),
+        ("assert sys.version_info[:2] in [(3, 7), (3, 8)]", "3.8"),
+        ("if sys.version_info < (3, 8, 1):\n    exit(1)", "3.10"),
+        ("if sys.version_info >= (3, 9):\n    print('Not tested')", "3.10"),
+        ("if sys.version_info >= (3, 9) and os.name == 'nt':\n    sys.exit(1)", "3.10"),
+    ],
+)
+def test_a_python_that_setup_py_refuses_is_not_chosen(start, guard, python):
+    setup = f"import os, sys, setuptools\n{guard}\nsetuptools.setup(name='a', install_requires=['tensorflow==2.8.4'])"
+    assert start({"setup.py": setup}, "--as-of", "2022-12-01")[0] == f"2.8.4 {python}"

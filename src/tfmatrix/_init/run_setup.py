@@ -70,9 +70,7 @@ def add_computed(declared: ProjectRequirements, setup: Mention, workspace: Works
         last = "".join(filter(str.isprintable, done.stderr.strip().rpartition("\n")[2]))
         note(f"warning: {setup.path} fails when it is run, so some of its requirements may be missing: {last}")
         return []
-    refused = [python for python in TABLES.obtainable["python"] if python not in found]
-    if refused:
-        declared.pythons.append(",".join(f"!={python}.*" for python in refused))
+    declared.refuse_pythons([python for python in TABLES.obtainable["python"] if python not in found])
     newest = [*found.values()][-1]
     declared.set_aside.pop(COMPUTED, None)
     declared.set_aside |= newest.set_aside

@@ -192,13 +192,14 @@ def start_project(
             name_of(text): text for text in index.of_their_day(names - pinned, day) if tensorflow.version < "2"
         }
         day, why_that_day = first, f"the project is from {day}, but its packages must work with this later TensorFlow"
-    for text, companion in misfits(tensorflow.version, list(optional.values())):
+    suitable = list(suiting(optional.values(), tensorflow.version))
+    for text, companion in list(misfits(tensorflow.version, suitable)):
         if not companion.versions:
-            needs.leave_out(name_of(text), "no release of it is made for this TensorFlow")
-            del optional[name_of(text)]
+            needs.leave_out(name_of(text), "they have no release for this TensorFlow")
+            suitable.remove(text)
     extra = sorted(
         text
-        for text in suiting(optional.values(), tensorflow.version)
+        for text in suitable
         if Requirement(text).specifier
         or Requirement(text).extras
         or name_of(text) not in map(name_of, needs.requirements)

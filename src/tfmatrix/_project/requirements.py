@@ -200,6 +200,10 @@ class ProjectRequirements:
     def origins(self) -> Origins:
         return self.sources.origins(map(name_of, self.requirements))
 
+    def refuse_pythons(self, pythons: Sequence[str]) -> None:
+        if pythons:
+            self.pythons.append(",".join(f"!={python}.*" for python in pythons))
+
     def leave_out(self, name: str, reason: str) -> None:
         if name not in self.set_aside.setdefault(reason, []):
             self.set_aside[reason].append(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfmatrix._core.streams import read_text
+from tfmatrix._project.python_guards import refused_pythons
 from tfmatrix._project.requirements import COMPUTED, Mention, ProjectRequirements
 from tfmatrix._project.setup_program import read_setup_call
 from tfmatrix._project.sources import place_in_words
@@ -76,6 +77,7 @@ def setup_arguments(path: Path) -> tuple[dict[Any, Any], list[Path]]:
 def read_setup_py(declared: ProjectRequirements, path: Path, extras: tuple[str, ...]) -> list[Mention]:
     given, files = setup_arguments(path)
     add_setup_arguments(declared, given, extras, path)
+    declared.refuse_pythons(refused_pythons(read_text(path)))
     optional = given.get("extras_require", {})
     lists = [given.get("install_requires", None if None in given else [])]
     lists += [optional.get(extra, optional.get(None, [])) if isinstance(optional, dict) else None for extra in extras]

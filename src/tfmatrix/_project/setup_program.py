@@ -19,7 +19,7 @@ _ON_LINUX = {
     "platform.system()": "Linux",
     "platform.machine()": "x86_64",
 }
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -116,7 +116,7 @@ class _Reader:
                 one = value(left)
                 other = value(right)
                 if isinstance(one, str | int) and _is_known(other):
-                    return _COMPARISONS[type(comparison)](one, other)
+                    return COMPARISONS[type(comparison)](one, other)
                 return None
             case ast.UnaryOp(ast.Not(), operand):
                 holds = self._test(operand)
