@@ -64,6 +64,8 @@ class _Progress:
         self.note(Text(f"{minutes:3}:{seconds:02} {cell_id} ") + text)
 
     def step(self, cell_id: str, text: str) -> None:
+        if self._steps.get(cell_id) == text:
+            return
         self._steps[cell_id] = text
         if self._rows.disable:
             self._event(cell_id, Text(text))

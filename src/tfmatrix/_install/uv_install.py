@@ -30,6 +30,14 @@ _PLATFORMS = (OLDEST_GLIBC, USUAL_GLIBC, "2.31", "2.32", "2.33", "2.34", "2.35",
 _LAST_NUMPY_1 = 26
 _CHANGES_A_LOCK = re.compile(r"UV_(?!(NO_)?CACHE|HTTP_|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
 
+_VERSION_WITHOUT_GIT = {
+    "SETUPTOOLS_SCM_PRETEND_VERSION": "0",
+    "PBR_VERSION": "0.0.0",
+    "POETRY_DYNAMIC_VERSIONING_BYPASS": "0",
+    "UV_DYNAMIC_VERSIONING_BYPASS": "0",
+    "PDM_BUILD_SCM_VERSION": "0",
+}
+
 
 class MustBuildError(StepError):
     """A package has no wheel, so its own code would have to run."""
@@ -108,7 +116,7 @@ class Uv:
         env = {**uv_environment(self.host, 300), "PYTHONDONTWRITEBYTECODE": "1"}
         env |= self.variables
         if recipe.sources:
-            env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PBR_VERSION": "0.0.0"}
+            env |= _VERSION_WITHOUT_GIT
         return {name: value for name, value in env.items() if name not in ("UV_NO_CACHE", "PYTHONPATH", "PYTHONHOME")}
 
     def _install(self, recipe: Wheels, prefix: Path, options: Sequence[str]) -> None:
