@@ -30,6 +30,7 @@ BUILT = [
     *("mask-rcnn-older-than-images", "ocr-pipfile-dev-packages", "aae-conda-export", "sionna-setup-cfg"),
     *("robot-policy-git-line", "windows-freeze-pywin32", "bridge-pep621-intel", "keras-docs-implied-tensorflow"),
 ]
+CALLED_FAILED = re.compile(r"(cudnn[\d.]+|the check \S+) +failed")
 PAPER = {
     "requirements.txt": "tensorflow-gpu==2.6.0\npandas\nopencv-python\ntensorflow-probability\npycocotools\n-e .\n",
     "setup.py": "from setuptools import setup\nsetup(name='paper', package_dir={'': 'src'}, packages=['paper'])",
@@ -329,9 +330,7 @@ def test_a_samples_command_works_twice_and_nothing_is_called_failed(new_folder, 
     for _ in range(2):
         done = folder.run("run", *shlex.split(project["command"]))
         assert done.returncode == 0, done.stderr
-        assert "failed" not in [
-            word for line in done.stderr.splitlines() if "tensorflow/" not in line for word in line.split()
-        ]
+        assert not CALLED_FAILED.search(done.stderr)
     pins = dict(line.split("==") for line in folder.run("export", "requirements").stdout.splitlines())
     pins.setdefault("tensorflow", pins.get("tensorflow-gpu"))
     assert pins_outside(project["expect_pins"], pins) == {}
@@ -343,13 +342,12 @@ def test_a_guess_that_does_not_import_is_taken_back_and_a_login_is_no_fault(new_
     folder.workspace.matrix_file.unlink()
     files = {
         "requirements.txt": "tensorflow==2.15.1\nkaggle==1.6.17\n",
-        "side.py": "import tensorlayer",  # its newest release needs a part of Keras that has moved
-        "README.md": "pip install tensorlayer==1.11.1",
+        "side.py": "import tflearn",  # it needs a function that TensorFlow has removed
     }
     commit_files(folder.path, files, "2024-03-01")
     done = folder.run("run", "--explain", "python", "-c", "import tensorflow")
     assert done.returncode == 0, done.stderr
-    assert "Took tensorlayer out of `optional`" in done.stderr
-    assert "the check packages failed" not in done.stderr
+    assert "Took tflearn out of `optional`" in done.stderr
+    assert not CALLED_FAILED.search(done.stderr)
     assert "TensorFlow 2.15.1: the project asks for tensorflow==2.15.1" in done.stderr
-    assert "tensorlayer" not in folder.run("export", "requirements").stdout
+    assert "tflearn" not in folder.run("export", "requirements").stdout

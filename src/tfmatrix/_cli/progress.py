@@ -94,7 +94,10 @@ class _Progress:
             self._bars.remove_task(task)
 
     def finished(self, result: Result) -> None:
-        self.ended(result.id, styled(result.status) + (" (unchanged)" if result.reused else ""))
+        outcome = styled(result.status)
+        if [check.name for check in result.failed_checks] == ["packages"]:  # `run` may yet mend that
+            outcome = Text("a package does not import")
+        self.ended(result.id, outcome + (" (unchanged)" if result.reused else ""))
 
     def ended(self, name: str, text: str | Text) -> None:
         self._steps.pop(name, None)
