@@ -132,6 +132,14 @@ def test_the_projects_hash_holds_for_a_new_lock_and_for_one_that_is_there(lock, 
     assert not keeps_to_origins(lock.request, locked, read_host_settings())
 
 
+def test_a_hashed_tool_that_a_package_needs_keeps_its_version(lock, indexes):
+    hashed = indexes.add("main", "wheel", "1.0")
+    indexes.add("main", "wheel", "2.0")
+    user = indexes.add("main", "user", "1.0", "wheel")
+    pins = lock({"requirements.txt": f"wheel==1.0 --hash=sha256:{hashed}\nuser==1.0 --hash=sha256:{user}"})
+    assert pins["wheel"].sha256 == (hashed,)
+
+
 def test_hashed_pins_that_contradict_each_other_are_kept(lock, indexes, capsys):
     old, new = (indexes.add("main", "low", version) for version in ("1.0", "2.0"))
     user = indexes.add("main", "user", "1.0", "low<2")

@@ -480,3 +480,12 @@ def test_a_package_is_not_called_both_installed_and_not_installed(start):
 def test_a_python_that_setup_py_refuses_is_not_chosen(start, guard, python):
     setup = f"import os, sys, setuptools\n{guard}\nsetuptools.setup(name='a', install_requires=['tensorflow==2.8.4'])"
     assert start({"setup.py": setup}, "--as-of", "2022-12-01")[0] == f"2.8.4 {python}"
+
+
+def test_a_guessed_companion_does_not_keep_a_pin_that_is_for_another_tensorflow(start):
+    files = {
+        "requirements.txt": "tensorflow==2.19.0",
+        "requirements-docs.txt": "tensorflow-probability==0.12.2",
+        "train.py": "import tensorflow_probability",
+    }
+    assert start(files)[1]["optional"] == ["tensorflow-probability"]

@@ -194,9 +194,11 @@ def start_project(
         day, why_that_day = first, f"the project is from {day}, but its packages must work with this later TensorFlow"
     suitable = list(suiting(optional.values(), tensorflow.version))
     for text, companion in list(misfits(tensorflow.version, suitable)):
-        if not companion.versions:
+        suitable.remove(text)
+        if companion.versions:  # the versions came from a file that is for another TensorFlow
+            suitable.append(name_of(text))
+        else:
             needs.leave_out(name_of(text), "they have no release for this TensorFlow")
-            suitable.remove(text)
     extra = sorted(
         text
         for text in suitable

@@ -157,10 +157,20 @@ def _keep_bytecode_in(cache: str) -> None:
             return os.path.join(cache, path[len(start) :])
         return path
 
+    def write_whole(self: "Any", path: str, data: bytes, **options: "Any") -> None:
+        """Python keeps a file that a full disk has cut short, and every later import of that module then fails."""
+        target = moved(path)
+        write(self, target, data, **options)
+        try:
+            if target != path and os.path.getsize(target) != len(data):
+                os.remove(target)
+        except OSError:  # nothing was written
+            pass
+
     loader.get_data = lambda self, path: read(
         self, moved(path) if moved(path) != path and os.path.exists(moved(path)) else path
     )
-    loader.set_data = lambda self, path, data, **options: write(self, moved(path), data, **options)
+    loader.set_data = write_whole
 
 
 def _note_errors_in(file: str) -> None:

@@ -50,6 +50,16 @@ def _refuse_self_downloading(pins: Sequence[Pin], solution: Solution, specs: Seq
         )
 
 
+def _hashed_tools(request: Request) -> list[str]:
+    """Return the pins of tools such as wheel, if the project has hashes for them.
+
+    Their lines are not read as requirements, but TensorFlow may need them, and then the hashes must hold.
+    """
+    tools = package_facts()["set_aside"]["part_of_the_system"]
+    versions = {name: version for name, version, _ in request.origins.hashes if is_among(name, tools)}
+    return [f"{name}=={version}" for name, version in versions.items()]
+
+
 def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequirements:
     """Collect the team's requirements. TensorFlow's companions get versions that fit it, unless the team pins them."""
     assert request.owner
@@ -72,7 +82,7 @@ def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequiremen
     specs = [spec for spec in (*specs, *undeclared) if name_of(spec) not in options.excluded]
     relaxable = RelaxableRequirements(
         specs,
-        constraints=list(options.constraints),
+        constraints=[*options.constraints, *_hashed_tools(request)],
         incidental={*options.incidental, *undeclared},
         optional=list(options.optional),
         overrides=list(options.overrides),

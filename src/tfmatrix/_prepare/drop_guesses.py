@@ -22,7 +22,7 @@ def drop_refuted_guesses(project: Project, results: Iterable[Result], note: Note
         return False
     guessed = {*map(name_of, custom.optional)} - {*map(name_of, custom.pip)}
     details = [check.detail for result in results for check in result.failed_checks if check.name == "packages"]
-    failures = re.findall(r"(?m)^([\w.-]+) does not import: (.*)", "\n".join(details))
+    failures = re.findall(r"(?m)(?:^|: )([\w.-]+) does not import: (.*)", "\n".join(details))
     refuted = {name: error for name, error in failures if name in guessed}
     if not refuted:
         return False

@@ -36,6 +36,15 @@ def _keep(file: Path, result: Result) -> None:
         file.unlink(missing_ok=True)
 
 
+def _copy_whole(source: Path, target: Path) -> None:
+    """Copy a folder, or leave nothing. Python fails on a file of bytecode that a full disk has cut short."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent) as folder:
+        copy = shutil.copytree(source, Path(folder, "copy"), symlinks=True)
+        with suppress(OSError):  # another command was quicker
+            copy.rename(target)
+
+
 @dataclass(frozen=True)
 class PrefixChecks:
     cell: Cell
@@ -100,7 +109,7 @@ class PrefixChecks:
                 _keep(shared_file, result)
 
         if shared_caches.is_dir() and not environment.caches.exists():
-            shutil.copytree(shared_caches, environment.caches, symlinks=True)
+            _copy_whole(shared_caches, environment.caches)
         environment.caches.mkdir(parents=True, exist_ok=True)
         return replace(result, id=self.cell.id, image=str(environment.prefix.path))
 
