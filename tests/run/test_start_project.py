@@ -3,12 +3,16 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 import yaml
+from packaging.tags import parse_tag
+from packaging.version import Version
 
 from tests.support import PROJECTS, commit_files, pins_outside, write_files, write_project
 from tfmatrix._init import ask_index as ask_index
+from tfmatrix._lock.index import IndexFile
 
 MENDED_BY_RUN = ("old-dependency-gets-pyyaml-6",)  # tests/engine/test_projects.py checks their pins
 QUICK = ("macos-conda-freeze", "robot-policy-git-line")
@@ -489,3 +493,14 @@ def test_a_guessed_companion_does_not_keep_a_pin_that_is_for_another_tensorflow(
         "train.py": "import tensorflow_probability",
     }
     assert start(files)[1]["optional"] == ["tensorflow-probability"]
+
+
+def test_a_pin_that_must_be_compiled_gets_a_python_that_it_has_wheels_for_elsewhere(start, monkeypatch):
+    for_macos = IndexFile(
+        Version("1.0"), "", parse_tag("cp38-cp38-macosx_10_9_x86_64"), "2021-02-13", "", False, "", False
+    )
+    files = {"compiled": [for_macos, replace(for_macos, tags=frozenset())]}
+    monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: files)
+    monkeypatch.setattr(ask_index.Index, "libraries", lambda index: {})
+    monkeypatch.setattr("tfmatrix._init.try_candidates._resolves", lambda *arguments: True)
+    assert start({"requirements.txt": "tensorflow==2.8.4\ncompiled==1.0"}, "--as-of", "2023-04-10")[0] == "2.8.4 3.8"

@@ -17,6 +17,7 @@ from tfmatrix._core.versions import Version
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.index import IndexFile, connect, files_by_package, wheel_requirements
 from tfmatrix._lock.source_archives import source_requirements
+from tfmatrix._project.decide import WheelCount
 from tfmatrix._project.requirements import applies, parse_requirement
 
 _MAX_PACKAGES = 1000
@@ -46,8 +47,15 @@ class Index:
             {spec: [file for file in files.get(name_of(spec), ()) if file.version in allowed[spec]] for spec in capped},
         )
 
-    def wheels_for(self, python: Version) -> int:
-        return sum(any(file.is_wheel_for(python) for file in files) for files in self.bounded.values())
+    def wheels_for(self, python: Version) -> WheelCount:
+        interpreter = f"cp{python.replace('.', '')}"
+        on_linux = 0
+        on_any_system = 0
+        for files in self.bounded.values():
+            has_one = any(file.is_wheel_for(python) for file in files)
+            on_linux += has_one
+            on_any_system += has_one or any(tag.interpreter == interpreter for file in files for tag in file.tags)
+        return WheelCount(on_linux, on_any_system)
 
     def _requirements_of(self, spec: str) -> list[str]:
         file = max(self.bounded[spec], key=lambda one: (one.version, bool(one.linux_tags)))

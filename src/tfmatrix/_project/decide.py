@@ -127,6 +127,14 @@ class GpuSupport(NamedTuple):
     """False if its kernels must be retargeted for those GPUs."""
 
 
+class WheelCount(NamedTuple):
+    """How many of a project's pins have a wheel for a Python."""
+
+    on_linux: int
+    on_any_system: int
+    """This breaks a tie. A wheel for another system shows that the package's source compiles for this Python."""
+
+
 def _hinted(specifiers: Mapping[str, str], fits: Callable[[str, Version], bool], what: str) -> Iterator[_Clue]:
     """Yield clues from hints, of which any will do.
 
@@ -285,7 +293,9 @@ def choose_tensorflow(
     return replace(chosen, others=tuple(others))
 
 
-def choose_python(repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], int]) -> Decision:
+def choose_python(
+    repository: Repository, tensorflow: Version, day: date, wheels: Callable[[Version], WheelCount]
+) -> Decision:
     """Choose the project's Python.
 
     `wheels` counts the project's packages that have a wheel for a Python, in a version that it allows.
