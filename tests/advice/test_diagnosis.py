@@ -175,6 +175,8 @@ def test_a_log_as_terminals_and_systems_save_it_gives_the_same_findings(cli, tmp
         (UV_PLATFORM.format("win_arm64"), ["no-wheel-for-python"]),
         ("satisfies the requirement tensorflow==2.9 (from versions: 2.16.1, 2.16.2, 2.17.0)", ["no-wheel-for-python"]),
         ("AttributeError: 'numpy.dtypes.StringDType' object has no attribute '_tf_api_names'", ["numpy-2-6"]),
+        ("SyntaxError: future feature annotations is not defined", ["python-too-old"]),
+        ("TypeError: unsupported operand type(s) for |: 'type' and 'NoneType'", ["python-too-old"]),
         ("libtorch_cuda.so: undefined symbol: ncclCommRegister", ["framework-conflict"]),
         (
             "OMP: Error #15: Initializing libiomp5md.dll, but found libiomp5md.dll already initialized.",
