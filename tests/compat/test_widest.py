@@ -61,6 +61,6 @@ def test_an_upgrade_moves_only_the_chosen_cell_and_says_so(cli, planned):
     assert planned() == AS_RELEASED
 
     moved = "tf2.15.1-py3.11-cuda12.9-cudnn8.9"
-    assert f"covers more GPUs: {moved}" in cli("lock", "--upgrade", AS_RELEASED[1]).stderr
+    assert f"suits it better: {moved}" in cli("lock", "--upgrade", AS_RELEASED[1]).stderr
     assert planned() == [AS_RELEASED[0], moved]
     assert cli("lock", "--locked").exit_code == 0
