@@ -165,6 +165,8 @@ GIVES_SIZE(cudnnGetRNNWorkspaceSize, 256, any a, any b, any c, any d)
 GIVES_SIZE(cudnnGetRNNTrainingReserveSize, 256, any a, any b, any c, any d)
 GIVES_SIZE(cudnnDropoutGetStatesSize, 256, any a)
 int cudnnGetRNNTempSpaceSizes(any a, any b, any c, any d, size_t *work, size_t *reserve) { *work = *reserve = 256; return SUCCESS; }
+/* TensorFlow takes a null descriptor to mean that there are no sequence lengths. */
+int cudnnCreateRNNDataDescriptor(size_t *descriptor) { *descriptor = 1; return SUCCESS; }
 int cudnnGetRNNDescriptor(any handle, any rnn, int *units) { *units = UNITS; return SUCCESS; }
 int cudnnGetRNNDescriptor_v6(any handle, any rnn, int *units) { *units = UNITS; return SUCCESS; }
 int cudnnGetRNNProjectionLayers(any handle, any rnn, int *in, int *out) { *in = UNITS; *out = 0; return SUCCESS; }
