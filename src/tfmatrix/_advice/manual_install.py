@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from tfmatrix._advice.framework_pairs import judge_beside_tensorflow
 from tfmatrix._compat.drivers import at_least, judge_driver_for_gpus
 from tfmatrix._compat.machine_rules import judge_machine
-from tfmatrix._compat.packages import companions, declared_by, name_of
+from tfmatrix._compat.packages import bounds_for, companions, declared_by, name_of
 from tfmatrix._compat.rules import Rules, Stack, judge
 from tfmatrix._compat.tables import TABLES, rows, rows_for
 from tfmatrix._core.cells import FRAMEWORKS
@@ -158,7 +158,7 @@ def _frameworks(stack: Stack, here: Installation) -> Iterator[Reason]:
 def packages_not_judged(tensorflow: Version, names: Iterable[str]) -> list[str]:
     """Return the packages that no rule covers for this release."""
     triggers = (row["trigger"] for row in rows("install-issues.tsv"))
-    bounds = (row["requirement"] for row in rows_for("bounds.tsv", tensorflow))
+    bounds = bounds_for(tensorflow)
     judged = {*declared_by(tensorflow), *companions(tensorflow), *map(name_of, filter(None, [*triggers, *bounds]))}
     return sorted({*names} - judged - {*FRAMEWORKS, "python", "cuda", "cudnn", "ptxas", "gcc"})
 

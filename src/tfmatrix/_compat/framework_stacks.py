@@ -12,8 +12,8 @@ from tfmatrix._compat.choose import badness, nearest_first
 from tfmatrix._compat.drivers import at_least
 from tfmatrix._compat.frameworks import built_for, can_share, judge_on_gpus, known_releases
 from tfmatrix._compat.images import judge_image_stack
-from tfmatrix._compat.packages import fits_tensorflow, is_possible, name_of
-from tfmatrix._compat.tables import TABLES, release_of, rows_for
+from tfmatrix._compat.packages import bounds_for, fits_tensorflow, is_possible, name_of
+from tfmatrix._compat.tables import TABLES, release_of
 from tfmatrix._core.cells import Cell, Framework, TensorFlow
 from tfmatrix._core.machines import Gpu
 from tfmatrix._core.verdicts import Reason, Verdict, worst
@@ -75,7 +75,7 @@ def judge_framework(framework: Framework, cell: Cell) -> Iterator[Reason]:
 @cache
 def _agrees_with(tensorflow: Version, requirement: str) -> bool:
     """Return whether a framework's requirement, as on NumPy, can be met together with TensorFlow's."""
-    ours = (Requirement(row["requirement"]) for row in rows_for("bounds.tsv", tensorflow))
+    ours = map(Requirement, bounds_for(tensorflow))
     bounds = [bound.specifier for bound in ours if bound.name == name_of(requirement)]
     wanted = Requirement(requirement).specifier
     return fits_tensorflow(tensorflow, requirement) and all(is_possible(bound & wanted) for bound in bounds)

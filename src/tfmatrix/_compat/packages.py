@@ -82,6 +82,11 @@ def declared_by(tensorflow: str) -> dict[str, SpecifierSet]:
     return {name_of(text): Requirement(text).specifier for text in next(lines, ())}
 
 
+def bounds_for(tensorflow: str) -> tuple[str, ...]:
+    """Return the bounds that a release needs today and does not declare."""
+    return tuple(row["requirement"] for row in rows_for("bounds.tsv", tensorflow))
+
+
 def fits_tensorflow(tensorflow: str, requirement: str) -> bool:
     bounds = declared_by(tensorflow).get(name_of(requirement))
     return not bounds or is_possible(bounds & Requirement(requirement).specifier)

@@ -8,8 +8,8 @@ from functools import partial
 
 from packaging.requirements import Requirement
 
-from tfmatrix._compat.packages import name_of, package_facts
-from tfmatrix._compat.tables import TABLES, rows_for
+from tfmatrix._compat.packages import bounds_for, name_of, package_facts
+from tfmatrix._compat.tables import TABLES
 from tfmatrix._core.errors import HostError, StepError
 from tfmatrix._core.progress import silent
 from tfmatrix._core.versions import USUAL_GLIBC, Version
@@ -34,7 +34,7 @@ def _resolves(specs: Sequence[str], constraints: Sequence[str], candidate: Candi
     distribution = TABLES.tensorflows[version].distribution
     options = ResolveOptions(
         as_of=str(max(candidate.day, release_days()[version])),
-        constraints=(*constraints, *(row["requirement"] for row in rows_for("bounds.tsv", version))),
+        constraints=(*constraints, *bounds_for(version)),
         excluded=tuple(name for name in package_facts()["tensorflow"] if name != distribution),
     )
     last_patch = Version(f"{candidate.python.version}.99")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from tfmatrix._compat.frameworks import collectives_of
 from tfmatrix._compat.images import ptxas_release
 from tfmatrix._compat.kept_keras import keras_pins, needed_by_keras
-from tfmatrix._compat.packages import system_packages
-from tfmatrix._compat.tables import TABLES, Cudnn, imported_release, release_of, rows_for
+from tfmatrix._compat.packages import bounds_for, system_packages
+from tfmatrix._compat.tables import TABLES, Cudnn, imported_release, release_of
 from tfmatrix._compat.toolchains import Nvcc, nvcc_for, toolchain_of
-from tfmatrix._core.cells import Cell, TensorFlow
+from tfmatrix._core.cells import Cell
 from tfmatrix._core.origins import Origins
 from tfmatrix._core.pins import Pin
 from tfmatrix._core.versions import Version
@@ -157,10 +157,6 @@ def _builder(cell: Cell, lock: Lock) -> Iterator[Component]:
     yield from _above_tensorflow(cell, lock, wheels)
 
 
-def _bounds(release: TensorFlow) -> tuple[str, ...]:
-    return tuple(row["requirement"] for row in rows_for("bounds.tsv", release.version))
-
-
 def _server(cell: Cell) -> Component:
     """Return the layer of the bridge's server.
 
@@ -168,7 +164,9 @@ def _server(cell: Cell) -> Component:
     """
     release = release_of(cell)
     owner = Owner(release.version, _SERVERS_PYTHON, "server")
-    wheels = Request("wheels", (f"{release.distribution}=={release.version}",), owner, bounds=_bounds(release))
+    wheels = Request(
+        "wheels", (f"{release.distribution}=={release.version}",), owner, bounds=bounds_for(release.version)
+    )
     title = f"TensorFlow {release.version}, for the bridge"
     return Component(Kind.SERVER, title, conda=_python(owner).conda, wheels=wheels)
 
@@ -206,7 +204,7 @@ def _tensorflow_request(cell: Cell) -> Request:
         cell.wheel,
         resolve_options=ResolveOptions(as_of=_tensorflow_as_of(cell), overrides=keras_pins(cell)),
         origins=origins,
-        bounds=_bounds(release),
+        bounds=bounds_for(release.version),
     )
 
 
