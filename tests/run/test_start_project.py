@@ -27,6 +27,7 @@ def no_engine(monkeypatch):
 def start(cli, tmp_path, monkeypatch):
     """With an index that knows nothing, so that only the files and the date decide."""
     monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: {})
+    monkeypatch.setattr("tfmatrix._init.try_candidates._resolves", lambda *arguments: True)
 
     def run(files, *arguments):
         write_files(tmp_path, files)
@@ -107,6 +108,7 @@ LOOSE = {"requirements.txt": "tensorflow"}
         (LOOSE | {"README.md": "Tested with tensorflow-gpu==2.3.1."}, "2.3.1 3.8", "==2.3.1 in README.md"),
         (LOOSE | {"README.md": "# In TensorFlow 2.0\nNeeds TF 2.4"}, "2.4.4 3.8", "README.md"),
         (LOOSE | {"README.md": "# In TensorFlow 2.0"}, "2.15.1 3.11", "README.md"),
+        (LOOSE | {"README.rst": "`TF 2.4`_ or newer.\n\n.. _`TF 2.4`: a.html"}, "2.18.0 3.12", "was out by"),
         (
             LOOSE | {"README.md": "TensorFlow 2.4 or later. For TF 1.x, see the old branch."},
             "2.18.0 3.12",
@@ -501,6 +503,5 @@ def test_a_pin_that_must_be_compiled_gets_a_python_that_it_has_wheels_for_elsewh
     )
     files = {"compiled": [for_macos, replace(for_macos, tags=frozenset())]}
     monkeypatch.setattr(ask_index, "files_by_package", lambda host, names: files)
-    monkeypatch.setattr(ask_index.Index, "libraries", lambda index: {})
-    monkeypatch.setattr("tfmatrix._init.try_candidates._resolves", lambda *arguments: True)
+    monkeypatch.setattr(ask_index.Index, "libraries", lambda index, specs: {})
     assert start({"requirements.txt": "tensorflow==2.8.4\ncompiled==1.0"}, "--as-of", "2023-04-10")[0] == "2.8.4 3.8"

@@ -1,6 +1,6 @@
 """What `init --from` asks the package index about a project's packages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,9 +26,10 @@ _MAX_PACKAGES = 1000
 @dataclass(frozen=True)
 class Index:
     files: dict[str, list[IndexFile]]
-    """The files of each package. It is empty if the index does not answer."""
+    """The files of each package."""
     bounded: dict[str, list[IndexFile]]
     """The files that a requirement allows, for each requirement that rules out new releases."""
+    answers: bool = True
 
     @classmethod
     def about(cls, specs: Iterable[str], names: Iterable[str], note: Note) -> Self:
@@ -40,7 +41,7 @@ class Index:
             files = files_by_package(read_host_settings(), {*map(name_of, with_versions[:_MAX_PACKAGES]), *names})
         except HostError as error:
             note(f"The package index does not answer, so these choices are made without it. {error}")
-            return cls({}, {})
+            return cls({}, {}, answers=False)
         allowed = {spec: Requirement(spec).specifier for spec in capped}
         return cls(
             files,
@@ -74,12 +75,12 @@ class Index:
                     found.append(f"{name_of(requirement.name)}{requirement.specifier}")
         return found
 
-    def libraries(self) -> dict[str, list[str]]:
-        """Return the bounds that each pinned package sets on others."""
+    def libraries(self, specs: Collection[str]) -> dict[str, list[str]]:
+        """Return the bounds that each pinned package among these sets on others."""
         pins = [
             spec
             for spec, files in self.bounded.items()
-            if files and any(sign in spec.partition(";")[0] for sign in ("==", "~="))
+            if files and spec in specs and any(sign in spec.partition(";")[0] for sign in ("==", "~="))
         ]
         with ThreadPoolExecutor(8) as pool:
             return dict(

@@ -4,62 +4,42 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from tfmatrix._compat.bridged_cells import bridged
 from tfmatrix._compat.choose import choose
-from tfmatrix._compat.gpu_fit import usable_gpus, why_on_cpu
-from tfmatrix._compat.packages import misfits, name_of, package_facts
-from tfmatrix._compat.retargeting import release_for
+from tfmatrix._compat.gpu_fit import why_on_cpu
+from tfmatrix._compat.packages import misfits, name_of
 from tfmatrix._compat.tables import TABLES
 from tfmatrix._compat.toolchains import FIRST_DEVEL, nvcc_for
 from tfmatrix._compat.widest import with_no_gpu_named
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import InputError
-from tfmatrix._core.machines import Gpu, Machine
+from tfmatrix._core.machines import Machine
 from tfmatrix._core.progress import Note
 from tfmatrix._core.project_identity import own_state
 from tfmatrix._core.stored import write_json
 from tfmatrix._core.verdicts import Verdict
-from tfmatrix._core.versions import Version
 from tfmatrix._core.workspace import Workspace
-from tfmatrix._init.ask_index import Index
-from tfmatrix._init.run_setup import add_computed
-from tfmatrix._init.try_candidates import Candidate, first_that_resolves
+from tfmatrix._init.guess import Day, Guess, make_guess, most_usable_gpus
+from tfmatrix._init.try_candidates import first_that_resolves
 from tfmatrix._plan.starter import project_matrix
-from tfmatrix._project.additions import Additions, additions, programs, suiting
+from tfmatrix._project.additions import Additions, programs, suiting
 from tfmatrix._project.decide import (
     Decision,
-    GpuSupport,
     allows_python,
     asked_of_tensorflow,
-    choose_python,
-    choose_tensorflow,
-    end_of_its_time,
     release_days,
 )
-from tfmatrix._project.git import git_date
 from tfmatrix._project.repository import Repository, read_repository
 from tfmatrix._project.requirements import ProjectRequirements
 from tfmatrix._project.source_files import MAX_FILES
 
 WRITTEN_MATRIX = "written.json"
 """What was written for the project, and what its files asked for then."""
-
-
-def _gpus_served(tensorflow: Version, machine: Machine) -> GpuSupport:
-    """Rank a release by the GPUs that it serves. An official wheel ranks above one with changed kernels."""
-    usable = _usable(tensorflow, machine)
-    return GpuSupport(len(usable), is_official=not release_for(TABLES.tensorflows[tensorflow], usable).retargeted)
-
-
-def _usable(tensorflow: Version, machine: Machine) -> tuple[Gpu, ...]:
-    """Return all the machine's GPUs if one image can serve them all, and otherwise as many as one image can serve."""
-    tries = (machine.gpus, *((gpu,) for gpu in machine.gpus))
-    return max((usable_gpus(choose(TABLES.tensorflows[tensorflow], gpus), machine) for gpus in tries), key=len)
 
 
 def _notes_on_code(repository: Repository, added: Additions, file: Path) -> Iterator[str]:
@@ -78,12 +58,40 @@ def _notes_on_code(repository: Repository, added: Additions, file: Path) -> Iter
         yield "warning: some of its code looks like Python 2, which no image has."
 
 
-def _choose_day(given: date | None, from_git: date | None, tensorflow: Version) -> tuple[date, str]:
-    if given or from_git:
-        return given or from_git or date.today(), "--as-of says so" if given else "git has its last change to code then"
-    if tensorflow.major_minor == TABLES.known["tensorflow"][-1].major_minor:
-        return date.today(), "the project has no date"
-    return end_of_its_time(tensorflow), "the project has no date, and this TensorFlow was the newest until then"
+def _optional_packages(guess: Guess) -> tuple[list[str], Day]:
+    """Return the entries of `optional`, and the day for unpinned packages, which is never before the TensorFlow's."""
+    needs = guess.repository.declared
+    tensorflow = guess.candidate.tensorflow.version
+    day = guess.candidate.day
+    optional = {}
+    for name, text in guess.added.pip.items():
+        if guess.index.files.get(name) == []:
+            needs.leave_out(name, "the index has no package of that name")
+        else:
+            optional[name] = text
+
+    first = min(out for version, out in release_days().items() if version.major_minor == tensorflow.major_minor)
+    if day.date < first:
+        if tensorflow < "2":
+            lines = [*needs.requirements, *needs.constraints, *optional.values()]
+            unpinned = set(map(name_of, lines)) - {name_of(text) for text in lines if "==" in text}
+            optional |= {name_of(text): text for text in guess.index.of_their_day(unpinned, day.date)}
+        day = Day(first, f"the project is from {day.date}, but its packages must work with this later TensorFlow")
+
+    suitable = list(suiting(optional.values(), tensorflow))
+    for text, companion in list(misfits(tensorflow, suitable)):
+        suitable.remove(text)
+        if companion.versions:  # the versions came from a file that is for another TensorFlow
+            suitable.append(name_of(text))
+        else:
+            needs.leave_out(name_of(text), "they have no release for this TensorFlow")
+    required = set(map(name_of, needs.requirements))
+
+    def adds_something(text: str) -> bool:
+        requirement = Requirement(text)
+        return bool(requirement.specifier or requirement.extras or name_of(text) not in required)
+
+    return sorted(filter(adds_something, suitable)), day
 
 
 def _compilers(compiled: set[str], cell: Cell, note: Note) -> tuple[bool, list[str]]:
@@ -150,64 +158,20 @@ def start_project(
         if not is_brief:
             note(text)
 
-    repository = read_repository(folder)
+    guess_for = partial(make_guess, folder, as_of, machine, Workspace(file), note)
+    guess = first_that_resolves(read_repository(folder), guess_for, note)
+    repository = guess.repository
     needs = repository.declared
-    from_git = git_date(folder, repository.files)
-    asked = sorted(set(needs.tensorflow))
+    tensorflow = guess.candidate.tensorflow
+    python = guess.candidate.python
+    extra, (day, why_that_day) = _optional_packages(guess)
 
     def relative(path: Path) -> str:
         return Path(os.path.relpath(path, file.parent)).as_posix()
 
     read = ", ".join(map(relative, needs.files))
     explain(f"Read {read}." if repository.files else "There is no dependency file, so the imports decide.")
-    pip = [text for setup in needs.computed for text in add_computed(needs, setup, Workspace(file), note)]
-    added = additions(repository)
-    declared = [*needs.requirements, *needs.constraints]
-    names = {*added.pip, *({*map(name_of, declared)} & package_facts()["of_their_day"].keys())}
-    index = Index.about([*declared, *added.pip.values()], names, note)
-
-    def libraries() -> dict[str, list[str]]:
-        return replace(
-            index, bounded={spec: files for spec, files in index.bounded.items() if spec in declared}
-        ).libraries()
-
-    wheels_for = cache(index.wheels_for)
-
-    def candidate_for(tensorflow: Decision) -> Candidate:
-        day = _choose_day(as_of, from_git, tensorflow.version)[0]
-        return Candidate(tensorflow, choose_python(repository, tensorflow.version, day, wheels_for), day)
-
-    guess = choose_tensorflow(repository, libraries, as_of or from_git, cache(lambda one: _gpus_served(one, machine)))
-    chosen = first_that_resolves(guess, candidate_for, needs, index)
-    tensorflow = chosen.tensorflow
-    python = chosen.python
-    day, why_that_day = _choose_day(as_of, from_git, tensorflow.version)
-    for name in (name for name in added.pip if index.files.get(name) == []):
-        needs.leave_out(name, "the index has no package of that name")
-    optional = {name: text for name, text in added.pip.items() if index.files.get(name) != []}
-    first = min(out for version, out in release_days().items() if version.major_minor == tensorflow.version.major_minor)
-    if day < first:
-        pinned = {name_of(text) for text in (*declared, *optional.values()) if "==" in text}
-        optional |= {
-            name_of(text): text for text in index.of_their_day(names - pinned, day) if tensorflow.version < "2"
-        }
-        day, why_that_day = first, f"the project is from {day}, but its packages must work with this later TensorFlow"
-    suitable = list(suiting(optional.values(), tensorflow.version))
-    for text, companion in list(misfits(tensorflow.version, suitable)):
-        suitable.remove(text)
-        if companion.versions:  # the versions came from a file that is for another TensorFlow
-            suitable.append(name_of(text))
-        else:
-            needs.leave_out(name_of(text), "they have no release for this TensorFlow")
-    extra = sorted(
-        text
-        for text in suitable
-        if Requirement(text).specifier
-        or Requirement(text).extras
-        or name_of(text) not in map(name_of, needs.requirements)
-    )
-
-    usable = _usable(tensorflow.version, machine)
+    usable = most_usable_gpus(tensorflow.version, machine)
     release = TABLES.tensorflows[tensorflow.version]
     if machine.gpus:
         cell = choose(release, usable, python.version)
@@ -233,7 +197,7 @@ def start_project(
             explain(reason.message)
         else:
             note(reason.message)
-    for text in (*needs.notes, *_notes_on_code(repository, added, file), *_misfits(repository, cell)):
+    for text in (*needs.notes, *_notes_on_code(repository, guess.added, file), *_misfits(repository, cell)):
         note(text)
     other = bridge and bridged(cell, machine.gpus)
     if other:
@@ -242,6 +206,7 @@ def start_project(
     elif machine.gpus and not usable and not is_brief:  # `run` says this itself
         note(why_on_cpu(cell, machine))
 
+    pip = guess.computed.copy()
     own = relative(folder)
     if repository.installs_itself:
         pip.append(f"-e {own if own.startswith('.') else f'./{own}'}")
@@ -262,6 +227,6 @@ def start_project(
     text = project_matrix(
         tensorflow, python, day, lists, gpus, devel=devel, allow_cpu=bool(machine.gpus and not usable), bridge=bridge
     )
-    written = {"text": text, "tensorflow": tensorflow.version, "asked": asked, "reasons": reasons}
+    written = {"text": text, "tensorflow": tensorflow.version, "asked": guess.asked, "reasons": reasons}
     write_json(own_state(Workspace(file)) / WRITTEN_MATRIX, written)
     return text

@@ -10,12 +10,7 @@ from packaging.specifiers import SpecifierSet
 from tfmatrix._compat.packages import name_of
 from tfmatrix._core.errors import StepError
 from tfmatrix._install import uv_messages
-
-
-def _without_versions(spec: str) -> str:
-    requirement = Requirement(spec)
-    requirement.specifier = SpecifierSet()
-    return str(requirement)
+from tfmatrix._project.requirements import without_versions
 
 
 def _one_step_wider(spec: str) -> str:
@@ -44,7 +39,7 @@ class RelaxableRequirements:
             spec for spec in (*self.specs, *self.constraints) if name_of(spec) == name and Requirement(spec).specifier
         ]
 
-    def loosen(self, name: str, why: str, widen: Callable[[str], str] = _without_versions) -> bool:
+    def loosen(self, name: str, why: str, widen: Callable[[str], str] = without_versions) -> bool:
         bounded = self._bounded(name)
         if bounded:
             self.changes.setdefault(name, (bounded[0].partition(";")[0], why))
@@ -61,7 +56,7 @@ class RelaxableRequirements:
         if spec:
             bare = []
             if Requirement(spec).specifier:
-                bare = [_without_versions(spec)]
+                bare = [without_versions(spec)]
             self.changes.setdefault(name, (spec, why))
             for specs in (self.specs, self.optional):
                 specs.remove(spec)

@@ -15,6 +15,7 @@ from tfmatrix._plan.document import Document, Location, entries, texts
 from tfmatrix._plan.image_settings import read_labels, read_variables
 from tfmatrix._project.dependency_files import is_package, read_requirements
 from tfmatrix._project.requirements import Mention, ProjectRequirements, git_line, parse_requirement
+from tfmatrix._project.weigh_metadata import let_files_lead
 
 MAX_FILES = 10_000
 MAX_FILE_BYTES = 100_000_000
@@ -124,9 +125,12 @@ def _optional(text: str) -> str:
 
 
 def read_customisation(
-    document: Document, mapping: dict[str, Any], location: Location
+    document: Document, mapping: dict[str, Any], location: Location, inherited: Customisation
 ) -> tuple[Customisation, ProjectRequirements]:
-    """Read what a mapping adds to a cell, including all that its dependency files say."""
+    """Read what a mapping adds to a cell, including all that its dependency files say.
+
+    `inherited` is what the top of the matrix file gives every cell.
+    """
     folder = document.path.parent
     declared = ProjectRequirements(document.path.parent)
 
@@ -139,6 +143,9 @@ def read_customisation(
 
     pip = list(filter(None, each("pip", lambda text: _pip_entry(declared, folder, text))))
     read_requirements(each("requirements", lambda text: Mention(_existing(folder, text))), declared)
+    mode = Customisation(as_of=next(each("as-of", _day), ""), best_effort=mapping.get("best-effort"))
+    if (inherited + mode).is_best_effort:
+        let_files_lead(declared)
     for problem in declared.problems:
         document.complain((*location, "requirements"), problem)
     customisation = Customisation(
@@ -151,8 +158,8 @@ def read_customisation(
         env=read_variables(document, mapping.get("env"), (*location, "env")),
         labels=read_labels(document, mapping.get("labels"), (*location, "labels")),
         user=str(mapping.get("user", "")),
-        as_of=next(each("as-of", _day), ""),
-        best_effort=mapping.get("best-effort"),
+        as_of=mode.as_of,
+        best_effort=mode.best_effort,
         constraints=tuple(declared.constraints),
         skip=tuple(each("skip", lambda text: name_of(str(parse_requirement(text))))),
         git=tuple(declared.git),

@@ -16,6 +16,7 @@ from tfmatrix._plan.axes import axis_patterns, axis_values, flavours
 from tfmatrix._plan.customisation import read_customisation
 from tfmatrix._plan.document import Document, Location, entries, read_document, texts
 from tfmatrix._plan.matrix_schema import check_shape
+from tfmatrix._project.requirements import ProjectRequirements
 
 DEFAULT_REPOSITORY = "tfmatrix"
 """It stands for a name of the project's own."""
@@ -172,13 +173,14 @@ def read_matrix(path: Path, kept_in: Path | None = None) -> Matrix:
     def listed(key: str) -> list[tuple[dict[str, Any], Location]]:
         return [(entry, where) for entry, where in entries(data.get(key), (key,)) if isinstance(entry, dict)]
 
-    rules = [
-        (
-            _axes(document, rule.get("match"), (*where, "match"), axis_patterns),
-            *read_customisation(document, rule, where),
-        )
-        for rule, where in [(data, ()), *listed("rules")]
-    ]
+    def read_rule(
+        rule: dict[str, Any], where: Location, inherited: Customisation
+    ) -> tuple[Axes, Customisation, ProjectRequirements]:
+        axes = _axes(document, rule.get("match"), (*where, "match"), axis_patterns)
+        return axes, *read_customisation(document, rule, where, inherited)
+
+    top = read_rule(data, (), Customisation())
+    rules = [top, *(read_rule(rule, where, top[1]) for rule, where in listed("rules"))]
     saved = {}
     if isinstance(data.get("run"), dict):
         saved = data["run"]

@@ -204,7 +204,7 @@ def _clues_for_tensorflow(
         yield replace(clue, binding=False)
 
 
-def _runs_alike(one: Version, other: Version, code: Code) -> bool:
+def runs_alike(one: Version, other: Version, code: Code) -> bool:
     """Return whether no change that would break this code lies between two releases."""
     changes = [Version("2.0"), KERAS_3]
     if code.uses_old_optimizers:
@@ -288,7 +288,7 @@ def choose_tensorflow(
         )
     movable = _weigh(allowed, (clue for clue in clues if clue.binding))[0]
     chosen = _for_the_gpu(own, sorted({*movable, own.version}), bool(lines), repository.code, gpus)
-    alike = [one for one in movable if _runs_alike(one, chosen.version, repository.code)]
+    alike = [one for one in movable if runs_alike(one, chosen.version, repository.code)]
     others = (one for one in _nearest_minors(chosen.version, alike) if gpus(one) >= gpus(chosen.version))
     return replace(chosen, others=tuple(others))
 

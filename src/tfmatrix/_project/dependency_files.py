@@ -3,6 +3,7 @@
 import configparser
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,6 @@ from pathlib import Path
 import yaml
 from packaging.utils import canonicalize_name
 
-from tfmatrix._compat.packages import name_of
 from tfmatrix._core.streams import read_text
 from tfmatrix._project.conda_files import read_environment
 from tfmatrix._project.pip_files import read_pip_file, read_pip_lines
@@ -112,8 +112,6 @@ def read_requirements(mentions: Iterable[Mention], declared: ProjectRequirements
     declared = declared or ProjectRequirements()
     waiting = list(mentions)
     done = set()
-    by_metadata: set[str] = set()
-    by_other_files: set[str] = set()
     for mention in waiting:
         key = (mention.path.resolve(), mention.extras, mention.constraint)
         if key in done:
@@ -121,7 +119,9 @@ def read_requirements(mentions: Iterable[Mention], declared: ProjectRequirements
         done.add(key)
         if not mention.path.is_dir():
             declared.files.append(mention.path)
-        count = len(declared.requirements)
+        requirement_count = len(declared.requirements)
+        problem_count = len(declared.problems)
+        earlier_tensorflow = Counter(declared.tensorflow)
         try:
             if len(done) > MAX_FILES:
                 raise ValueError(f"over {MAX_FILES} files are named.")
@@ -136,13 +136,11 @@ def read_requirements(mentions: Iterable[Mention], declared: ProjectRequirements
             )
         except _MISSHAPEN:
             declared.problems.append(f"{mention.path}: it is not laid out as a {mention.path.name} is.")
-        names = map(name_of, declared.requirements[count:])
         if mention.path.name in PACKAGE_FILES:
-            by_metadata.update(names)
+            declared.problems_of_metadata += declared.problems[problem_count:]
         else:
-            by_other_files.update(names)
-    if by_other_files:  # the metadata only completes them, so a package that it alone names does not stop the project
-        declared.incidental |= by_metadata - by_other_files
+            declared.leading += declared.requirements[requirement_count:]
+            declared.leading += Counter(declared.tensorflow) - earlier_tensorflow
     # A lock file has the commit of a package whose manifest has only a branch.
     by_name = {
         re.split(r"[\[ ]", line)[0]: line

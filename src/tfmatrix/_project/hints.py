@@ -103,10 +103,13 @@ class Hints:
             for packages in _APT_INSTALL.findall(line):
                 self.apt |= {*packages.split()} & {*package_facts()["programs"]}
             line = re.sub(r"tensorflow_version |tensorflow/tensorflow:", "tensorflow ", line)
-            line = re.sub(r"\]?\(https?://[^\s)]+\)|https?://\S+|[`*]+(?=\d)|(?<=\d)[`*]+", "", line)
+            line = re.sub(r"\]?\(https?://[^\s)]+\)|https?://\S+|[`*]+(?=\d)|(?<=\d)[`*]+_{0,2}", "", line)
             line = _AT_LEAST.sub(r"\1>=", line)
             line = _SEVERAL.sub(lambda found: _one_by_one(found[1], found[2]), line)
-            if not _ABOUT_SOMETHING_ELSE.search(line) and "uninstall" not in line:
+            is_link_target = line.startswith(
+                ".. _"
+            )  # reStructuredText repeats each link's words, out of their sentence
+            if not (is_link_target or _ABOUT_SOMETHING_ELSE.search(line) or "uninstall" in line):
                 for found in _TENSORFLOW.findall(line):
                     self.tensorflow.setdefault(_tensorflow_specifier(*found), origin)
                 for found in _PYTHON.findall(line):

@@ -114,6 +114,12 @@ def local_folder(url: str, folder: Path) -> Path | None:
     return found if os.path.isdir(found) else None  # noqa: PTH112 - it gives False where Path raises
 
 
+def without_versions(spec: str) -> str:
+    requirement = Requirement(spec)
+    requirement.specifier = SpecifierSet()
+    return str(requirement)
+
+
 def first_of(names: Sequence[str], count: int) -> str:
     """List the first names, and say how many more there are."""
     listed = ", ".join(names[:count])
@@ -195,6 +201,12 @@ class ProjectRequirements:
     """Each setup.py whose requirements only running it would give."""
     swaps: dict[str, str] = field(default_factory=dict)
     """What is installed in place of what the files wrote."""
+    leading: list[str] = field(default_factory=list)
+    """The lines of `requirements` and `tensorflow` that come from other files than a package's own metadata."""
+    problems_of_metadata: list[str] = field(default_factory=list)
+    """Those of `problems` that a package's own metadata has."""
+    passed_over: list[str] = field(default_factory=list)
+    """The problems that do not stop the project, as another file serves."""
 
     @property
     def origins(self) -> Origins:
@@ -215,6 +227,7 @@ class ProjectRequirements:
         if self.swaps:
             swaps = [f"{new} for {old}" for old, new in self.swaps.items()]
             notes.append(f"In place of what the files name, it installs {first_of(swaps, 12)}.")
+        notes += [f"warning: this is passed over, as another file serves: {problem}" for problem in self.passed_over]
         for host in sorted(self.sources.passed_over):
             notes.append(f"The files name the index {host}, which is used only if it is in PIP_EXTRA_INDEX_URL.")
         return notes
