@@ -11,7 +11,7 @@ import textwrap
 import pytest
 
 from tfmatrix._advice.diagnosis import CONTEXT_SIGNS, diagnose
-from tfmatrix._advice.scan import _BLOCK, _LITERAL
+from tfmatrix._advice.scan import _BLOCK
 from tfmatrix._compat.causes import cause_table
 from tfmatrix._host.settings import read_host_settings
 from tfmatrix._lock.index import connect, package_files, remote_wheel
@@ -27,6 +27,11 @@ INVALID = "InternalError: CUDA runtime implicit initialization on GPU:0 failed. 
 NO_LIBRARY = "W dso_loader.cc:64] Could not load dynamic library '{0}'; dlerror: {0}: cannot open shared object file\n"
 NO_GPU = "W gpu_device.cc:2251] Cannot dlopen some GPU libraries. Please make sure the missing libraries\n"
 NO_CONVOLUTION = "UnknownError: Failed to get convolution algorithm. This is probably because cuDNN failed\n"
+CONDA_LACKS = "PackagesNotFoundError: The following packages are not available from current channels:\n\n  {}\n"
+MAMBA_NEEDS = "├─ tensorflow [2.4.0|2.4.1] would require\n│  └─ {}, which conflicts with any installable versions"
+IMPORT_FRAME = '  File "{}/numpy/__init__.py", line 6, in <module>\n    from . import core\n'
+IN_HOME = "/home/user/.local/lib/python3.8/site-packages"
+IN_CONTAINER = "/usr/local/lib/python3.8/dist-packages"
 HEALTHY = f"""
 I port.cc:153] oneDNN custom operations are on. You may see slightly different numerical results
 I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used.
@@ -189,6 +194,25 @@ def test_a_log_as_terminals_and_systems_save_it_gives_the_same_findings(cli, tmp
         ),
         ("cp311-win_amd64.whl\nNo matching distribution found for nvidia-nccl-cu12==2.16.5;", ["windows-native"]),
         ("Failed to initialize NVML: Driver/library version mismatch", ["driver-library-mismatch"]),
+        (CONDA_LACKS.format("- cudnn=8.1\n  - tensorflow-gpu=2.9"), ["no-wheel-for-python"]),
+        (CONDA_LACKS.format("- tensorflow-deps"), []),
+        (
+            "to be incompatible with the existing python installation in your environment:\n\nSpecifications:\n\n"
+            "  - tensorflow=1.15 -> python[version='3.6.*|3.7.*']",
+            ["no-wheel-for-python"],
+        ),
+        ("└─ tensorflow =2.99 * does not exist (perhaps a typo or a missing channel).", ["no-wheel-for-python"]),
+        (MAMBA_NEEDS.format("python_abi =3.6 *_cp36m"), ["no-wheel-for-python"]),
+        (MAMBA_NEEDS.format("numpy >=1.19,<1.20"), []),
+        (IMPORT_FRAME.format(IN_HOME) + IMPORT_FRAME.format(IN_CONTAINER), ["home-packages"]),
+        (IMPORT_FRAME.format(IN_CONTAINER) + IMPORT_FRAME.format(IN_HOME), ["home-packages"]),
+        (IMPORT_FRAME.format(IN_HOME) * 2, []),
+        (IMPORT_FRAME.format("/usr/local/lib/python3.8/site-packages") + IMPORT_FRAME.format(IN_CONTAINER), []),
+        (
+            "ImportError: /lib/x86_64-linux-gnu/libc.so.6: version `GLIBC_2.34' not found"
+            " (required by /.singularity.d/libs/libGLdispatch.so.0)",
+            ["host-library-in-container"],
+        ),
         ("failed call to cuInit: CUDA_ERROR_NO_DEVICE\n" + CREATED, []),
     ],
 )
@@ -223,7 +247,6 @@ def test_the_table_agrees_with_itself():
         assert {*symptom.causes, *symptom.follows} <= table.causes.keys()
         assert symptom.then in (("warning", "harmless") if symptom.unless else ("",))
     for sign in (*CONTEXT_SIGNS, *table.signs()):
-        assert _LITERAL.match(sign)
         assert re.compile(sign)
 
 

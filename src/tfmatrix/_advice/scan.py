@@ -4,10 +4,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TextIO
+from functools import cache
+from typing import NamedTuple, TextIO
 
 from tfmatrix._core.errors import InputError
-from tfmatrix.probe._findings import Seen, Sighting, sightings_of
+from tfmatrix.probe._findings import Seen, Sighting, sighting_of, sign_pattern
 
 _BLOCK = 1 << 20
 _OVERLAP = 1 << 13
@@ -19,6 +20,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f\x7f]")
 _JSON_ESCAPE = re.compile(r'(?<=\\n)",\s*"|\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _LITERAL = re.compile(r"(?:[^\\.*+?()\[\]{}|^$](?![*?{]))+")
+_NOT_PLAIN = re.compile(r"\\.|\[(?:\\.|[^]])*]")
+_INNER_GROUP = re.compile(r"\([^()]*\)")
+_REPEATED = re.compile(r".(?:[*?]|\{[\d,]*})")
+_ONLY_LETTERS = bytes(code if ord("a") <= code <= ord("z") else ord(" ") for code in range(256))
 _NEW_ENTRY = re.compile(r"\d{4}-\d\d-\d\d|[IWEF]\d{4} ")
 
 
@@ -67,27 +72,59 @@ def _blocks(log: TextIO) -> Iterator[str]:
         yield _COLOUR.sub("", _unescaped(carried) if is_json else carried)
 
 
-def _keyword(sign: str) -> str:
-    """Return a word that every match has. Searching for it first is what makes a large log quick to read."""
+class _Search(NamedTuple):
+    """What makes a large log quick to read: a sign is tried only where it can start, and if its words are there."""
+
+    sign: str
+    start: bytes
+    words: frozenset[bytes]
+    """Every match has all of these."""
+
+
+_compiled = cache(sign_pattern)
+
+
+def _search_for(sign: str) -> _Search:
     start = _LITERAL.match(sign)
-    if not start:
-        return ""
-    return max(start[0].lower().split(), key=len)
+    assert start, "a sign starts with plain text"
+    plain = _NOT_PLAIN.sub(".", sign)
+    while _INNER_GROUP.search(plain):
+        plain = _INNER_GROUP.sub(".", plain)
+    assert "|" not in plain, "a sign has its alternatives in brackets"
+    words = _lowered(_REPEATED.sub(".", plain)).translate(_ONLY_LETTERS).split()
+    return _Search(sign, _lowered(start[0]).split()[0], frozenset(words))
+
+
+def _lowered(text: str) -> bytes:
+    """Return the text in lower case, with one byte for each character."""
+    return text.encode("ascii", "replace").lower()
+
+
+def _matches(search: _Search, text: str, lowered: bytes) -> list[re.Match[str]]:
+    pattern = _compiled(search.sign)
+    tried = (pattern.match(text, start.start()) for start in re.finditer(re.escape(search.start), lowered))
+    return list(filter(None, tried))
 
 
 def scan(log: TextIO, signs: Iterable[str]) -> Seen:
     """Return the signs that were seen: once for each value of their groups."""
-    sought = {sign: _keyword(sign) for sign in signs}
+    sought = {sign: _search_for(sign) for sign in signs}
+    every_word = {word for search in sought.values() for word in search.words}
     seen: dict[str, dict[tuple[str, ...], Sighting]] = {}
     for block in _blocks(log):
         unwrapped = _unwrapped(block)
-        lowered = unwrapped.lower()
-        present = {keyword for keyword in set(sought.values()) if keyword in lowered}
-        for sign in [sign for sign, keyword in sought.items() if keyword in present]:
-            for sighting in list(sightings_of(sign, unwrapped)) or sightings_of(sign, block):
+        lowered_block = _lowered(block)
+        lowered = _lowered(unwrapped)
+        vocabulary = b" ".join(set(lowered.translate(_ONLY_LETTERS).split()))
+        present = {word for word in every_word if word in vocabulary}
+        for sign, search in list(sought.items()):
+            if not search.words <= present:
+                continue
+            for match in _matches(search, unwrapped, lowered) or _matches(search, block, lowered_block):
                 found = seen.setdefault(sign, {})
-                found.setdefault(tuple(sighting.groups.values()), sighting)
-                if not sighting.groups or len(found) == _DISTINCT:
+                if match.groups() not in found:
+                    found[match.groups()] = sighting_of(match)
+                if not match.groupdict() or len(found) == _DISTINCT:
                     del sought[sign]
                     break
     return {sign: list(found.values()) for sign, found in seen.items()}

@@ -1,7 +1,7 @@
 """From the signs that a log has to its causes. `tfmatrix doctor` uses this too, so both give a message one code."""
 
 import re
-from typing import Any, Callable, Container, Dict, Iterable, Iterator, List, NamedTuple, Pattern, Sequence, Tuple
+from typing import Any, Callable, Container, Dict, Iterable, Iterator, List, Match, NamedTuple, Pattern, Sequence, Tuple
 
 from ._numbers import cudnn_from_number, version_numbers
 
@@ -17,8 +17,8 @@ def sign_pattern(sign: str) -> Pattern[str]:
     return re.compile(spaces.sub(lambda found: found.group(1) or r"[\s>|\u2502]*", sign), re.MULTILINE | re.IGNORECASE)
 
 
-def sightings_of(sign: str, text: str) -> Iterator["Sighting"]:
-    return (Sighting(" ".join(one[0].split())[:200], one.groupdict()) for one in sign_pattern(sign).finditer(text))
+def sighting_of(match: Match[str]) -> "Sighting":
+    return Sighting(" ".join(match[0].split())[:200], match.groupdict())
 
 
 class Finding(NamedTuple):
@@ -135,7 +135,7 @@ class CauseTable(NamedTuple):
 
     def code_for(self, text: str, default: str, warnings: Container[str] = ()) -> str:
         """Return the first cause in a short text that would stop a program, or is one of these `warnings`."""
-        every = {sign: list(sightings_of(sign, text)) for sign in self.signs()}
+        every = {sign: list(map(sighting_of, sign_pattern(sign).finditer(text))) for sign in self.signs()}
         findings = self.findings({sign: found for sign, found in every.items() if found})
         return next(
             (finding.code for finding in findings if finding.severity == "error" or finding.code in warnings), default
