@@ -52,7 +52,9 @@ def test_a_command_runs_with_no_network_and_gets_no_library_of_pythons(user, fir
 def test_a_second_project_checks_only_its_own_packages(user, first):
     project = user.project("second", "apt: [graphviz]\n", like=first[0])
     missing = user.run(project, "tfmatrix", "run", "--no-docker", "python", "-c", "import yaml", status=1).stderr
-    assert "validating" not in missing
+    (log,) = (project / "build/logs").glob("tf*.log")
+    assert "installing Python and TensorFlow" in log.read_text()
+    assert "validating" not in log.read_text()
     assert "cannot have apt's graphviz" in missing
     assert missing.endswith("To add it: tfmatrix add pyyaml\n")
 

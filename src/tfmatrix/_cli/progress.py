@@ -34,9 +34,13 @@ _QUIET_SECONDS = 15
 
 
 class _Progress:
-    """A live row per cell at work on a terminal; a line per event elsewhere."""
+    """A live row per cell at work on a terminal; a line per event elsewhere.
 
-    def __init__(self, console: Console, rows: Progress, bars: Progress) -> None:
+    If `is_brief`, only a cell's first step gets a line at once. A later one gets a line if the work takes long.
+    """
+
+    def __init__(self, console: Console, rows: Progress, bars: Progress, is_brief: bool) -> None:
+        self._is_brief = is_brief
         self._console = console
         self._rows = rows
         self._bars = bars
@@ -57,7 +61,7 @@ class _Progress:
         steps = list(self._steps.items())
         if is_quiet and steps:
             cell_id, text = steps[-1]
-            self._event(cell_id, Text(f"still {text}"))
+            self._event(cell_id, Text(text if self._is_brief else f"still {text}"))
 
     def _event(self, cell_id: str, text: Text) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
@@ -66,9 +70,11 @@ class _Progress:
     def step(self, cell_id: str, text: str) -> None:
         if self._steps.get(cell_id) == text:
             return
+        is_first = cell_id not in self._steps
         self._steps[cell_id] = text
         if self._rows.disable:
-            self._event(cell_id, Text(text))
+            if is_first or not self._is_brief:
+                self._event(cell_id, Text(text))
         elif cell_id in self._tasks:
             self._rows.update(self._tasks[cell_id], step=text)
         else:
@@ -83,7 +89,7 @@ class _Progress:
         def advance(count: int) -> None:
             nonlocal due
             self._bars.advance(task, count)
-            if self._rows.disable and time.monotonic() > due:
+            if self._rows.disable and not self._is_brief and time.monotonic() > due:
                 due = time.monotonic() + _QUIET_SECONDS
                 state = next(t for t in self._bars.tasks if t.id == task)
                 self._event(text, Text(", ").join(column.render(state) for column in _BYTE_COLUMNS) + " left")
@@ -149,12 +155,14 @@ def _warnings_given(report_file: Path | None) -> dict[str, object]:
 
 
 @contextmanager
-def live_progress(plan: Plan | None = None, report_file: Path | None = None) -> Iterator[_Progress]:
+def live_progress(
+    plan: Plan | None = None, report_file: Path | None = None, *, is_brief: bool = False
+) -> Iterator[_Progress]:
     console = open_console(stderr=True)
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description} {task.fields[step]}", markup=False))
     rows = Progress(*columns, console=console, disable=not console.is_interactive)
     bars = Progress(TextColumn("  {task.description}", markup=False), BarColumn(20), *_BYTE_COLUMNS, console=console)
-    progress = _Progress(console, rows, bars)
+    progress = _Progress(console, rows, bars, is_brief)
     with ExitStack() as stack:
         if console.is_interactive:
             stack.enter_context(Live(Group(rows, bars), console=console, transient=True))

@@ -25,7 +25,7 @@ class UserTerminal:
     def progress(self) -> AbstractContextManager[Progress]:
         from tfmatrix._cli.progress import live_progress
 
-        return live_progress()
+        return live_progress(is_brief=True)
 
     def show_report(self, report: Report, output_folder: Path) -> None:
         from tfmatrix._cli.display import print_report

@@ -4,7 +4,7 @@ A pool installs the recipes, while each image's own thread puts its stages on on
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -173,6 +173,10 @@ class Builder:
                     self._installs[task.key] = self._pool.submit(self._install, task, watch.meter, lines.append), lines
         return self._once(image, watch)
 
+    def build_in_container(self, layer: Task, watch: Watch, mounts: Sequence[str]) -> str:
+        """Build a layer that is known to need a container, and return its ID. `mounts` must not change its files."""
+        return self._once(layer, watch, mounts)
+
     def _install(self, task: Task, meter: Meter, log: Log) -> str | None:
         store = self.store(task, meter)
         diff_id = gather_here(store, task, self.settings, log)
@@ -180,14 +184,14 @@ class Builder:
             store.cache.note("stages", task.key, "layer", diff_id)
         return diff_id
 
-    def _once(self, task: Task, watch: Watch) -> str:
+    def _once(self, task: Task, watch: Watch, mounts: Sequence[str] = ()) -> str:
         with self._turn(task.key):
             if not self._made.get(task.key):
                 try:
                     made = None
                     if task.key not in self._made:
                         made = self._from_earlier_run(task)
-                    self._made[task.key] = made or self._make(task, watch)
+                    self._made[task.key] = made or self._make(task, watch, mounts)
                 except StepError as error:
                     self._made[task.key] = error
         outcome = self._made[task.key]
@@ -195,7 +199,7 @@ class Builder:
             raise outcome
         return str(outcome)
 
-    def _make(self, task: Task, watch: Watch) -> str:
+    def _make(self, task: Task, watch: Watch, mounts: Sequence[str]) -> str:
         stage = task.stage
         store = self.store(task, watch.meter)
         tag = self._tag(task)
@@ -224,7 +228,7 @@ class Builder:
             require_consent(self._workspace, [_HOST_NETWORK])
         watch.working_on(stage.name)
         if task.makes_layer:
-            diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log)
+            diff_id = gather_in_container(self.engine, task, parent, store.cache, settings, log, mounts)
             store.cache.note("stages", _key_in_container(task), "layer", diff_id)
             return diff_id
         config = None

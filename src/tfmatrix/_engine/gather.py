@@ -55,7 +55,7 @@ def gather_here(store: ImageStore, task: Task, settings: BuildSettings, log: Log
 
 
 def gather_in_container(
-    engine: Engine, task: Task, parent: str, cache: LayerCache, settings: BuildSettings, log: Log
+    engine: Engine, task: Task, parent: str, cache: LayerCache, settings: BuildSettings, log: Log, mounts: Sequence[str]
 ) -> str:
     """Gather a layer in a container of the image `parent`.
 
@@ -64,7 +64,10 @@ def gather_in_container(
     stage = task.stage
     assert isinstance(stage, GatherStage)
     job = script_job(["sh", "-c", stage.command], task.files, settings if stage.uses_mirrors else None)
-    job = replace(job, volumes=["/out", "/opt"] if stage.recipe else ["/out"], result_file="/out")
+    volumes = ["/out", *mounts]
+    if stage.recipe:
+        volumes.append("/opt")
+    job = replace(job, volumes=volumes, result_file="/out")
 
     def keep(archive: Iterable[bytes]) -> bytes:
         return cache.add_tar(tar_of_archive(archive, LAYER_TIME)).diff_id.encode()

@@ -27,6 +27,11 @@ _UNPACKED_PER_BYTE = 2.5
 _T = TypeVar("_T")
 
 
+def conda_beside(uv: Uv) -> Conda:
+    """Return the conda installer whose cache is beside uv's."""
+    return Conda(uv.cache.with_name("conda"), uv.host)
+
+
 @dataclass(frozen=True)
 class Installer:
     folder: Path
@@ -38,7 +43,7 @@ class Installer:
 
     @property
     def _conda(self) -> Conda:
-        return Conda(self.uv.cache.with_name("conda"), self.host)
+        return conda_beside(self.uv)
 
     @contextmanager
     def _shown(self, title: str, pins: Sequence[Pin]) -> Iterator[None]:

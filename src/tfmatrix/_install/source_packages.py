@@ -164,7 +164,8 @@ def build_in_stage(recipe: Wheels, uv: Uv, conda: Conda, prefix: Path) -> None:
     def add_compiler() -> None:
         run_tool("add-debs", "g++", "make", "cmake", "pkg-config", *recipe.build_debs)
 
-    conda.install(recipe.python.conda, Path(PYTHON), glibc=DEBIAN_GLIBC)
+    if not Path(PYTHON).exists():  # the host may have mounted it
+        conda.install(recipe.python.conda, Path(PYTHON), glibc=DEBIAN_GLIBC)
     unpack_archives(Path.cwd())
     build_all(
         recipe, uv, Path(PYTHON, "bin/python"), prefix, Compilers(add_compiler, cache(lambda: _add_old_gcc(conda)))

@@ -10,9 +10,11 @@ from tempfile import TemporaryDirectory
 from tfmatrix._core.errors import StepError
 from tfmatrix._core.paths import runnable_temp_folder
 from tfmatrix._core.streams import read_tar
+from tfmatrix._core.versions import DEBIAN_GLIBC
 from tfmatrix._engine.builder import Builder, Watch
+from tfmatrix._install.installer import conda_beside
 from tfmatrix._install.recipe import Wheels
-from tfmatrix._install.source_packages import build_all, unpack_archives
+from tfmatrix._install.source_packages import PYTHON, build_all, unpack_archives
 from tfmatrix._install.uv_install import Uv
 from tfmatrix._render.context import Context, write_files
 from tfmatrix._render.helper_images import packages_task
@@ -33,10 +35,15 @@ def build_in_container(
 ) -> None:
     """Build packages in a container.
 
+    The container is lent a Python that no package has touched, read-only, so that it need not download one.
     Only plain files are taken from it, and none that would land outside the prefix.
     """
     task = packages_task(recipe, files, bases)
-    layer = builder.store(task).cache.layer(builder.build(task, watch))
+    with TemporaryDirectory(dir=prefix.parent, prefix=".scratch-") as scratch:
+        lent = Path(scratch, "python")
+        if builder.missing(task):
+            conda_beside(uv).install(recipe.python.conda, lent, glibc=DEBIAN_GLIBC, linked=True, home=PYTHON)
+        layer = builder.store(task).cache.layer(builder.build_in_container(task, watch, [f"{lent}:{PYTHON}:ro"]))
     if not layer:
         raise StepError("what was built is no longer in the cache; try again")
     for entry, content in read_tar(layer.tar()):

@@ -1,6 +1,7 @@
 """Make one cell's prefix ready: find or empty one, install what it lacks, and validate what is new."""
 
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -127,6 +128,10 @@ class PrefixFiller:
         prefix.hold()
         return PreparedCell(result, checks.environment)
 
+    def _step(self, text: str) -> None:
+        self._log(f"{time.strftime('%H:%M:%S')} {text}")
+        self._progress.step(self._cell.id, text)
+
     def _choose_prefix(self, held_claims: ExitStack) -> tuple[Prefix, bool]:
         """Return a prefix, and whether it must be changed. If it must, this process has claimed it."""
         for prefix in prefixes_for(self._workspace, self._cell.id):
@@ -182,8 +187,8 @@ class PrefixFiller:
         uv = Uv(downloads / "uv", host, self._options.running.timeout, self._log, variables, kept_cache=True)
 
         def build(recipe: Wheels, target: Path) -> None:
-            names = ", ".join(pin.name for pin in recipe.wheels.pins) or "packages"
-            self._progress.step(self._cell.id, f"building {names} from source")
+            names = ", ".join(pin.name for pin in recipe.wheels.pins) or "the project's own packages"
+            self._step(f"building {names} from source")
             fetch_archives([self._cell], self._lock)
             self._site.build_packages(recipe, named_files(self._cell, recipe), uv, prefix.python, target)
 
@@ -214,7 +219,7 @@ class PrefixFiller:
 
     def _add(self, prefix: Prefix, keys: set[str], what: str, install: Callable[[], object]) -> None:
         if not keys <= self._installed:
-            self._progress.step(self._cell.id, f"installing {what}")
+            self._step(f"installing {what}")
             self._change(prefix, keys, install)
 
     def _change(self, prefix: Prefix, new_keys: set[str], change: Callable[[], object]) -> None:
@@ -294,6 +299,6 @@ class PrefixFiller:
             project_state=state,
             timeout=self._options.running.timeout,
             log=self._log,
-            step=partial(self._progress.step, self._cell.id),
+            step=self._step,
             revalidate=self._options.revalidate,
         )

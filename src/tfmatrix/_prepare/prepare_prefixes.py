@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tfmatrix._advice.diagnosis import with_findings
 from tfmatrix._common.choose_bases import both_bases, require_consent_to_base
@@ -114,18 +116,33 @@ def prepare_mounted(project: Project, options: PrepareOptions, progress: Progres
     workspace = project.workspace
     note = progress.note
 
-    def fill(cell: Cell, log: Log) -> PreparedCell:
-        watch = Watch(log, lambda stage: progress.step(cell.id, f"building {stage}"), progress.meter)
+    def make_image(cell: Cell, tag: str, watch: Watch) -> str:
         image_id = _base_with_debs(cell, lock, builder, bases, watch)
         image_id = with_download_tools(image_id, builder, bases, watch, note)
-        tag = f"{workspace.own_repository}:base-of-{cell.id}"
         builder.name_image(image_id, tag)
+        return image_id
 
-        container = container_of(builder.engine, image_id, None if cell.cpu_only else gpus)
-        environment = partial(MountedEnvironment, container=container)
+    def fill(cell: Cell, log: Log) -> PreparedCell:
+        watch = Watch(log, meter=progress.meter)
+        tag = f"{workspace.own_repository}:base-of-{cell.id}"
+        cells_gpus = None if cell.cpu_only else gpus
+
+        def environment(**fields: Any) -> MountedEnvironment:
+            if not image.done():
+                progress.step(cell.id, "building the container's image")
+            return MountedEnvironment(container=container_of(builder.engine, image.result(), cells_gpus), **fields)
+
         build = partial(build_in_container, builder, bases, watch)
-        site = Site(Kind.MOUNTED, DEBIAN_GLIBC, bool(container.gpus), environment, build)
-        prepared = PrefixFiller(project, cell, lock, options, site, progress, log).fill()
+        site = Site(Kind.MOUNTED, DEBIAN_GLIBC, bool(cells_gpus), environment, build)
+        with ThreadPoolExecutor(1) as pool:  # the image is not needed until TensorFlow is installed
+            image = pool.submit(make_image, cell, tag, watch)
+            try:
+                prepared = PrefixFiller(project, cell, lock, options, site, progress, log).fill()
+            except StepError:  # the other cells still need the engine
+                raise
+            except BaseException:
+                builder.engine.cancel()
+                raise
         assert prepared.environment
         write_json(workspace.mount_file(cell.id), {"tag": tag, "environment": prepared.environment.to_json()})
         return prepared
