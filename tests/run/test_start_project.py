@@ -202,6 +202,22 @@ def test_sources_get_a_compiler_or_the_reason_why_not(start, tensorflow, file, f
     assert said in output
 
 
+@pytest.mark.parametrize(
+    ("files", "flavour"),
+    [
+        (["pyproject.toml", "examples/op/a.cu"], None),
+        (["pyproject.toml", "examples/op/a.cu", "lib/b.cu"], "devel"),
+        (["examples/op/a.cu"], "devel"),
+    ],
+)
+def test_a_library_does_not_get_the_devel_flavour_for_an_example(start, files, flavour):
+    texts = {"pyproject.toml": "[build-system]\nrequires = ['hatchling']\n[project]\nname = 'lib'\nversion = '1'"}
+    project = {"requirements.txt": "tensorflow==2.8.0", "lib/__init__.py": ""}
+    _, matrix, output = start(project | {name: texts.get(name, "") for name in files})
+    assert matrix["matrix"].get("flavour") == flavour
+    assert ("set `flavour: devel`" in output) == (flavour is None)
+
+
 def test_the_date_is_never_before_the_tensorflow_that_is_used(start):
     """scikit-image of 2018 does not import with the NumPy that TensorFlow 1.15 needs."""
     assert start({"requirements.txt": "tensorflow==1.5"}, "--as-of", "2018-06-01")[1]["as-of"] == "2019-10-16"

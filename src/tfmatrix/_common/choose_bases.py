@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from tfmatrix._core.bases import DEFAULT_BASE, is_official_debian, is_plain_debian
+from tfmatrix._core.bases import DEFAULT_BASE, by_digest, is_official_debian, is_plain_debian
 from tfmatrix._core.consent import ConsentError, Request, grant, not_allowed
 from tfmatrix._core.progress import Note, silent
 from tfmatrix._core.workspace import Workspace
@@ -48,6 +48,8 @@ def installers_base(builder: Builder, name: str, digest: str, workspace: Workspa
 def both_bases(builder: Builder, name: str, digest: str, workspace: Workspace, note: Note) -> tuple[Base, Base]:
     """Return the base of the images and the base of the installers. They are usually the same image."""
     base = get_base(builder.engine, name, digest, read_host_settings(), workspace.log_file("base"), note)
+    if name == DEFAULT_BASE and base.name == BOOTSTRAPPED:
+        note(f"The base is {BOOTSTRAPPED}, bootstrapped here in place of {by_digest(name, digest)}.")
     return base, installers_base(builder, name, digest, workspace, silent if name == DEFAULT_BASE else note)
 
 

@@ -168,5 +168,4 @@ def get_base(engine: Engine, name: str, digest: str, host: HostSettings, log: Pa
     image = engine.inspect(BOOTSTRAPPED)
     if not image:
         raise HostError(f"The engine did not import {BOOTSTRAPPED}; check its disk.")
-    note(f"The base is {BOOTSTRAPPED}, bootstrapped here in place of {reference}.")
     return _as_base(BOOTSTRAPPED, image, "")

@@ -128,7 +128,7 @@ def _add_download_tools(
         if not result.image_id:
             continue
         with project.workspace.log("base") as log:
-            watch = Watch(log, partial(progress.step, result.id), progress.meter)
+            watch = Watch(log, meter=progress.meter)
             tag = f"{project.workspace.own_repository}:run-{result.id}"
             copies[result.image_id] = with_download_tools(result.image_id, builder, base_ids, watch, progress.note, tag)
     return copies

@@ -94,8 +94,16 @@ def _optional_packages(guess: Guess) -> tuple[list[str], Day]:
     return sorted(filter(adds_something, suitable)), day
 
 
-def _compilers(compiled: set[str], cell: Cell, note: Note) -> tuple[bool, list[str]]:
-    """Return whether the project needs the devel flavour and, if not, which Debian packages it needs to compile."""
+def _compilers(repository: Repository, cell: Cell, note: Note) -> tuple[bool, list[str]]:
+    """Return whether the project needs the devel flavour and, if not, which Debian packages it needs to compile.
+
+    The devel flavour takes minutes to build, so a library does not get it for the sake of an example.
+    """
+    code = repository.code
+    compiled = code.compiled | code.compiled_in_examples
+    if repository.installs_itself and compiled - {"c"} and not code.compiled - {"c"}:
+        note("Only its examples have TensorFlow ops or CUDA kernels. To compile them, set `flavour: devel`.")
+        compiled = {"c"} & compiled
     if "cuda" in compiled:
         what = "CUDA kernels"
     elif "ops" in compiled:
@@ -191,7 +199,7 @@ def start_project(
         explain(f"Programs and libraries that its README installs, or that its packages need: {', '.join(apt)}.")
     if repository.installs_itself:
         explain("The project's own package is installed too, as it has the files to build one.")
-    devel, compilers = _compilers(repository.code.compiled, cell, note)
+    devel, compilers = _compilers(repository, cell, note)
     for reason in cell.reasons:
         if reason.verdict is Verdict.WORKS:
             explain(reason.message)

@@ -24,6 +24,7 @@ _MAX_LINE = 1000
 UNKNOWN = "tfmatrix does not know them, and anyone can publish a package under any name"
 _IMPORT = re.compile(r"(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[\w., \t]*)(?:[#;].*)?$)", re.A)
 _STRINGS = re.compile(r"(\"\"\"|\'\'\')[\s\S]*?\1")
+_EXAMPLE_FOLDERS = {"example", "examples", "demo", "demos", "samples", "tutorials"}
 _OF_PYTHON_2 = {"cPickle", "Queue", "urllib2", "StringIO", "ConfigParser", "Tkinter", "imp", "distutils"}
 
 
@@ -40,6 +41,8 @@ class Code:
     signs: Signs = field(default_factory=Signs)
     compiled: set[str] = field(default_factory=set)
     """What it has that needs a compiler: `cuda`, `ops` for TensorFlow, or other `c` code."""
+    compiled_in_examples: set[str] = field(default_factory=set)
+    """The same for its folders of examples, which `compiled` leaves out."""
 
     @property
     def uses_old_optimizers(self) -> bool:
@@ -124,7 +127,9 @@ def read_code(folder: Path, hints: Hints) -> Code:
     paths = list[Path]()
     importers = dict[str, list[Path]]()
     for path in walk(folder):
-        code.compiled |= {_what_compiles(path)} - {""}
+        if kind := _what_compiles(path):
+            is_example = path.relative_to(folder).parts[0].lower() in _EXAMPLE_FOLDERS
+            (code.compiled_in_examples if is_example else code.compiled).add(kind)
         if path.suffix in (".py", ".ipynb"):
             paths.append(path)
     paths, code.beyond_the_limit = paths[:MAX_FILES], len(paths[MAX_FILES:])
