@@ -93,6 +93,23 @@ def test_it_decides_and_says_why(start, files, day, versions, said):
     assert said in output
 
 
+@pytest.mark.parametrize(
+    ("specifier", "version"),
+    [
+        *((f"==2.3.0{preview}", "2.3.0") for preview in ("-rc0", "_rc1", ".RC0", "-alpha0", "-beta.1", "c1", "pre")),
+        ("==2.3.0.dev20200601", "2.3.0"),
+        ("==2.3.0rc1.dev2", "2.3.0"),
+        ("===2.3.0rc1", "2.3.0"),
+        ("~=2.3.0b1", "2.3.4"),
+        (">2.3.0rc1,<2.3.1a0", "2.3.0"),
+        ("!=2.3.0rc1,<=2.3.0", "2.3.0"),
+    ],
+)
+def test_a_preview_stands_for_its_release_however_it_is_spelled(start, specifier, version):
+    chosen, _, _ = start({"requirements.txt": f"tensorflow{specifier}"}, "--as-of", "2022-01-01")
+    assert chosen.split()[0] == version
+
+
 def notebook(*lines):
     return json.dumps({"cells": [{"source": list(lines), "cell_type": "code", "outputs": [float("nan")]}]})
 
@@ -120,6 +137,21 @@ LOOSE = {"requirements.txt": "tensorflow"}
         (LOOSE | {"README.md": "TensorFlow 2.7", "a.py": SESSION + "old()"}, "2.7.4 3.9", "README.md"),
         ({"a.ipynb": notebook("%tensorflow_version 1.x\r\n", "import tensorflow")}, "1.15.5 3.7", "in a.ipynb"),
         ({"a.ipynb": notebook("!pip install -q tensorflow==2.4.1\n", "import tensorflow")}, "2.4.1 3.8", "in a.ipynb"),
+        (
+            {
+                "requirements.txt": "# tensorflow >= 2.0, <2.4 # install it yourself\nsix",
+                "README.md": "Works on TensorFlow 1.14 and 2.1",
+                "a.py": SESSION + "old()",
+            },
+            "2.1.4 3.7",
+            "in requirements.txt",
+        ),
+        ({"requirements.txt": "#tensorflow==1.15.0\ntensorflow"}, "2.18.0 3.12", "was out by"),
+        (
+            {"requirements.txt": "#tensorflow-hub==1.15.0\nsix", "a.py": "import tensorflow"},
+            "2.18.0 3.12",
+            "was out by",
+        ),
         ({"a.py": SESSION}, "2.18.0 3.12", "was out by"),
         ({"a.py": SESSION, "b.py": "import a\na.old()"}, "1.15.5 3.7", "TensorFlow 1 interface"),
         (
@@ -511,6 +543,12 @@ def test_a_guessed_companion_does_not_keep_a_pin_that_is_for_another_tensorflow(
         "train.py": "import tensorflow_probability",
     }
     assert start(files)[1]["optional"] == ["tensorflow-probability"]
+
+
+def test_a_guessed_companion_that_does_not_fit_stays_near_its_version(start):
+    files = {"README.md": "pip install tensorflow==1.2\npip install keras==2.0.7", "a.py": "import keras"}
+    _, matrix, _ = start(files, "--as-of", "2020-01-01")
+    assert matrix["optional"] == ["keras==2.0.*"]
 
 
 def test_a_pin_that_must_be_compiled_gets_a_python_that_it_has_wheels_for_elsewhere(start, monkeypatch):

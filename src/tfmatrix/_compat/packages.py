@@ -92,6 +92,14 @@ def fits_tensorflow(tensorflow: str, requirement: str) -> bool:
     return not bounds or is_possible(bounds & Requirement(requirement).specifier)
 
 
+def one_step_wider(spec: str) -> str:
+    """Widen a pin by one step: from ==3.4.0 to ==3.4.*, then to ==3.*, then to any version."""
+    requirement = Requirement(spec)
+    found = re.fullmatch(r"==(\d+\.\d+)\.\d.*|==(\d+)\.\d.*", str(requirement.specifier))
+    requirement.specifier = SpecifierSet(f"=={found[1] or found[2]}.*" if found else "")
+    return str(requirement)
+
+
 @dataclass(frozen=True)
 class Companion:
     versions: str
@@ -100,6 +108,13 @@ class Companion:
 
     def fits(self, wanted: SpecifierSet) -> bool:
         return bool(self.versions) and is_possible(wanted & SpecifierSet(self.versions))
+
+    def widened(self, spec: str) -> str:
+        """Widen a pin to its minor release if that fits, since code breaks least there. Otherwise allow any version."""
+        requirement = Requirement(one_step_wider(spec))
+        if not self.fits(requirement.specifier):
+            requirement.specifier = SpecifierSet()
+        return str(requirement)
 
 
 @cache

@@ -82,7 +82,7 @@ def _optional_packages(guess: Guess) -> tuple[list[str], Day]:
     for text, companion in list(misfits(tensorflow, suitable)):
         suitable.remove(text)
         if companion.versions:  # the versions came from a file that is for another TensorFlow
-            suitable.append(name_of(text))
+            suitable.append(companion.widened(text))
         else:
             needs.leave_out(name_of(text), "they have no release for this TensorFlow")
     required = set(map(name_of, needs.requirements))

@@ -1,24 +1,14 @@
 """Drop optional packages that do not fit and, in best-effort mode, loosen a project's pins. Each change is reported."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
-from tfmatrix._compat.packages import name_of
+from tfmatrix._compat.packages import name_of, one_step_wider
 from tfmatrix._core.errors import StepError
 from tfmatrix._install import uv_messages
 from tfmatrix._project.requirements import without_versions
-
-
-def _one_step_wider(spec: str) -> str:
-    """Widen a pin by one step: from ==3.4.0 to ==3.4.*, then to ==3.*, then to any version."""
-    requirement = Requirement(spec)
-    found = re.fullmatch(r"==(\d+\.\d+)\.\d.*|==(\d+)\.\d.*", str(requirement.specifier))
-    requirement.specifier = SpecifierSet(f"=={found[1] or found[2]}.*" if found else "")
-    return str(requirement)
 
 
 @dataclass
@@ -96,7 +86,7 @@ class RelaxableRequirements:
 
     def give_up_on(self, name: str, why: str, *, is_for_other_systems: bool = False) -> None:
         """Drop or loosen a package that the index cannot give as it is asked for."""
-        if self.loosen(name, why, _one_step_wider):
+        if self.loosen(name, why, one_step_wider):
             return
         if name not in self.incidental and not is_for_other_systems:
             raise StepError(f"{why} Correct it, choose another `python`, or name it under `skip` in the matrix file.")

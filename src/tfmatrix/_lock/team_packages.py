@@ -92,7 +92,9 @@ def _relaxable(request: Request, from_git: Sequence[str]) -> RelaxableRequiremen
         if name in overridden and overridden[name] not in Requirement(text).specifier:
             relaxable.loosen(name, "That is the one that the bridge runs for the project's TensorFlow.")
     for name in to_move:
-        relaxable.loosen(name, "It was made for the project's own TensorFlow, and not for this one.")
+        relaxable.loosen(
+            name, "It was made for the project's own TensorFlow, and not for this one.", fitting[name].widened
+        )
     left_as_pinned = pinned_otherwise.difference(to_move)
     for name, companion in fitting.items():
         if companion.versions and name not in left_as_pinned:

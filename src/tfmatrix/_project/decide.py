@@ -84,13 +84,23 @@ def allows_python(specifiers: Iterable[str], python: Version) -> bool:
     return True
 
 
-def asked_of_tensorflow(lines: Iterable[str], python: Version) -> SpecifierSet:
-    """Return the versions of TensorFlow that the lines allow.
+@cache
+def _in_releases(specifiers: str) -> SpecifierSet:
+    """Rewrite specifiers so that a release candidate or a nightly stands for its release."""
+    rewritten = []
+    for one in SpecifierSet(specifiers):
+        preview = re.fullmatch(r"(?i)v?([\d.]*\d)[-_.]?(a|b|c|rc|pre|dev).*", one.version)
+        if not preview:
+            rewritten.append(str(one))
+        elif one.operator != "!=":
+            operator = ">=" if one.operator == ">" else one.operator
+            rewritten.append(f"{operator}{preview[1]}")
+    return SpecifierSet(",".join(rewritten))
 
-    A release candidate or a nightly stands for its release.
-    """
-    texts = (str(one.specifier) for one in map(Requirement, lines) if applies(one, python))
-    return SpecifierSet(re.sub(r"\.?(rc|a|b|dev)\d+", "", ",".join(filter(None, texts))))
+
+def asked_of_tensorflow(lines: Iterable[str], python: Version) -> SpecifierSet:
+    """Return the versions of TensorFlow that the lines allow."""
+    return _in_releases(",".join(str(one.specifier) for one in map(Requirement, lines) if applies(one, python)))
 
 
 def _is_asked_for(lines: Sequence[str], tensorflow: Version, python: Version) -> bool:
@@ -194,7 +204,8 @@ def _clues_for_tensorflow(
     yield _Clue("has a wheel for the project's Python", partial(has_python, needs.pythons))
     # A stale pin of NumPy can be loosened, and code for the wrong major release cannot run. So that is left open here.
     yield _Clue("fits the project's pins", lambda version: has_fewest_conflicts(version, version.major))
-    yield from _hinted(hints.tensorflow, lambda text, version: version in SpecifierSet(text), "tensorflow")
+    for specifiers in (hints.commented_tensorflow, hints.tensorflow):
+        yield from _hinted(specifiers, lambda text, version: version in _in_releases(text), "tensorflow")
     for name, entry in sign_table().items():
         if "tensorflow" in entry and code.signs.holds(name):
             yield _Clue(entry["says"], SpecifierSet(entry["tensorflow"]).contains)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from tfmatrix._compat.packages import name_of, package_facts
 from tfmatrix._core.streams import start_of
 from tfmatrix._project.pip_files import HARMLESS_OPTION, PIP_INSTALL
@@ -28,6 +30,7 @@ _ABOUT_SOMETHING_ELSE = re.compile(
     r"|not (?:yet |be )?(?:support|work|compatible))"
 )
 _AT_LEAST = re.compile(r"(?i)\b(?:minimum(?: of)?|at least) (tensorflow|python)(?: version)?(?: of| is|:)? (?=\d)")
+_COMMENTED_REQUIREMENT = re.compile(r"(?im)^#[# \t]{0,9}(tensorflow[\w-]{0,9} {0,40}[=<>~][\w.*=<>~!, -]{1,80})")
 _APT_INSTALL = re.compile(r"\bapt(?:-get)? (?:-\w+ )*install ([^&|;#`]*)")
 
 
@@ -66,6 +69,8 @@ def _one_by_one(name: str, versions: str) -> str:
 class Hints:
     tensorflow: dict[str, str] = field(default_factory=dict)
     """This maps each version specifier to the file that has it. Any one of them will do."""
+    commented_tensorflow: dict[str, str] = field(default_factory=dict)
+    """The same for lines that a requirements file has as comments, so that users choose the CPU or GPU package."""
     pythons: dict[str, str] = field(default_factory=dict)
     pip: dict[str, str] = field(default_factory=dict)
     """The requirements that the documents install from the main index, by name."""
@@ -114,6 +119,13 @@ class Hints:
                     self.tensorflow.setdefault(_tensorflow_specifier(*found), origin)
                 for found in _PYTHON.findall(line):
                     self.pythons.setdefault(_specifier(*found), origin)
+
+
+def commented_tensorflow(path: Path) -> dict[str, str]:
+    """Return the versions of TensorFlow that a requirements file asks for in comments, each with the file's name."""
+    declared = ProjectRequirements()
+    declared.add_each(_COMMENTED_REQUIREMENT.findall(start_of(path))[:_MAX_HINTS], path)
+    return {str(Requirement(line).specifier): path.name for line in declared.tensorflow}
 
 
 def read_hints(folder: Path) -> Hints:

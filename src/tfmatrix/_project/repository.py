@@ -17,7 +17,7 @@ from tfmatrix._project.dependency_files import (
     read_requirements,
 )
 from tfmatrix._project.find_files import FoundFiles, find_files
-from tfmatrix._project.hints import Hints, read_hints
+from tfmatrix._project.hints import Hints, commented_tensorflow, read_hints
 from tfmatrix._project.requirements import Mention, ProjectRequirements
 from tfmatrix._project.scripts import Code, read_code
 from tfmatrix._project.weigh_metadata import let_files_lead
@@ -63,6 +63,17 @@ def _with_other_files(hints: Hints, found: FoundFiles, used: Sequence[Path]) -> 
     return replace(hints, tensorflow=tensorflow, pythons=pythons)
 
 
+def _with_comments(hints: Hints, declared: ProjectRequirements) -> Hints:
+    """Add what the requirements files say of TensorFlow in comments. Beside a real line, such a comment is stale."""
+    if declared.tensorflow:
+        return hints
+    commented: dict[str, str] = {}
+    for path in declared.files:
+        if path.suffix == ".txt":
+            commented |= commented_tensorflow(path)
+    return replace(hints, commented_tensorflow=commented)
+
+
 def read_repository(folder: Path) -> Iterator[Repository]:
     """Yield the repository as each choice of dependency files gives it, best first.
 
@@ -94,6 +105,7 @@ def read_repository(folder: Path) -> Iterator[Repository]:
         if itself:
             own_name = name_and_version(folder)[0]
         is_any_read = True
-        yield Repository(tuple(files), itself, own_name, code, _with_other_files(hints, found, files), declared)
+        all_hints = _with_comments(_with_other_files(hints, found, files), declared)
+        yield Repository(tuple(files), itself, own_name, code, all_hints, declared)
     if not is_any_read:
         raise InputError("\n".join(problems))
