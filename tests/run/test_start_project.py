@@ -545,6 +545,11 @@ def test_a_guessed_companion_does_not_keep_a_pin_that_is_for_another_tensorflow(
     assert start(files)[1]["optional"] == ["tensorflow-probability"]
 
 
+def test_a_preview_of_a_companion_that_fits_gets_no_warning(start):
+    _, _, output = start({"requirements.txt": "tensorflow==2.0.0\ntensorflow-probability==0.8.0rc0"})
+    assert "is not made for" not in output
+
+
 def test_a_guessed_companion_that_does_not_fit_stays_near_its_version(start):
     files = {"README.md": "pip install tensorflow==1.2\npip install keras==2.0.7", "a.py": "import keras"}
     _, matrix, _ = start(files, "--as-of", "2020-01-01")

@@ -70,9 +70,10 @@ def is_possible(versions: SpecifierSet) -> bool:
 
     If one does, then so does a version at or beside one of its bounds.
     """
+    pinned = [one.version for one in versions if one.operator == "==" and not one.version.endswith("*")]
     bounds = [found[0] for specifier in versions if (found := re.match(r"\d+(\.\d+)*", specifier.version))]
     nearby = [version for bound in bounds for version in (bound, f"{bound}.99", f"{Version(bound).major_minor}.99")]
-    return any(versions.contains(version, prereleases=True) for version in ("0", *nearby))
+    return any(versions.contains(version, prereleases=True) for version in ("0", *pinned, *nearby))
 
 
 @cache

@@ -12,6 +12,11 @@ from tfmatrix._engine.foreground import Ended
 from tfmatrix.probe._findings import Finding
 
 _ABOUT_A_MISSING_GPU = ("container-no-gpu-access", "driver-missing", "missing-soname", "and-cuda-library-discovery")
+_MISSING_PROGRAM = re.compile(
+    r"raise child_exception_type\(.*\s+FileNotFoundError: .{0,40}: '([\w+-][\w.+-]*)'"  # Python's subprocess
+    r"|: (?:line )?\d+: ([\w+-][\w.+-]*): (?:command )?not found\s*$",  # sh and bash
+    re.ASCII,
+)
 
 
 def causes(ended: Ended, has_gpus: bool) -> list[Finding]:
@@ -40,7 +45,13 @@ def _how_to_add(name: str) -> str:
     return f"If it is the package of that name on your index, and not the project's own module: tfmatrix add {name}"
 
 
-def explain_failure(ended: Ended, has_gpus: bool) -> list[str]:
+def _how_to_get_program(name: str, in_container: bool) -> str:
+    if in_container:
+        return f"The container has no program {name}. Add its Debian package under `apt` in the matrix file."
+    return f"This machine has no program {name} on its PATH. Install it, or load its module."
+
+
+def explain_failure(ended: Ended, has_gpus: bool, *, in_container: bool = True) -> list[str]:
     """Return the messages for the user. They end with a next step, or say that none is known."""
     if not ended.started:
         return [f"error: {ended.output}."]
@@ -52,4 +63,7 @@ def explain_failure(ended: Ended, has_gpus: bool) -> list[str]:
         return [f"\n{_how_to_add(missing[-1])}"]
     if findings:
         return [f"\ncause: {found.message} [{found.code}]\nfix: {_fix(found)}" for found in findings]
+    program = _MISSING_PROGRAM.search(ended.output)
+    if program:
+        return [f"\n{_how_to_get_program(program[1] or program[2], in_container)}"]
     return [f"The command ended with status {ended.status}. tfmatrix knows no cause or next step for that."]

@@ -77,7 +77,8 @@ def run_command(request: RunRequest, terminal: Terminal) -> int:
     if ended.status:
         from tfmatrix._run.explain_failure import explain_failure
 
-        for text in explain_failure(ended, cell.environment.has_gpus):
+        in_container = cell.environment.kind is not Kind.HOST
+        for text in explain_failure(ended, cell.environment.has_gpus, in_container=in_container):
             terminal.note(text)
     return ended.status
 
