@@ -26,6 +26,7 @@ from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._lock.recipes import PrefixRecipes, prefix_recipes
 
 REQUIREMENTS = "tensorflow==2.21.0\ntqdm\n"
+_OLDER_REQUIREMENTS = "tensorflow==2.3.4\nmatplotlib\npandas\nscikit-learn\npillow\npyyaml\ntqdm\n"
 _WARM_ROUNDS = 15
 
 
@@ -56,12 +57,16 @@ def _micromamba_and_uv(folder: Path, recipes: PrefixRecipes, wheels: Sequence[Pi
     run(UV, *install, "--python", folder / "env/bin/python", "-r", folder / "wheels.txt")
 
 
+def _locked_recipes() -> PrefixRecipes:
+    (cell,) = open_project(Selection(Path("matrix.yaml")), print).whole.cells
+    return prefix_recipes(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
+
+
 def _cold_environments(folder: Path, figures: Figures) -> None:
     with _in_project(folder / "cold"):
         _tfmatrix(folder / "locking", "init", "--from", ".")
         _tfmatrix(folder / "locking", "lock")
-        (cell,) = open_project(Selection(Path("matrix.yaml")), print).whole.cells
-        recipes = prefix_recipes(cell, read_lock(Path("matrix.lock")), DEBIAN_GLIBC)
+        recipes = _locked_recipes()
         for kind, options in (("no CUDA", ()), ("with CUDA", ("--gpu", "A100"))):
             (work := folder / "work").mkdir()
             ours = _tfmatrix(work, "env", *options, module="benchmarks.install_only", exit_code=1)
@@ -76,6 +81,26 @@ def _cold_environments(folder: Path, figures: Figures) -> None:
             shutil.rmtree(work)
 
 
+def _first_run(work: Path, name: str, figures: Figures) -> None:
+    """Set the first `run` of the project in the current folder against micromamba, uv and a validation."""
+    work.mkdir()
+    try:
+        ours = _tfmatrix(work / "cache", "run", "true")
+        recipes = _locked_recipes()
+        installing = timed(
+            partial(_micromamba_and_uv, work, recipes, [*recipes.tensorflow.wheels.pins, *recipes.packages.wheels.pins])
+        )
+        validating = _tfmatrix(work / "cache", "validate", "--python", str(work / "env"))
+        figures.add(
+            f"a first run, {name}",
+            f"{ours.time}, {ours.megabytes:.0f} MB; micromamba and uv: {installing}; validating: {validating.time}",
+        )
+        figures.add(f"a first run, {name}, against them", ours.seconds / (installing.seconds + validating.seconds))
+    finally:
+        _tfmatrix(work / "cache", "clean")
+        shutil.rmtree(work)
+
+
 def _runs(folder: Path, figures: Figures) -> None:
     def in_project(project: str, *arguments: str, package: str = "tqdm") -> Run:
         with _in_project(folder / project, REQUIREMENTS.replace("tqdm", package)):
@@ -83,8 +108,7 @@ def _runs(folder: Path, figures: Figures) -> None:
 
     base = get_base(Engine("benchmark"), DEFAULT_BASE, "", read_host_settings(), folder / "base.log", print)
     try:
-        first = in_project("first", "run", "true")
-        figures.add("a first run", f"{first.time}, {first.megabytes:.0f} MB")
+        in_project("first", "run", "true")
         figures.add("a second project", str(in_project("second", "run", "true", package="click").time))
         added = timed(lambda: [in_project("first", "add", "toolz"), in_project("first", "run", "true")])
         figures.add("one more package", str(added))
@@ -104,3 +128,6 @@ def _runs(folder: Path, figures: Figures) -> None:
 def measure(folder: Path, figures: Figures) -> None:
     _cold_environments(folder, figures)
     _runs(folder, figures)
+    for name, requirements in (("new", REQUIREMENTS), ("older", _OLDER_REQUIREMENTS)):
+        with _in_project(folder / name, requirements):
+            _first_run(folder / "work", f"the {name} project", figures)
