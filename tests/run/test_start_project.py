@@ -211,9 +211,7 @@ def test_imports_complete_the_dependency_files(start):
     wanted = ["acme-data", "acme-plots>=2", "pandas", "pillow", "pyacme", "scipy<1.3", "tqdm==4.50.0"]
     assert [text.replace("_", "-") for text in matrix["optional"]] == wanted
     assert matrix["apt"] == ["espeak", "libportaudio2"]
-    assert all(
-        text in said for text in ("any name: stranger.", "often optional: horovod.", "b.ipynb installs packages")
-    )
+    assert all(text in said for text in ("any name: stranger.", "often optional: horovod.", "with options in b.ipynb"))
 
 
 @pytest.mark.parametrize(

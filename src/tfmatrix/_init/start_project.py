@@ -53,7 +53,7 @@ def _notes_on_code(repository: Repository, added: Additions, file: Path) -> Iter
         yield f"Not installed, because {why}: {shown}. If you need one, add it under `pip` in {file}."
     notebooks = sorted(repository.hints.passed_over)
     if notebooks:
-        yield f"{', '.join(notebooks[:5])} installs packages from an address or with options. Those are not installed."
+        yield f"Not installed: the packages that come from an address or with options in {', '.join(notebooks[:5])}."
     if repository.code.signs.holds("python-2"):
         yield "warning: some of its code looks like Python 2, which no image has."
 
