@@ -127,10 +127,10 @@ FROM with-dependencies AS image
 # The probe, which is the command tfmatrix-validate, and a hook that suits Python to a user with no rights
 COPY probe/ /
 ENV NVIDIA_VISIBLE_DEVICES=all
-ENV TFMATRIX_INPUTS="2e9889cc5549b7cbca79"
+ENV TFMATRIX_INPUTS="7abed8fda45b0c542f72"
 LABEL org.opencontainers.image.title="TensorFlow 2.19.1 for NVIDIA GPUs" \
       org.opencontainers.image.description="TensorFlow 2.19.1, Python 3.12, CUDA 12.5 and cuDNN 9.3" \
       org.opencontainers.image.version="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
       org.opencontainers.image.base.name="debian:12-slim" \
       io.tfmatrix.cell="tf2.19.1-py3.12-cuda12.5-cudnn9.3" \
-      io.tfmatrix.inputs="2e9889cc5549b7cbca79"
+      io.tfmatrix.inputs="7abed8fda45b0c542f72"
