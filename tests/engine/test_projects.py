@@ -253,6 +253,7 @@ def test_old_source_archives_are_built_and_an_optional_one_that_fails_stops_noth
         file.write("optional: [pygraphviz==1.0]\n")  # for Python 2
     done = folder.run("run", "python", "a.py")
     assert (done.returncode, "cannot be built: pygraphviz" in done.stderr) == (0, True), done.stderr
+    assert "does not import" not in done.stderr
 
 
 @pytest.mark.slow

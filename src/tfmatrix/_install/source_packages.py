@@ -28,6 +28,10 @@ _OLD_BUILD_TOOLS = (
 _OLD_GCC = Packages(specs=("gxx_impl_linux-64 7.*", "sysroot_linux-64 2.17.*"))
 """Ubuntu 18.04's. Later ones refuse much C and C++ that was written for it."""
 _COMPILER_FAILED = re.compile(r"command '\S*(cc|\+\+)' failed")
+_LACKS_A_LIBRARY = re.compile(
+    r"(?im)^(?!.*(?:numpy|cython)).*(?:: not found$|error: \S+\.h\w*: No such file|\bis [\w ]+ installed\?)"
+)
+"""What a build says when a program or a library of the system is missing, which no Python package can supply."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,8 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
     """Build each package.
 
     The attempts are: with the build tools as of its date, with a compiler, with an old compiler, with today's build
-    tools, and with no isolation.
+    tools, and with no isolation. The last one unpacks the whole environment, which takes up to a minute. So a package
+    that may be left out does not get it when the system lacks a library for it.
     """
 
     @cache
@@ -120,7 +125,7 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
             path = f"{compilers.add_old()}:{os.environ['PATH']}"
             replace(uv, variables=uv.variables | {"PATH": path}).build(one, python, prefix)
 
-    def build(one: Wheels) -> None:
+    def build(one: Wheels, may_lack: bool) -> None:
         with suppress(StepError):
             return uv.build(one, python, prefix)
         if compilers:
@@ -130,7 +135,9 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
                 return with_either_compiler(one, compilers)
         try:
             return uv.build(replace(one, as_of=""), python, prefix)
-        except StepError:
+        except StepError as error:
+            if may_lack and _LACKS_A_LIBRARY.search(str(error)):
+                raise
             with suppress(StepError):
                 return _build_as_pip_did(one, uv, python, prefix, old_tools())
             raise
@@ -138,7 +145,7 @@ def build_all(recipe: Wheels, uv: Uv, python: Path, prefix: Path, compilers: Com
     with TemporaryDirectory(prefix="tfmatrix-") as scratch:
         for name, one in _one_by_one(recipe):
             try:
-                build(one)
+                build(one, name in recipe.may_lack)
             except StepError as error:
                 if name not in recipe.may_lack:
                     raise StepError(f"{error}\nSo {name} cannot be built.") from None

@@ -12,6 +12,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from tfmatrix._common.open_project import Project
+from tfmatrix._compat.packages import name_of
 from tfmatrix._compat.tables import needs_driver
 from tfmatrix._core.cells import Cell
 from tfmatrix._core.errors import StepError
@@ -117,7 +118,7 @@ class PrefixFiller:
             result = checks.check_stack(has_own_packages=bool(self._installed & self._parts.projects_own))
 
             self._install_projects_packages(prefix, installer)
-            own_claims = package_claims(self._cell, self._lock)
+            own_claims = package_claims(self._without_unbuilt_guesses(installer), self._lock)
             if self._cell.flavour != "runtime":
                 own_claims["flavour"] = self._cell.flavour
             own_packages = [sorted(self._parts.projects_own), self._recipes.debs]
@@ -243,12 +244,23 @@ class PrefixFiller:
         recipe = self._recipes.packages
         new_pins = tuple(pin for pin in recipe.wheels.pins if key_of(pin) not in self._installed)
         installer.add_packages(replace(recipe, wheels=Packages(new_pins)))
-        infos = layout.site_packages(installer.folder, self._cell.python).glob("*-info")
-        present = {canonicalize_name(info.stem.partition("-")[0]) for info in infos}
-        missing = [pin.name for pin in new_pins if pin.name in recipe.may_lack and pin.name not in present]
+        missing = sorted(self._unbuilt(installer) & {pin.name for pin in new_pins})
         if missing:
             log = self._workspace.log_file(self._cell.id)
             self._progress.note(f"warning: left out, as they cannot be built: {', '.join(missing)}. {log} says why.")
+
+    def _unbuilt(self, installer: Installer) -> set[str]:
+        """Return the packages that the prefix may lack, and does."""
+        infos = layout.site_packages(installer.folder, self._cell.python).glob("*-info")
+        present = {canonicalize_name(info.stem.partition("-")[0]) for info in infos}
+        return set(self._recipes.packages.may_lack) - present
+
+    def _without_unbuilt_guesses(self, installer: Installer) -> Cell:
+        """Return the cell without the optional packages that were left out, since their absence is no fault."""
+        custom = self._cell.customisation
+        unbuilt = self._unbuilt(installer)
+        optional = tuple(spec for spec in custom.optional if name_of(spec) not in unbuilt)
+        return replace(self._cell, customisation=replace(custom, optional=optional))
 
     def _add_sources(self, installer: Installer) -> None:
         """Build and install the project's own packages.
