@@ -24,6 +24,7 @@ from tfmatrix._host.settings import read_host_settings
 from tfmatrix._install.uv_install import UV
 from tfmatrix._lock.lock_file import read_lock
 from tfmatrix._lock.recipes import PrefixRecipes, prefix_recipes
+from tfmatrix._render.probe_files import portable_probe
 
 REQUIREMENTS = "tensorflow==2.21.0\ntqdm\n"
 _OLDER_REQUIREMENTS = "tensorflow==2.3.4\nmatplotlib\npandas\nscikit-learn\npillow\npyyaml\ntqdm\n"
@@ -81,8 +82,15 @@ def _cold_environments(folder: Path, figures: Figures) -> None:
             shutil.rmtree(work)
 
 
+def _probe_on_the_cpu(python: Path, folder: Path) -> Run:
+    for name, content in portable_probe("checks").items():
+        write_whole(folder / name, content)
+    with chdir(folder / "checks"):
+        return run(python, "-m", "probe", "--gpu", "off", "--expect", '{"no_cuda": true}')
+
+
 def _first_run(work: Path, name: str, figures: Figures) -> None:
-    """Set the first `run` of the project in the current folder against micromamba, uv and a validation."""
+    """Set the first `run` of the project in the current folder against micromamba, uv and the probe's CPU checks."""
     work.mkdir()
     try:
         ours = _tfmatrix(work / "cache", "run", "true")
@@ -90,7 +98,7 @@ def _first_run(work: Path, name: str, figures: Figures) -> None:
         installing = timed(
             partial(_micromamba_and_uv, work, recipes, [*recipes.tensorflow.wheels.pins, *recipes.packages.wheels.pins])
         )
-        validating = _tfmatrix(work / "cache", "validate", "--python", str(work / "env"))
+        validating = _probe_on_the_cpu(work / "env/bin/python", work)
         figures.add(
             f"a first run, {name}",
             f"{ours.time}, {ours.megabytes:.0f} MB; micromamba and uv: {installing}; validating: {validating.time}",
