@@ -1,7 +1,8 @@
-"""How fast a matrix is expanded, and a repository is read."""
+"""How fast a matrix is expanded, and a repository or a log is read."""
 
 import json
 from pathlib import Path
+from statistics import median
 
 from benchmarks.measure import TFMATRIX, Figures, medians, run
 from tfmatrix._core.stored import write_whole
@@ -39,6 +40,17 @@ def _reading(folder: Path, figures: Figures) -> None:
         figures.add(f"init: seconds and MB for {scripts} files", [round(done.seconds, 2), round(done.megabytes)])
 
 
+def _explaining(folder: Path, figures: Figures) -> None:
+    """Each log is of a training that prints a line for each step, and then runs out of memory."""
+    failure = "ResourceExhaustedError: OOM when allocating tensor with shape[64,512,56,56] and type float\n"
+    for steps in (10, 300_000):
+        lines = (f"{step}/{steps} [=======>......] - ETA: {steps - step}s - loss: 0.{step}\n" for step in range(steps))
+        log = folder / "train.log"
+        log.write_text("".join([*lines, failure]), encoding="utf-8")
+        seconds = median(run(*TFMATRIX, "doctor", log, exit_code=1).seconds for _ in range(3))
+        figures.add(f"doctor: seconds for {log.stat().st_size} bytes", seconds)
+
+
 def measure(folder: Path, figures: Figures) -> None:
     _reading(folder, figures)
     axes = {
@@ -65,3 +77,5 @@ def measure(folder: Path, figures: Figures) -> None:
         done = sorted((run(*_plan(folder, axes)) for _ in range(3)), key=lambda one: one.seconds)[1]
         count = sum(map(len, json.loads(done.stdout).values()))
         figures.add(f"plan: seconds and MB for {count} combinations", [round(done.seconds, 2), round(done.megabytes)])
+
+    _explaining(folder, figures)  # last, because a child's peak memory starts at this process's size
